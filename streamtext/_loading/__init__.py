@@ -1,0 +1,1 @@
+"""Runs a recipe. Only this package knows that workers and ranks exist."""

@@ -1,0 +1,133 @@
+"""What ranks tell each other, through their process group's key-value store.
+
+No collective is used, so a rank can ask at any time, whatever the others are doing. Nothing here
+blocks inside the store, as its connection is shared with the prefetch thread and with torch.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import torch.distributed as dist
+
+T = TypeVar("T")
+
+_GRACE = 10.0  # seconds
+
+
+class Ranks(NamedTuple):
+    rank: int = 0
+    world: int = 1
+    group: Any = None
+
+    @classmethod
+    def of(cls, group: Any = None) -> "Ranks":
+        if not (dist.is_available() and dist.is_initialized()):
+            return cls()
+        if dist.get_rank(group) < 0:
+            raise ValueError(f"rank {dist.get_rank()} is not in the loader's group")
+        return cls(dist.get_rank(group), dist.get_world_size(group), group or dist.group.WORLD)
+
+    def new_store(self) -> Any:
+        """A space of keys for one epoch. The nth that each rank of a group asks for is the same."""
+        store = dist.distributed_c10d._get_process_group_store(self.group)
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        prefix = f"streamtext/{attempt}/{dist.get_global_rank(self.group, 0)}"
+        number = store.add(f"{prefix}/epochs/{self.rank}", 1)
+        return dist.PrefixStore(f"{prefix}/{number}", store)  # type: ignore[attr-defined]
+
+
+class Board:
+    """One epoch's notices. Under uneven="fill", no call's cost depends on the number of ranks."""
+
+    def __init__(self, store: Any, ranks: Ranks, timeout: float) -> None:
+        self._store, self._ranks, self._timeout = store, ranks, timeout
+        self._most = self._fewest = 0  # steps that some rank, and every rank, is known to have
+
+    def agree(self, facts: Mapping[str, Any]) -> None:
+        """Check that this rank starts from the same facts as the first one to arrive."""
+        mine = json.dumps([self._ranks.rank, facts])
+        other, theirs = json.loads(self._store.compare_set("facts", "", mine))
+        for name, value in json.loads(mine)[1].items():
+            if theirs[name] != value:
+                raise RuntimeError(
+                    f"ranks {other} and {self._ranks.rank} disagree about the {name}:"
+                    f" {theirs[name]!s:.300} against {value!s:.300}. Every rank must iterate"
+                    " the same loaders in the same order, over the same files and from the same"
+                    " state. For a loader that one rank uses alone, pass shard_ranks=False."
+                )
+
+    def post(self, name: str, value: Any) -> None:
+        self._store.set(name, json.dumps(value))
+
+    def read(self, name: str) -> Any:
+        """What was posted under the name, or None if nothing has been yet."""
+        return json.loads(self._store.get(name)) if self._store.check([name]) else None
+
+    def report(self, steps: int, *, final: bool) -> None:
+        """Say that this rank has at least this many batches, or exactly this many."""
+        self._check_failures()
+        self.post(f"steps/{self._ranks.rank}", [steps, final])
+        seen = ""
+        while not seen or int(seen) < steps:
+            seen = self._store.compare_set("most", seen, str(steps)).decode()
+        if final:
+            self._store.add("finished", 1)
+
+    def any_rank_has(self, step: int) -> bool:
+        def answer() -> bool | None:
+            finished = self._store.add("finished", 0) == self._ranks.world  # read before "most"
+            self._most = self.read("most") or 0
+            return True if step < self._most else False if finished else None
+
+        return step < self._most or self.wait(answer, "to learn when the epoch ends")
+
+    def every_rank_has(self, step: int) -> bool:
+        names = (
+            [f"steps/{rank}" for rank in range(self._ranks.world)] if step >= self._fewest else []
+        )
+
+        def answer() -> bool | None:
+            if not self._store.check(names):
+                return None
+            reports = [json.loads(each) for each in self._store.multi_get(names)]
+            self._fewest = min(steps for steps, _ in reports)
+            if any(final and steps <= step for steps, final in reports):
+                return False
+            return True if step < self._fewest else None
+
+        return step < self._fewest or self.wait(answer, "to learn when the epoch ends")
+
+    def wait(self, answer: Callable[[], T | None], purpose: str) -> T:
+        deadline, pause = time.monotonic() + self._timeout, 0.0005
+        while (result := answer()) is None:
+            self._check_failures()
+            if time.monotonic() > deadline:
+                raise TimeoutError(
+                    f"rank {self._ranks.rank} waited {self._timeout:g} s for other ranks {purpose}."
+                    " One may have died, or not be iterating this loader. For a loader that one"
+                    " rank uses alone, pass shard_ranks=False; for slow ranks, raise rank_timeout."
+                )
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.05)
+        return result
+
+    def fail(self, error: BaseException) -> None:
+        """Pass an error on to the ranks that would otherwise wait for this one."""
+        message = f"rank {self._ranks.rank} failed with {type(error).__name__}: {error}"
+        with contextlib.suppress(RuntimeError):  # the store may be what failed
+            self._store.compare_set("failure", "", json.dumps(message))
+
+    def _check_failures(self) -> None:
+        if message := self.read("failure"):
+            raise RuntimeError(message)
+
+    def leave(self) -> None:
+        """Rank 0 often hosts the store, so it lets the others learn of the end before it exits."""
+        left, deadline = self._store.add("left", 1), time.monotonic() + _GRACE
+        while self._ranks.rank == 0 and left < self._ranks.world and time.monotonic() < deadline:
+            time.sleep(0.002)
+            left = self._store.add("left", 0)

@@ -1,0 +1,62 @@
+"""Pinning batches and moving them to a device."""
+
+from typing import Any
+
+import torch
+
+from .._recipe import Recipe
+from .._stages.batches import map_tensors
+
+
+def resolve(device: torch.device | str | int) -> torch.device:
+    if device == "auto":
+        mps = torch.backends.mps.is_available()
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if mps else "cpu")
+    target = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if target.type == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(
+            f'to("{target}"): no CUDA device is available. Use to("auto") to fall back to the CPU.'
+        )
+    return target
+
+
+def uses_accelerator(recipe: Recipe) -> bool:
+    moves = recipe.device is not None and recipe.device.type != "cpu"
+    return moves or (recipe.pinned and torch.cuda.is_available())
+
+
+class Courier:
+    """`send` runs ahead on a thread of its own, and `receive` on the training thread."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._pins = recipe.pinned and torch.cuda.is_available()
+        self._device, self._stream = recipe.device, None
+        if self._device is not None and self._device.type == "cuda":
+            self._stream = torch.cuda.Stream(self._device)
+            self._device = self._stream.device  # "cuda" means the training thread's current device
+        # A new thread starts on device 0, and pinning there would create a context on it.
+        self._home = None
+        if self._stream is not None or self._pins:
+            self._home = self._device if self._stream is not None else torch.cuda.current_device()
+
+    def send(self, batch: Any) -> tuple[Any, Any]:
+        """Start the copy on a side stream. Return the batch, and the event of its arrival."""
+        if self._home is not None:
+            torch.cuda.set_device(self._home)
+        if self._pins:
+            batch = map_tensors(lambda each: each.pin_memory() if each.is_cpu else each, batch)
+        if self._stream is None:
+            return batch, None
+        with torch.cuda.stream(self._stream):
+            batch = map_tensors(lambda each: each.to(self._device, non_blocking=True), batch)
+            return batch, self._stream.record_event()
+
+    def receive(self, batch: Any, arrival: Any) -> Any:
+        if arrival is None:
+            device = self._device
+            return batch if device is None else map_tensors(lambda each: each.to(device), batch)
+        stream = torch.cuda.current_stream(self._device)
+        stream.wait_event(arrival)
+        # Otherwise the side stream could reuse a tensor's memory while the step still reads it.
+        map_tensors(lambda each: each.record_stream(stream), batch)
+        return batch

@@ -1,0 +1,199 @@
+"""One lane's chunks from one source, prepared about a window ahead of their use."""
+
+import threading
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from .._errors import DataError, DataWarning
+from .._stages.step import Counts
+from .._util.threads import Background
+from .caching import through_cache
+from .chunks import Chunk
+from .plan import Plan
+from .position import Cursor
+from .reading import Marked, mark_last, read_lane
+from .workers import Workers
+
+_MOST_BLOCKS_AHEAD = 256
+
+
+class Piece(NamedTuple):
+    """A chunk, or what an earlier window left of it."""
+
+    rows: pa.RecordBatch | None
+    file: str
+    fill: float  # the share of a window that its block takes up
+    stored: int
+    digest: int
+
+
+class _Pending(NamedTuple):
+    chunk: Future[Chunk] | None  # None marks the source's end
+    after: Cursor
+    file: str = ""
+    size: int = 0
+    stored: int = 0
+
+
+class Feed:
+    def __init__(
+        self,
+        plan: Plan,
+        branch: int,
+        lane: int,
+        cursor: Cursor,
+        readers: Executor,
+        workers: Workers,
+        counts: Counts,
+    ) -> None:
+        self.cursor = cursor  # of the next row that `take` gives
+        self._plan, self._branch, self._lane, self._counts = plan, branch, lane, counts
+        self._source, self._sizes = plan.recipe.branches[branch].source, plan.sizes[branch]
+        self._repeats = plan.recipe.mix is not None and plan.recipe.mix.exhausted == "repeat"
+        self._latest: tuple[Cursor, Piece, Cursor] | None = None
+        self._given_back = False
+        self._warned: set[str] = set()
+        self._stop = threading.Event()
+        least = self._sizes.window // _MOST_BLOCKS_AHEAD + 1
+        self._pending = Background(
+            self._submit(cursor, readers, workers),
+            self._sizes.window,
+            lambda pending: max(pending.size, least),
+        )
+
+    def _submit(
+        self, cursor: Cursor, readers: Executor, workers: Workers
+    ) -> Generator[_Pending, None, None]:
+        plan = self._plan
+        owner = plan.global_lane(self._lane) if self._source.sharded else 0
+        while cursor.cycle == 0 or self._repeats:
+            share = plan.share(self._branch, self._lane, cursor.cycle)
+            reads = read_lane(share, cursor, plan.open_runs, self._sizes.block, self._open, readers)
+            with closing(reads):
+                for block, run, number, after in reads:
+                    place = (
+                        plan.recipe.seed,
+                        plan.epoch,
+                        self._branch,
+                        cursor.cycle,
+                        owner,
+                        run,
+                        number,
+                    )
+                    chunk = workers.submit(self._branch, block, place)
+                    yield _Pending(chunk, after, block.file, block.size, block.stored)
+            cursor = Cursor(cycle=cursor.cycle + 1)
+            yield _Pending(None, cursor)
+
+    def _open(self, run: int, start: int) -> Generator[Marked, None, None]:
+        branch, block_size = self._plan.recipe.branches[self._branch], self._sizes.block
+
+        def read_from(first: int) -> Generator[Marked, None, None]:
+            return mark_last(self._source.read(run, block_size), first, self._stop)
+
+        if branch.cache:
+            yield from through_cache(branch, run, start, block_size, read_from)
+        else:
+            yield from read_from(start)
+
+    def take(self) -> Piece | None:
+        """The next piece, or None each time that the source runs out."""
+        before = self.cursor
+        if self._given_back and self._latest:
+            _, piece, after = self._latest
+        elif before.cycle and not self._repeats:
+            return None
+        else:
+            received, after = self._receive()
+            if received is None:
+                self.cursor = after
+                return None
+            piece = received
+        self.cursor, self._latest, self._given_back = after, (before, piece, after), False
+        return (
+            piece._replace(rows=piece.rows[before.skip :]) if before.skip and piece.rows else piece
+        )
+
+    def give_back(self, count: int) -> None:
+        """Leave the last `count` rows of the latest piece for the next `take`."""
+        if count:
+            assert self._latest
+            before, piece, after = self._latest
+            assert piece.rows
+            self.cursor = before._replace(skip=len(piece.rows) - count)
+            self._latest, self._given_back = (before, piece._replace(stored=0), after), True
+
+    def _receive(self) -> tuple[Piece | None, Cursor]:
+        try:
+            pending = next(self._pending)
+            if pending.chunk is None:
+                return None, pending.after
+            chunk = pending.chunk.result()
+        except BrokenProcessPool as error:
+            raise RuntimeError(
+                "a worker process died. It may have run out of memory, or crashed in your function;"
+                " num_workers=0 will show which."
+            ) from error
+        for name, count in chunk.counts.items():
+            self._counts[name] += count
+        self._counts["bytes"] += pending.stored
+        if chunk.problems:
+            self._report(pending.file, chunk)
+        fill = pending.size / self._sizes.window
+        return Piece(chunk.rows, pending.file, fill, pending.stored, chunk.digest), pending.after
+
+    def _report(self, file: str, chunk: Chunk) -> None:
+        position, cause, _ = chunk.problems[0]
+        if not self._source.skips_bad_records:
+            place = self._source.place(file, position)
+            raise DataError(f'{place}: {cause} Pass on_error="skip" to drop such rows.')
+        self._counts["rows_skipped"] += sum(problem.records for problem in chunk.problems)
+        if file not in self._warned:
+            self._warned.add(file)
+            warnings.warn(
+                f"{self._source.place(file, position, quick=True)}: {cause} Bad records in this"
+                " file are being skipped; loader.stats counts them.",
+                DataWarning,
+                stacklevel=1,
+            )
+
+    def cancel(self) -> None:
+        self._stop.set()
+        self._pending.cancel()
+
+    def close(self) -> None:
+        self.cancel()
+        for pending in self._pending.close():
+            if pending.chunk:
+                pending.chunk.cancel()
+        self._latest = None
+
+
+@contextmanager
+def open_feeds(
+    plan: Plan, cursors: Mapping[int, Sequence[Cursor]], workers: Workers, counts: Counts
+) -> Iterator[dict[int, list[Feed]]]:
+    """Start a feed for each source in each of these lanes, and stop them all on leaving."""
+    branches = plan.recipe.branches
+    with ExitStack() as stack:
+        readers = [
+            stack.enter_context(ThreadPoolExecutor(each.source.readers(), "streamtext-reader"))
+            for each in branches
+        ]
+        feeds: dict[int, list[Feed]] = {lane: [] for lane in cursors}
+        for lane, starts in cursors.items():
+            for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):
+                feeds[lane].append(
+                    Feed(plan, branch, lane, cursor, readers[branch], workers, counts)
+                )
+                stack.callback(feeds[lane][-1].close)
+        for feed in chain.from_iterable(feeds.values()):
+            stack.callback(feed.cancel)  # tell them all before waiting for any
+        yield feeds

@@ -1,0 +1,98 @@
+"""Deciding which rows make up a lane's next window. It depends on the feeds' cursors alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from .._errors import DataError
+from .._recipe import Mix, Recipe
+from .._stages.batching import Bucketing
+from .._util.arrays import Array, lengths_of
+from .feed import Feed, Piece
+from .position import Cursor
+
+
+def gather(recipe: Recipe, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
+    """The window's pieces from each source, or None at the end of the lane."""
+    if recipe.mix:
+        return _mixed(recipe.mix, feeds)
+    batching = recipe.batching and recipe.batching.run
+    if recipe.seed is None and not recipe.packing and not isinstance(batching, Bucketing):
+        pieces = _streamed(feeds[0], (batching and batching.size) or 1)
+    else:
+        pieces = _whole(feeds[0])
+    return [pieces] if pieces else None
+
+
+def _whole(feed: Feed) -> list[Piece]:
+    pieces, fill = [], 0.0
+    while fill < 1 and (piece := feed.take()):
+        pieces.append(piece)
+        fill += piece.fill
+    return pieces
+
+
+def _streamed(feed: Feed, size: int) -> list[Piece]:
+    """No stage needs a whole window, so take whole batches as soon as there is one."""
+    pieces, count = [], 0
+    while count < size and (piece := feed.take()):
+        pieces.append(piece)
+        count += len(piece.rows or ())
+    if count >= size:
+        _give_back(feed, pieces, count % size)
+    return pieces
+
+
+def _give_back(feed: Feed, pieces: list[Piece], count: int) -> None:
+    if count and (rows := pieces[-1].rows):
+        feed.give_back(count)
+        pieces[-1] = pieces[-1]._replace(rows=rows[: len(rows) - count])
+
+
+def weights_of(mix: Mix, rows: pa.RecordBatch | None) -> Array:
+    """What each row counts for in the mix."""
+    if rows is None or mix.column is None:
+        return np.ones(len(rows or ()), np.int64)
+    return lengths_of(rows[mix.column]).astype(np.int64)
+
+
+def _mixed(mix: Mix, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
+    """Read the source that is furthest behind its weight, then cut the others back to its level."""
+
+    def over() -> bool:
+        return (any if mix.exhausted == "stop" else all)(feed.cursor.cycle for feed in feeds)
+
+    if over():
+        return None
+    live = [i for i, feed in enumerate(feeds) if mix.exhausted == "repeat" or not feed.cursor.cycle]
+    pieces: list[list[Piece]] = [[] for _ in feeds]
+    amounts = [0] * len(feeds)
+    # Each source's amount when it last stood at its start, to notice one that gives nothing.
+    at_start = {i: 0 for i in live if feeds[i].cursor == Cursor(cycle=feeds[i].cursor.cycle)}
+    fill = level = 0.0
+    while live:
+        behind = min(live, key=lambda i: amounts[i] / mix.weights[i])
+        level = amounts[behind] / mix.weights[behind]
+        if fill >= 1 and level > 0:
+            break
+        if piece := feeds[behind].take():
+            pieces[behind].append(piece)
+            amounts[behind] += int(weights_of(mix, piece.rows).sum())
+            fill += piece.fill
+            continue
+        barren, at_start[behind] = at_start.get(behind) == amounts[behind], amounts[behind]
+        if barren and mix.exhausted != "drain":
+            raise DataError(
+                f"mix: pipe {behind + 1} of {len(feeds)} has no rows for one of the lanes, so its"
+                ' weight cannot be met. Use fewer lanes or workers, or pass exhausted="drain".'
+            )
+        if mix.exhausted != "repeat" or over():
+            break
+    for i in live:
+        if pieces[i] and amounts[i] / mix.weights[i] > level:
+            # Its latest piece was read while it was behind, so all of the excess lies in that.
+            weights = weights_of(mix, pieces[i][-1].rows)
+            middles = amounts[i] - weights.sum() + np.cumsum(weights) - weights / 2
+            _give_back(feeds[i], pieces[i], int((middles > level * mix.weights[i]).sum()))
+    return pieces

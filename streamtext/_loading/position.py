@@ -1,0 +1,73 @@
+"""Where an iteration stands. A position holds counts and cursors, never records."""
+
+from typing import Any, NamedTuple
+
+# A run that is part-read: its number among the lane's runs, and how many blocks it has given.
+Slot = tuple[int, int] | None
+
+
+class Cursor(NamedTuple):
+    """Where a lane stands in one source."""
+
+    started: int = 0  # how many of the lane's runs have been opened
+    skip: int = 0  # rows of the next block that an earlier window took
+    cycle: int = 0  # how many times the source has run out
+    slots: tuple[Slot, ...] = ()  # the next turns: an open run, or None to open a new one
+
+
+class LanePosition(NamedTuple):
+    given: int = 0  # batches, in this epoch
+    window: int = 0
+    offset: int = 0  # batches of that window given
+    digest: int = 0  # of that window, to notice if it comes out differently
+    cursors: tuple[Cursor, ...] = ()  # at the window's start, for each source; none at first
+
+
+class Sizes(NamedTuple):
+    block: int
+    window: int
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    step: int = 0  # steps that each rank has taken in this epoch
+    dealt: int = 0  # the same, summed over the ranks that there were at each step
+    taken: int = 0  # steps in earlier epochs of this iteration, under `repeat`
+    repeats: int = 0  # how many such epochs
+    # Both are empty until they are chosen, which needs the listing and the number of ranks.
+    sizes: tuple[Sizes, ...] = ()
+    lanes: tuple[LanePosition, ...] = ()
+
+    def at_epoch(self, epoch: int) -> "Position":
+        return Position(epoch, sizes=self.sizes, lanes=(LanePosition(),) * len(self.lanes))
+
+    def repeated(self) -> "Position":
+        start = self.at_epoch(self.epoch + 1)
+        return start._replace(taken=self.taken + self.step, repeats=self.repeats + 1)
+
+
+def lane_to_json(lane: LanePosition) -> list[int | list[int]]:
+    return [*lane[:4], *map(_cursor_to_json, lane.cursors)]
+
+
+def lane_from_json(values: list[Any]) -> LanePosition:
+    given, window, offset, digest, *cursors = values
+    return LanePosition(given, window, offset, digest, tuple(map(_cursor_from_json, cursors)))
+
+
+def _cursor_to_json(cursor: Cursor) -> list[int]:
+    """A slot is how many runs ago it was opened, and its blocks. Zeros at the end are dropped."""
+    values = [cursor.started, cursor.skip, cursor.cycle]
+    for slot in cursor.slots:
+        values += (cursor.started - slot[0], slot[1]) if slot else (0, 0)
+    while values and not values[-1]:
+        values.pop()
+    return values
+
+
+def _cursor_from_json(values: list[int]) -> Cursor:
+    started, skip, cycle, *rest = values + [0] * (3 - len(values))
+    pairs = zip(rest[::2], rest[1::2], strict=True)
+    return Cursor(
+        started, skip, cycle, tuple((started - age, n) if age else None for age, n in pairs)
+    )

@@ -1,0 +1,116 @@
+"""Running the window stages. A window's batches are a pure function of its rows and its number."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._errors import StageError, listed
+from .._recipe import Mix
+from .._stages import batches
+from .._stages.layouts import Cut
+from .._stages.step import Counts, Step
+from .._util.arrays import Array
+from .._util.randomness import key, permutation, uniform
+from .chunks import SECONDS
+from .feed import Piece
+from .gathering import weights_of
+from .plan import Plan
+
+FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
+
+
+class Window:
+    def __init__(
+        self, plan: Plan, lane: int, number: int, pieces: Sequence[Sequence[Piece]], counts: Counts
+    ) -> None:
+        self._recipe, self._counts = plan.recipe, counts
+        self._seed = plan.seed("window", plan.global_lane(lane), number)
+        every = [piece for each in pieces for piece in each]
+        self.stored = sum(piece.stored for piece in every)
+        self.digest = zlib.crc32(repr([piece.digest for piece in every]).encode()) >> 12
+        self.size = 0  # in steps
+        if filled := [piece for piece in every if piece.rows]:
+            self._rows = _joined(filled)
+            self._arrange([sum(len(piece.rows or ()) for piece in each) for each in pieces])
+
+    def _arrange(self, sizes: Sequence[int]) -> None:
+        recipe = self._recipe
+        order = self._mixed_order(recipe.mix, sizes) if recipe.mix else self._order(len(self._rows))
+        if recipe.packing:
+            self._rows = self._apply(recipe.packing, order, "packing")
+            order = np.arange(len(self._rows))
+        if recipe.batching and len(order):
+            self._cut: Cut = self._apply(recipe.batching, order, "batching")
+            self._counts["rows_dropped"] += max(len(order) - len(self._cut.order), 0)
+            self.size = self._cut.batches
+        else:
+            self._cut, self.size = Cut(order, np.zeros(1, np.int64)), len(order)
+
+    def _order(self, size: int, source: int = 0) -> Array:
+        if self._seed is None:
+            return np.arange(size)
+        return permutation(key(self._seed, "rows", source), size)
+
+    def _mixed_order(self, mix: Mix, sizes: Sequence[int]) -> Array:
+        """Merge the sources so that every stretch of the window has their proportions."""
+        weights, start, orders, times = weights_of(mix, self._rows), 0, [], []
+        for source, size in enumerate(sizes):
+            order = start + self._order(size, source)
+            own = weights[order]
+            within = 0.5 if self._seed is None else uniform(key(self._seed, "merge"), order)
+            orders.append(order)
+            times.append((np.cumsum(own) - own * within) / mix.weights[source])
+            self._counts[f"{FROM_SOURCE}{source}"] += int(own.sum())
+            start += size
+        return np.concatenate(orders)[np.argsort(np.concatenate(times), kind="stable")]
+
+    def _apply(self, step: Step[Any], order: Array, name: str) -> Any:
+        began = perf_counter()
+        try:
+            return step.run(
+                self._rows, order, None if self._seed is None else key(self._seed, name)
+            )
+        except (TypeError, ValueError) as error:
+            raise step.failure(error, "a window") from None
+        finally:
+            self._counts[SECONDS + step.label] += perf_counter() - began
+
+    def items(self, first: int) -> Iterator[batches.Item]:
+        """The window's batches, or its rows if the pipe has none, from number `first` on."""
+        if first >= self.size:
+            return iter(())
+        if self._recipe.batching is None:
+            return batches.each_row(self._rows, self._cut, first)
+        if not self._recipe.collated:
+            return batches.row_lists(self._rows, self._cut, first)
+        return batches.collate(self._rows, self._cut, self._recipe.layouts, first)
+
+
+def _joined(pieces: Sequence[Piece]) -> pa.RecordBatch:
+    """All the rows in one record batch. Columns are matched by name, and widened where need be."""
+    chunks = [piece.rows for piece in pieces if piece.rows]
+    first = chunks[0]
+    if len(chunks) == 1:
+        return first
+    for piece, chunk in zip(pieces, chunks, strict=True):
+        if set(chunk.schema.names) != set(first.schema.names):
+            raise StageError(
+                f"rows from {pieces[0].file} have the columns {listed(first.schema.names)}, but"
+                f" rows from {piece.file} have {listed(chunk.schema.names)}. Make them agree with"
+                " select, rename or map."
+            )
+    try:
+        tables = [pa.Table.from_batches([chunk]) for chunk in chunks]
+        table = pa.concat_tables(tables, promote_options="permissive")
+        columns = [column.combine_chunks() for column in table.columns]
+    except pa.ArrowException as error:
+        files = listed(dict.fromkeys(piece.file for piece in pieces), 4)
+        raise StageError(
+            f"the rows from {files} do not fit together in one window ({error}). Give each column"
+            " one type, and keep window_size well under 2 GiB."
+        ) from None
+    return pa.RecordBatch.from_arrays(columns, table.column_names)

@@ -1,0 +1,567 @@
+"""`DataPipe`: each method checks its arguments and returns a pipe with one more stage."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
+
+import torch
+from torch.utils.data import IterableDataset, IterDataPipe
+
+from ._columns import Column, Columns
+from ._errors import at_least, listed, one_of, quoted
+from ._loading import bare, caching, delivery, passes
+from ._loading.preview import Preview
+from ._recipe import Phase, Recipe, Split, Written
+from ._stages import batches, layouts, rows, tokens
+from ._stages.batching import Batching, Bucketing
+from ._stages.step import Step
+from ._text.tokenizers import DEFINITIONS, WordTokenizer
+from ._text.vocab import PAD, Encoder, Vocab
+from ._util.names import as_names, call
+from ._util.pickling import ByValue
+from ._util.randomness import key
+
+if TYPE_CHECKING:
+    from torchdata.nodes import BaseNode
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Names = str | Iterable[str]
+Side = Literal["left", "right"]
+
+
+class DataPipe(IterableDataset[Any]):
+    """A lazy recipe, made by a reader such as `read_csv` and extended by its methods.
+
+    It yields rows as dicts, or a `Batch` once it has a batching stage.
+
+    >>> list(st.from_iterable(["Hi, you"]).tokenize("text", "basic_english"))
+    [{'text': ['hi', ',', 'you']}]
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._link = bare.WorkerLink()
+
+    def __iter__(self) -> Iterator[Any]:
+        return bare.PipeIterator(self._recipe, self._link)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_recipe": ByValue(self._recipe), "_link": self._link}
+
+    def __repr__(self) -> str:
+        first, *rest = (each.label for each in self._recipe.chain)
+        stages = "".join(f"\n  .{label}" for label in rest)
+        return f"{first}{stages}\ncolumns: {self._recipe.columns}"
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch for a plain torch DataLoader, or for iterating the pipe itself."""
+        at_least(0, epoch=epoch)
+        self._link.epoch = epoch
+
+    def preview(self) -> Preview:
+        """One real row after each stage, with ids shown as text. Print it, or end a cell with it.
+
+        >>> print(st.from_iterable(["Hi, you"]).tokenize("text").preview())
+        from_iterable()
+            text  "Hi, you"
+        .tokenize("text", "basic_english")
+            text  ["hi", ",", "you"]
+        """
+        return Preview.of(self._recipe)
+
+    def pipe(
+        self, fn: Callable[Concatenate["DataPipe", P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Call `fn(self, ...)`, so that your own combinations of stages chain too.
+
+        >>> words = lambda pipe, column: pipe.tokenize(column, "whitespace")
+        >>> list(st.from_iterable(["a b"]).pipe(words, "text"))
+        [{'text': ['a', 'b']}]
+        """
+        return fn(self, *args, **kwargs)
+
+    # Row stages
+
+    def map(
+        self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
+    ) -> "DataPipe":
+        """Replace each row with `fn(row)`, or after batching, each batch with `fn(batch)`.
+
+        With `batched`, `fn` takes many rows as a pyarrow RecordBatch and returns one, a Table or a
+        dict of columns. With `random`, it also takes a NumPy generator, new in each epoch.
+
+        >>> list(st.from_iterable(["ab"]).map(lambda row: {**row, "n": len(row["text"])}))
+        [{'text': 'ab', 'n': 2}]
+        """
+        label = call("map", fn, batched=batched, random=random, seed=seed or None)
+        user, columns = _user_function(fn, random, seed), self._recipe.columns.blurred()
+        if self._recipe.batching is None:
+            run = partial(rows.map_chunk if batched else rows.map_rows, user)
+            step = Step(label, run, foreign=True, random=random)
+            return DataPipe(self._recipe.with_row_step(step, columns))
+        if batched:
+            self._recipe.allow(label, Phase.ROWS)
+        step = Step(label, partial(batches.map_batch, user), foreign=True, random=random)
+        return DataPipe(self._recipe.with_batch_step(step, columns))
+
+    def filter(
+        self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
+    ) -> "DataPipe":
+        """Keep the rows for which `fn(row)` is true. The options are those of `map`.
+
+        >>> list(st.from_iterable(["a", ""]).filter(lambda row: row["text"]))
+        [{'text': 'a'}]
+        """
+        label = call("filter", fn, batched=batched, random=random, seed=seed or None)
+        user = _user_function(fn, random, seed)
+        run = partial(rows.filter_chunk if batched else rows.filter_rows, user)
+        step = Step(label, run, foreign=True, random=random)
+        return DataPipe(self._recipe.with_row_step(step, self._recipe.columns))
+
+    def filter_by_length(
+        self, columns: Names, min_length: int = 0, max_length: int | None = None
+    ) -> "DataPipe":
+        """Keep the rows whose columns all have a length in this range, in tokens or characters.
+
+        >>> list(st.from_iterable(["a", "abc"]).filter_by_length("text", max_length=2))
+        [{'text': 'a'}]
+        """
+        at_least(0, min_length=min_length)
+        at_least(min_length, max_length=max_length)
+        names = as_names(columns)
+        label = call(
+            "filter_by_length", _shown(names), min_length=min_length, max_length=max_length
+        )
+        known = self._require(label, names, "text", "tokens", "ids")
+        return self._row(label, rows.FilterByLength(names, min_length, max_length), names, known)
+
+    def select(self, columns: Names, *more: str) -> "DataPipe":
+        """Keep these columns, in this order.
+
+        >>> list(st.from_iterable([{"a": 1, "b": 2}]).select("b"))
+        [{'b': 2}]
+        """
+        names = as_names([*as_names(columns), *more])
+        label = call("select", _shown(names))
+        known = self._require(label, names)
+        kept = Columns({name: known[name] for name in names}, True)
+        return self._row(label, rows.Select(names), names, kept)
+
+    def rename(self, mapping: Mapping[str, str] | None = None, /, **names: str) -> "DataPipe":
+        """Rename columns, from old name to new.
+
+        >>> list(st.from_iterable([{"a": 1}]).rename({"a": "b"}))
+        [{'b': 1}]
+        """
+        mapping = {**(mapping or {}), **names}
+        label = call("rename", mapping)
+        known = self._require(label, as_names(mapping))
+        new_names = rows.renamed(list(known.known), mapping)
+        known = replace(known, known=dict(zip(new_names, known.known.values(), strict=True)))
+        return self._row(label, partial(rows.rename, mapping), tuple(mapping), known)
+
+    def join_columns(
+        self, columns: Names, into: str = "text", *, separator: str = " ", keep: bool = False
+    ) -> "DataPipe":
+        """Join text columns into one. They are dropped, unless `keep` is set.
+
+        >>> list(st.from_iterable([{"a": "x", "b": "y"}]).join_columns(["a", "b"], into="text"))
+        [{'text': 'x y'}]
+        """
+        names = as_names(columns)
+        label = call("join_columns", names, into=into, separator=separator, keep=keep)
+        known = self._require(label, names, "text", hint="Join before tokenizing.")
+        known = known.without(() if keep else names).updated({into: Column("text")})
+        return self._row(label, rows.JoinColumns(names, into, separator, keep), names, known)
+
+    def tokenize(
+        self,
+        column: str,
+        tokenizer: str | Callable[[str], Iterable[Any]] = "basic_english",
+        *,
+        lower: bool = False,
+        ngrams: int = 1,
+    ) -> "DataPipe":
+        """Split text with "basic_english", "whitespace", "characters" or a function.
+
+        `lower` lower-cases the text first. `ngrams=n` appends the 2-grams up to the n-grams.
+
+        >>> list(st.from_iterable(["A b"]).tokenize("text", "whitespace", lower=True, ngrams=2))
+        [{'text': ['a', 'b', 'a b']}]
+        """
+        at_least(1, ngrams=ngrams)
+        label = call("tokenize", column, tokenizer, lower=lower, ngrams=ngrams > 1 and ngrams)
+        known = self._require(label, [column], "text", hint="It is tokenized already.")
+        built_in = not callable(tokenizer)
+        if built_in and tokenizer not in DEFINITIONS:
+            raise ValueError(f"{label}: the tokenizer must be a function or {listed(DEFINITIONS)}")
+        run = tokens.Tokenize(column, WordTokenizer(tokenizer, lower, ngrams))
+        known = known.updated({column: Column("tokens" if built_in else "unknown")})
+        step = Step(label, run, (column,), foreign=not built_in)
+        return DataPipe(self._recipe.with_row_step(step, known))
+
+    def to_ids(self, column: str, vocab: Vocab) -> "DataPipe":
+        """Look up each token. A column of plain strings, such as labels, gets one id for each row.
+
+        >>> list(st.from_iterable(["b a"]).tokenize("text").to_ids("text", st.Vocab(["a", "b"])))
+        [{'text': [1, 0]}]
+        """
+        if not isinstance(vocab, Vocab):
+            raise TypeError(
+                f"to_ids takes a Vocab, got a {type(vocab).__name__}. Use st.Vocab(tokens)."
+            )
+        encoder = Encoder.of(vocab)
+        label = call("to_ids", column, encoder)
+        known = self._require(label, [column], "text", "tokens", hint="It has ids already.")
+        kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
+        known = known.updated({column: Column(kinds[known[column].kind], encoder)})
+        return self._row(label, tokens.ToIds(column, encoder), (column,), known)
+
+    def add_tokens(
+        self, column: str, bos: str | int | None = None, eos: str | int | None = None
+    ) -> "DataPipe":
+        """Put `bos` before each row's tokens and `eos` after them. Each is a token or an id.
+
+        >>> list(st.from_iterable(["a"]).tokenize("text").add_tokens("text", "<s>", "</s>"))
+        [{'text': ['<s>', 'a', '</s>']}]
+        """
+        label = call("add_tokens", column, bos=bos, eos=eos)
+        known = self._require(label, [column], "tokens", "ids")
+        if bos is None and eos is None:
+            raise ValueError(f"{label}: give bos, eos or both")
+        ends = (known[column].spell(label, token) for token in (bos, eos))
+        return self._row(label, tokens.AddTokens(column, *ends), (column,), known)
+
+    def truncate(self, columns: Names, length: int, *, side: Side = "right") -> "DataPipe":
+        """Cut rows down to `length` tokens, dropping those on `side`.
+
+        >>> list(st.from_iterable(["a b c"]).tokenize("text").truncate("text", 2))
+        [{'text': ['a', 'b']}]
+        """
+        at_least(1, length=length)
+        one_of(("left", "right"), side=side)
+        names = as_names(columns)
+        label = call("truncate", _shown(names), length, side=side != "right" and side)
+        known = self._require(label, names, "tokens", "ids")
+        return self._row(label, tokens.Truncate(names, length, side), names, known)
+
+    def split(self, fractions: Sequence[float], seed: int = 0) -> tuple["DataPipe", ...]:
+        """Divide the records among disjoint pipes, the same way in every epoch.
+
+        >>> train, valid = st.from_iterable(["row"] * 1000).split([0.9, 0.1])
+        >>> len(list(train)) + len(list(valid))
+        1000
+        """
+        if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
+            raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
+        parts = []
+        for number, (low, high) in enumerate(pairwise([0, *accumulate(fractions[:-1]), 1])):
+            # The depth is in the key so that splitting a part again is independent.
+            branches = tuple(
+                replace(b, splits=(*b.splits, Split(key(seed, len(b.splits)), low, high)))
+                for b in self._recipe.branches
+            )
+            label = f"{call('split', list(fractions), seed=seed)}[{number}]"
+            parts.append(DataPipe(self._recipe.then(label, Phase.ROWS, branches=branches)))
+        return tuple(parts)
+
+    def cache(
+        self, directory: str | os.PathLike[str], *, key: str | None = None, max_size: int = 64 << 30
+    ) -> "DataPipe":
+        """Keep each block as it stands here on disk, so that later epochs start from here.
+
+        Functions upstream need a `key`, which you change when they do. Once the folder holds
+        `max_size` bytes, no more is added.
+
+        >>> words = st.read_csv("data/topics.csv").tokenize("text").cache("cache")
+        >>> list(words) == list(words)
+        True
+        """
+        at_least(0, max_size=max_size)
+        self._recipe.allow("cache()", Phase.ROWS)
+        return DataPipe(caching.cached(self._recipe, os.path.abspath(directory), key, max_size))
+
+    def build_vocab(
+        self,
+        columns: Names,
+        *,
+        min_freq: int = 1,
+        max_tokens: int | None = None,
+        specials: Sequence[str] = (),
+        special_first: bool = True,
+        num_workers: int = 0,
+        progress: bool = True,
+    ) -> Vocab:
+        """Read the whole corpus, and return its tokens by falling count, ties by code point.
+
+        `max_tokens` includes the specials. Every rank gets the same vocabulary.
+
+        >>> words = st.from_iterable(["b a b"]).tokenize("text")
+        >>> words.build_vocab("text", specials=["<unk>"]).get_itos()
+        ['<unk>', 'b', 'a']
+        """
+        specials = list(Vocab(specials))
+        at_least(len(specials) + 1, max_tokens=max_tokens)
+        at_least(0, num_workers=num_workers)
+        names = as_names(columns)
+        label = call("build_vocab", _shown(names))
+        known = self._require(label, names, "text", "tokens", hint="Build it before to_ids.")
+        counting = self._row(label, tokens.CountTokens(dict.fromkeys(names)), names, known)
+        counts = passes.count_tokens(counting._recipe, num_workers, progress)
+        return Vocab(counts.ranked(min_freq, max_tokens, specials, special_first))
+
+    def vocab(self, column: str) -> Vocab:
+        """A copy of the vocabulary that gave a column its ids, as in a builder's pipe.
+
+        >>> st.classification_pipeline("data/topics.csv").vocab("text")["<pad>"]
+        1
+        """
+        codec = self._recipe.columns[column].codec
+        if not isinstance(codec, Encoder):
+            raise ValueError(f"vocab: {quoted(column)} has not been through to_ids")
+        return codec.to_vocab()
+
+    # Window stages
+
+    def shuffle(self, seed: int = 0) -> "DataPipe":
+        """Read blocks in a random order and shuffle each window's rows, anew in each epoch.
+
+        >>> sorted(row["text"] for row in st.from_iterable(["b", "c", "a"]).shuffle(seed=1))
+        ['a', 'b', 'c']
+        """
+        at_least(0, seed=seed)
+        label, recipe = call("shuffle", seed=seed), self._recipe
+        if recipe.seed is not None:
+            raise ValueError(f"{label}: the pipe is shuffled already. Keep one shuffle.")
+        recipe.allow(label, Phase.ROWS if recipe.phase != Phase.PACKING else Phase.BATCHING)
+        chain = (*recipe.chain, Written(label, Phase.ROWS))
+        return DataPipe(replace(recipe, chain=chain, previous=recipe, seed=int(seed)))
+
+    def batch(self, size: int, *, drop_last: bool = False, fill: bool = False) -> "DataPipe":
+        """Group rows into batches of `size`. A window may end with a short one.
+
+        `drop_last` drops and counts it. `fill` completes it with repeats, and adds a "row_mask".
+
+        >>> list(st.from_iterable([{"x": 1}, {"x": 2}, {"x": 3}]).batch(2))
+        [{'x': tensor([1, 2])}, {'x': tensor([3])}]
+        """
+        at_least(1, size=size)
+        label = call("batch", size, drop_last=drop_last, fill=fill)
+        return self._batch(label, Batching(size, drop_last, fill), (), self._recipe.columns)
+
+    def bucket_by_length(
+        self,
+        columns: Names,
+        batch_size: int | None = None,
+        *,
+        max_tokens: int | None = None,
+        longest_first: bool = False,
+        drop_last: bool = False,
+        fill: bool = False,
+    ) -> "DataPipe":
+        """Batch rows of similar length, so that they need little padding.
+
+        `max_tokens` caps the cells of each column's padded tensor. `longest_first` sorts each
+        batch by the first column, for `pack_padded_sequence`. See `batch` for the other options.
+
+        >>> list(st.from_iterable(["aaa", "b", "ccc", "d"]).bucket_by_length("text", 2))
+        [{'text': ['b', 'd']}, {'text': ['aaa', 'ccc']}]
+        """
+        at_least(1, batch_size=batch_size, max_tokens=max_tokens)
+        names = as_names(columns)
+        options = {"longest_first": longest_first, "drop_last": drop_last, "fill": fill}
+        label = call(
+            "bucket_by_length",
+            _shown(names),
+            batch_size=batch_size,
+            max_tokens=max_tokens,
+            **options,
+        )
+        if batch_size is None and max_tokens is None:
+            raise ValueError(f"{label}: give batch_size, max_tokens or both")
+        if max_tokens is not None and (drop_last or fill):
+            raise ValueError(f"{label}: drop_last and fill need a batch_size without max_tokens")
+        self._recipe.allow(label, Phase.BATCHING)
+        known = self._recipe.columns.require(label, names, "text", "tokens", "ids")
+        run = Bucketing(
+            batch_size, drop_last, fill, dict.fromkeys(names), max_tokens, longest_first
+        )
+        return self._batch(label, run, names, known)
+
+    # Batch stages
+
+    def pad(
+        self,
+        columns: Names,
+        *,
+        value: float | None = None,
+        side: Side = "right",
+        length: int | None = None,
+        multiple_of: int = 1,
+        mask: bool = False,
+    ) -> "DataPipe":
+        """Pad each column into a [batch, length] tensor, and add `<column>_lengths`.
+
+        `value` defaults to the pad id of the column's vocabulary or tokenizer. `mask` adds
+        `<column>_mask`, true on real tokens.
+
+        >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).pad("x", value=0))
+        [{'x': tensor([[5, 0], [6, 7]]), 'x_lengths': tensor([1, 2])}]
+        """
+        at_least(1, length=length, multiple_of=multiple_of)
+        one_of(("left", "right"), side=side)
+        names = as_names(columns)
+        shape = {"length": length, "multiple_of": multiple_of > 1 and multiple_of}
+        label = call(
+            "pad", _shown(names), value=value, side=side != "right" and side, **shape, mask=mask
+        )
+        self._recipe.allow(label, Phase.LAYOUT)
+        known = self._recipe.columns.require(label, names, "ids")
+        steps, batching = dict(self._recipe.layouts), self._recipe.batching
+        for name in names:
+            codec = known[name].codec
+            pad_id = codec.pad_id if value is None and codec else value
+            if pad_id is None:
+                raise ValueError(
+                    f"{label}: no pad id is known for {quoted(name)}. Put {quoted(PAD)} among the"
+                    " vocabulary's specials, or pass value=."
+                )
+            pad = layouts.Pad(pad_id, side, length, multiple_of, mask)
+            steps[name] = Step(label, pad, (name,))
+            added = {name: Column("matrix", codec), f"{name}_lengths": Column("vector")}
+            known = known.updated(added | ({f"{name}_mask": Column("matrix")} if mask else {}))
+            if batching and isinstance(batching.run, Bucketing) and name in batching.run.columns:
+                run = replace(batching.run, columns={**batching.run.columns, name: pad})
+                batching = replace(batching, run=run)
+        changes = {"layouts": steps, "batching": batching, "columns": known}
+        return DataPipe(self._recipe.then(label, Phase.LAYOUT, **changes))
+
+    def flatten(self, column: str) -> "DataPipe":
+        """Put a batch's ids end to end and add `<column>_offsets`, as `EmbeddingBag` takes them.
+
+        >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).flatten("x"))
+        [{'x': tensor([5, 6, 7]), 'x_offsets': tensor([0, 1])}]
+        """
+        label = call("flatten", column)
+        self._recipe.allow(label, Phase.LAYOUT)
+        known = self._recipe.columns.require(label, [column], "ids")
+        added = {
+            column: Column("vector", known[column].codec),
+            f"{column}_offsets": Column("vector"),
+        }
+        steps = {**self._recipe.layouts, column: Step(label, layouts.flatten, (column,))}
+        return DataPipe(
+            self._recipe.then(label, Phase.LAYOUT, layouts=steps, columns=known.updated(added))
+        )
+
+    def transpose(self, columns: Names) -> "DataPipe":
+        """Turn [batch, length] tensors into contiguous [length, batch] ones.
+
+        >>> pipe = st.from_iterable([{"x": [5, 6, 7]}]).batch(1).pad("x", value=0).transpose("x")
+        >>> next(iter(pipe))["x"].shape
+        torch.Size([3, 1])
+        """
+        names = as_names(columns)
+        label = call("transpose", _shown(names))
+        self._recipe.allow(label, Phase.BATCHES)
+        known = self._recipe.columns.require(label, names, "matrix", hint="Pad it first.")
+        step = Step(label, partial(batches.transpose, names))
+        return DataPipe(self._recipe.with_batch_step(step, known))
+
+    # Delivery
+
+    def pin_memory(self) -> "DataPipe":
+        """Put batches in page-locked memory. Without a CUDA device they pass through.
+
+        >>> list(st.from_iterable([{"x": 1}]).batch(1).pin_memory())
+        [{'x': tensor([1])}]
+        """
+        return self._deliver("pin_memory()", pinned=True)
+
+    def to(self, device: torch.device | str | int) -> "DataPipe":
+        """Move each batch to a device while the one before it trains. "auto" picks the best.
+
+        >>> next(iter(st.from_iterable([{"x": 1}]).batch(1).to("cpu")))["x"].device
+        device(type='cpu')
+        """
+        return self._deliver(call("to", str(device)), device=delivery.resolve(device))
+
+    def take(self, n: int) -> "DataPipe":
+        """Stop after `n` steps on each rank.
+
+        >>> list(st.from_iterable(["a", "b"]).take(1))
+        [{'text': 'a'}]
+        """
+        at_least(0, n=n)
+        limits = self._recipe.limits.taking(n)
+        return DataPipe(self._recipe.then(call("take", n), Phase.DELIVERY, limits=limits))
+
+    def repeat(self, times: int | None = None) -> "DataPipe":
+        """Go on to the next epoch without a break: for ever, or for `times` epochs in all.
+
+        >>> [row["text"] for row in st.from_iterable(["a", "b"]).repeat().take(3)]
+        ['a', 'b', 'a']
+        """
+        at_least(1, times=times)
+        if self._recipe.limits.repeated:
+            raise ValueError("repeat: the pipe repeats already. Keep one repeat.")
+        limits = self._recipe.limits._replace(epochs=times, repeated=True)
+        label = call("repeat", times=times)
+        return DataPipe(self._recipe.then(label, Phase.DELIVERY, limits=limits))
+
+    # Adapters
+
+    def as_node(self, **options: Any) -> "BaseNode[Any]":
+        """A `torchdata.nodes` source with state. The options are those of `st.DataLoader`.
+
+        >>> from torchdata.nodes import Loader
+        >>> list(Loader(st.from_iterable(["a"]).as_node()))
+        [{'text': 'a'}]
+        """
+        from ._adapters import PipeNode  # torchdata is slow to import
+
+        return PipeNode(self, options)
+
+    def as_iter_datapipe(self) -> IterDataPipe[Any]:
+        """A torch `IterDataPipe`. It shards itself, so it needs no `sharding_filter`.
+
+        >>> list(st.from_iterable(["a"]).as_iter_datapipe().map(len))
+        [1]
+        """
+        return bare.AsIterDataPipe(self)
+
+    def _require(self, label: str, names: Iterable[str], *kinds: Any, hint: str = "") -> Columns:
+        self._recipe.allow(label, Phase.ROWS)
+        return self._recipe.columns.require(label, names, *kinds, hint=hint)
+
+    def _row(self, label: str, run: Any, needs: tuple[str, ...], columns: Columns) -> "DataPipe":
+        return DataPipe(self._recipe.with_row_step(Step(label, run, needs), columns))
+
+    def _batch(
+        self, label: str, run: Batching, needs: tuple[str, ...], known: Columns
+    ) -> "DataPipe":
+        if run.drop_last and run.fill:
+            raise ValueError(f"{label}: choose drop_last or fill, not both")
+        known = known.updated({batches.ROW_MASK: Column("vector")} if run.fill else {})
+        step = Step(label, run, needs)
+        return DataPipe(self._recipe.then(label, Phase.BATCHING, batching=step, columns=known))
+
+    def _deliver(self, label: str, **changes: Any) -> "DataPipe":
+        if self._recipe.batching is None:
+            self._recipe.allow(label, Phase.BATCHES)
+        return DataPipe(self._recipe.then(label, Phase.DELIVERY, **changes))
+
+
+def _shown(names: tuple[str, ...]) -> str | tuple[str, ...]:
+    return names[0] if len(names) == 1 else names
+
+
+def _user_function(fn: Callable[..., Any], random: bool, seed: int) -> rows.UserFunction:
+    if not callable(fn):
+        raise TypeError(f"expected a function, got {fn!r}")
+    return rows.UserFunction(fn, seed if random else None)

@@ -1,0 +1,1 @@
+"""Sources list runs and read blocks. Each format is one module."""

@@ -1,0 +1,84 @@
+"""What every source provides: runs, each a sequence of blocks that decode to records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from .._util.arrays import Array
+
+BLOCKS_PER_WINDOW = 64
+
+
+class Problem(NamedTuple):
+    """A bad record. It is raised, or dropped and counted, as `on_error` says."""
+
+    position: int
+    cause: str  # whole sentences, with any remedy other than skipping
+    records: int = 1
+
+
+class Records(NamedTuple):
+    rows: pa.RecordBatch
+    # Where each row is in its file, as a byte offset or a row number. Block size cannot change it.
+    positions: Array
+    problems: Sequence[Problem] = ()
+
+
+class Block(NamedTuple):
+    """Whole records, fetched but perhaps not parsed. It pickles, and needs no more I/O."""
+
+    file: str  # the file's relative name
+    size: int  # how much of a window it fills
+    stored: int  # how much of its run's listed size it accounts for
+    decode: Callable[[], Records]
+
+
+class Source(ABC):
+    """A run can be entered only at its start. A plain text file is many runs of one block.
+
+    Sizes are in the source's own unit, which is bytes for files.
+    """
+
+    window_size: int
+    skips_bad_records = False
+    smallest_block = 1
+    sized = True  # the runs' sizes are real
+    sharded = False  # it divides itself among ranks and workers
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """A short JSON description of the contents, which a saved state must match."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """The listed size of everything."""
+
+    @abstractmethod
+    def runs(self, block_size: int) -> Array:
+        """The size of each run, in file order."""
+
+    @abstractmethod
+    def read(self, run: int, block_size: int) -> Generator[Block, None, None]:
+        """The blocks of one run. Several threads call this at once."""
+
+    @abstractmethod
+    def readers(self) -> int:
+        """How many threads should read."""
+
+    def peek_columns(self) -> Sequence[str] | None:
+        """The column names if they can be had at once, to check a chain as it is built."""
+        return None
+
+    def check_divisible(self) -> None:  # noqa: B027
+        """Raise if several of a plain DataLoader's workers cannot each read their own copy."""
+
+    def place(self, file: str, position: int, *, quick: bool = False) -> str:
+        """Name a record's place for a person. If `quick`, do little reading to find it."""
+        return f"{file}, row {position + 1}"
+
+    def block_size(self, window_size: int) -> int:
+        """Small enough that a window mixes many blocks, and that small data still divides."""
+        size = min(window_size, self.size()) // BLOCKS_PER_WINDOW
+        return max(size, min(self.smallest_block, window_size // BLOCKS_PER_WINDOW), 1)

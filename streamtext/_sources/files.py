@@ -1,0 +1,182 @@
+"""What the file formats share: the listing, the options, and the table of runs."""
+
+import hashlib
+import json
+import os
+import posixpath
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import DataError, at_least, no_such_column, one_of
+from .._util.arrays import Array
+from .._util.names import as_names, spelling_of
+from .._util.threads import Memo
+from .base import Block, Source
+from .storage import File, Store, store_for
+
+Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
+
+WINDOW_SIZE = 32 << 20
+
+# Up to this many files are opened to plan an epoch. More are planned from the listing alone.
+FEW_FILES = 64
+
+_NAMED_IN_STATE = 4
+_LOCAL_READERS, _REMOTE_READERS = 4, 32
+
+
+class _RunTable(NamedTuple):
+    sizes: Array
+    first: Array  # the number of each file's first run
+
+
+class FileSource(Source):
+    smallest_block = 1024
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        columns: str | Iterable[str] | None,
+        storage_options: Mapping[str, Any] | None,
+        on_error: str,
+        window_size: int,
+    ) -> None:
+        one_of(("raise", "skip"), on_error=on_error)
+        at_least(1, window_size=window_size)
+        urls = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        if not urls:
+            raise ValueError("the list of paths is empty")
+        self._stores = [store_for(os.fspath(url), storage_options or {}) for url in urls]
+        self.columns = None if columns is None else as_names(columns)
+        self.skips_bad_records = on_error == "skip"
+        self.window_size = window_size
+        self.local = all(store.local for store in self._stores)
+        self._memo: Memo[Any] = Memo()
+
+    @abstractmethod
+    def _divide(self, file: File, block_size: int) -> Sequence[int] | Array:
+        """The sizes of one file's runs."""
+
+    @abstractmethod
+    def _read(self, file: File, part: int, block_size: int) -> Generator[Block, None, None]:
+        """The blocks of the file's run number `part`."""
+
+    @abstractmethod
+    def _names_in(self, file: File) -> Sequence[str] | None:
+        """The file's columns, as it spells them; None if it is empty."""
+
+    @property
+    def files(self) -> Sequence[File]:
+        """Listed once, on first use."""
+        return self._memo.get("files", lambda: _list(self._stores, self.readers()))
+
+    def readers(self) -> int:
+        return _LOCAL_READERS if self.local else _REMOTE_READERS
+
+    def size(self) -> int:
+        return self._memo.get("size", lambda: sum(file.size for file in self.files))
+
+    def identity(self) -> dict[str, Any]:
+        sizes = {file.name: file.size for file in self.files}
+        return {
+            "files": len(sizes),
+            "bytes": self.size(),
+            "first": dict(list(sizes.items())[:_NAMED_IN_STATE]),
+            "digest": hashlib.sha256(json.dumps(sizes).encode()).hexdigest()[:16],
+        }
+
+    def runs(self, block_size: int) -> Array:
+        return self._run_table(block_size).sizes
+
+    def read(self, run: int, block_size: int) -> Generator[Block, None, None]:
+        file, part = self.locate(run, block_size)
+        return self._read(file, part, block_size)
+
+    def locate(self, run: int, block_size: int) -> tuple[File, int]:
+        """The run's file, and its number within that file."""
+        first = self._run_table(block_size).first
+        index = int(first.searchsorted(run, "right")) - 1
+        return self.files[index], run - int(first[index])
+
+    def run_identity(self, run: int, block_size: int) -> list[Any]:
+        """JSON values that change whenever the run's records could, to key a cache."""
+        file, part = self.locate(run, block_size)
+        if not file.version:
+            raise DataError(
+                f"cache cannot tell when {file.name} changes, as its server gives no ETag or"
+                " modification time. Download the file, or leave cache out."
+            )
+        # The number of files decides how each is divided, and the first one names the columns.
+        context = [len(self.files) <= FEW_FILES, self.columns or self.files[0].version]
+        return [file.path.partition("?")[0], file.name, file.size, file.version, part, *context]
+
+    def _run_table(self, block_size: int) -> _RunTable:
+        def build() -> _RunTable:
+            with ThreadPoolExecutor(self.readers()) as pool:
+                apply = pool.map if len(self.files) <= FEW_FILES else map
+                parts = list(apply(lambda file: self._divide(file, block_size), self.files))
+            sizes = np.concatenate([np.asarray(part, np.int64) for part in parts])
+            return _RunTable(sizes, np.cumsum([0, *map(len, parts)]))
+
+        return self._memo.get(("runs", block_size), build)
+
+    def peek_columns(self) -> Sequence[str] | None:
+        if self.columns is not None or not self.local:
+            return self.columns
+        try:
+            return self._names_in(self._stores[0].list()[0])
+        except (OSError, DataError):
+            return None  # the file may yet be written; if not, iterating gives the error
+
+    def _choose(self, file: File, names: Sequence[str]) -> dict[str, str]:
+        """Map each column to be delivered to the file's spelling of it."""
+        wanted = self.columns or self._memo.get("names", self._first_names)
+        chosen = {}
+        for name in wanted:
+            spelling = spelling_of(name, names)
+            if spelling is None:
+                raise DataError(f"{file.name}: {no_such_column(name, names)}.{self._advice()}")
+            if names.count(spelling) > 1:
+                raise DataError(f'{file.name} has two columns named "{spelling}". Rename one.')
+            chosen[name] = spelling
+        if self.columns is None and len(names) > len(wanted):
+            extra = next(name for name in names if name not in chosen.values())
+            raise DataError(
+                f'{file.name} has a column "{extra}" that the first file lacks.{self._advice()}'
+            )
+        return chosen
+
+    def _advice(self) -> str:
+        return "" if self.columns else " Pass columns= to read those that all the files share."
+
+    def _first_names(self) -> Sequence[str]:
+        return next((names for file in self.files if (names := self._names_in(file))), ())
+
+
+def _list(stores: Sequence[Store], threads: int) -> list[File]:
+    with ThreadPoolExecutor(threads) as pool:
+        apply = map if stores[0].local else pool.map
+        files = [file for found in apply(lambda store: store.list(), stores) for file in found]
+    places = Counter((file.store.local, file.path) for file in files)
+    for file in files:
+        if places[file.store.local, file.path] > 1:
+            raise ValueError(
+                f"{file.name} is listed twice, so its rows would be read twice. Remove one, or"
+                " use mix to give it more weight."
+            )
+    root = posixpath.commonprefix([file.name for file in files]).rfind("/") + 1
+    seen: Counter[str] = Counter()
+    named = []
+    for file in files:
+        name = file.name[root:]
+        seen[name] += 1  # URLs may differ in their queries alone, which names leave out
+        named.append(replace(file, name=name if seen[name] == 1 else f"{name}#{seen[name]}"))
+    return named

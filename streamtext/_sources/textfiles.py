@@ -1,0 +1,221 @@
+"""What the text formats share: dividing files into blocks of whole records."""
+
+import codecs
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .._errors import DataError, at_least
+from .._util.arrays import Array
+from .base import Block, Problem, Records
+from .boundaries import LINES, UNKNOWN, Dialect, as_array, record_start
+from .cutting import Cutter, RecordTooLong, exact_starts, last_start
+from .files import FEW_FILES, FileSource, Paths
+from .storage import File
+from .streams import COMPRESSED_SUFFIXES, TextStream
+
+MAX_RECORD_SIZE = 64 << 20
+
+# How many bytes can be scanned in a moment: for exact cuts, or to count lines for a message.
+_EXACT_SCAN = 64 << 20
+_QUICK_COUNT, _REMOTE_COUNT, _LOCAL_COUNT = 8 << 20, 256 << 20, 4 << 30
+
+# Turns whole records into rows. Positions are offsets in the bytes given.
+Parser = Callable[[bytes], Records]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the first bytes of a file say about the rest."""
+
+    body: int  # where the first record starts
+    names: Sequence[str] | None  # None if the file is empty
+    dialect: Dialect = LINES
+
+
+class Head(NamedTuple):
+    layout: Layout
+    verbatim: bool
+
+
+class TextSource(FileSource):
+    """A plain UTF-8 file is a run for each block. Any other file is one run."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        encoding: str | None,
+        max_record_size: int,
+        sequential: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(paths, **options)
+        at_least(1, max_record_size=max_record_size)
+        self.encoding = encoding and codecs.lookup(encoding).name
+        self.max_record_size, self.sequential = max_record_size, sequential
+
+    @abstractmethod
+    def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
+        """Read the `start` of a file, after any byte-order mark. None asks for more of it."""
+
+    @abstractmethod
+    def _parser(self, file: File, layout: Layout) -> Parser:
+        """A function that pickles, for the workers."""
+
+    def _looks_like_records(self, layout: Layout, text: Array) -> bool:
+        """Only formats with quotes are asked."""
+        return True
+
+    def _names_in(self, file: File) -> Sequence[str] | None:
+        return self._read_head(file).layout.names
+
+    def _divide(self, file: File, block_size: int) -> Sequence[int] | Array:
+        if not self._in_pieces(file, block_size):
+            return [file.size] if file.size else []
+        return np.diff(np.arange(0, file.size, block_size), append=file.size)
+
+    def _in_pieces(self, file: File, block_size: int) -> bool:
+        if self.sequential or file.size <= block_size:
+            return False
+        if len(self.files) <= FEW_FILES:
+            return self._head(file).verbatim
+        return self.encoding in (None, "utf-8") and not file.name.endswith(COMPRESSED_SUFFIXES)
+
+    def _read(self, file: File, part: int, block_size: int) -> Generator[Block, None, None]:
+        try:
+            if self._in_pieces(file, block_size) and self._head(file).verbatim:
+                yield from self._read_piece(file, part * block_size, block_size)
+            elif part == 0:  # even if the file's name promised pieces
+                yield from self._read_whole(file, block_size)
+        except RecordTooLong as error:
+            raise self._too_long(file, error.args[0]) from None
+
+    def _read_piece(self, file: File, low: int, block_size: int) -> Generator[Block, None, None]:
+        layout = self._head(file).layout
+        if layout.names is None:
+            return
+        scan = partial(exact_starts, file, layout.dialect, layout.body, block_size)
+        exact = partial(self._memo.get, ("starts", file.name, block_size), scan)
+        cutter = Cutter(
+            file,
+            layout.dialect,
+            layout.body,
+            block_size,
+            self.max_record_size,
+            partial(self._looks_like_records, layout),
+            exact if self.local and self.size() <= _EXACT_SCAN else None,
+        )
+        parser = self._memo.get(("parser", file.name), partial(self._parser, file, layout))
+        offset, data = cutter.cut(low)
+        yield self._block(file, layout, parser, offset, data, min(block_size, file.size - low))
+
+    def _read_whole(self, file: File, block_size: int) -> Generator[Block, None, None]:
+        with closing(TextStream(file, self.encoding)) as stream:
+            layout, data = self._read_layout(file, stream)
+            if layout.names is None:
+                return
+            parser, offset, counted = self._parser(file, layout), layout.body, 0
+            data, ended = data[offset:], False
+            while data or not ended:
+                end = record_start(as_array(data), layout.dialect, 0, False, block_size)
+                if end == UNKNOWN and not ended:
+                    if len(data) > block_size + self.max_record_size:
+                        raise RecordTooLong(offset + last_start(as_array(data), layout.dialect))
+                    # Enough for a block, or else for a long record in a few tries.
+                    more = stream.read(max(block_size + 4096 - len(data), len(data) // 2))
+                    data, ended = data + more, not more
+                    continue
+                end = len(data) if end == UNKNOWN else end
+                stored, counted = stream.consumed - counted, stream.consumed
+                yield self._block(file, layout, parser, offset, data[:end], stored)
+                data, offset = data[end:], offset + end
+
+    def _block(
+        self, file: File, layout: Layout, parser: Parser, offset: int, data: bytes, stored: int
+    ) -> Block:
+        at = 0
+        while len(data) - at > self.max_record_size:
+            reach = as_array(data)[at : at + self.max_record_size + 1]
+            step = last_start(reach, layout.dialect)
+            if step == 0:
+                raise RecordTooLong(offset + at)
+            at += step
+        return Block(file.name, len(data), stored, partial(_parse, parser, data, offset))
+
+    def _head(self, file: File) -> Head:
+        return self._memo.get(("head", file.name), partial(self._read_head, file))
+
+    def _read_head(self, file: File) -> Head:
+        with closing(TextStream(file, self.encoding, read_ahead=False)) as stream:
+            return Head(self._read_layout(file, stream)[0], stream.verbatim)
+
+    def _read_layout(self, file: File, stream: TextStream) -> tuple[Layout, bytes]:
+        """The layout, and the text that was read to find it."""
+        data = b""
+        while len(data) <= self.max_record_size + (1 << 20):
+            more = stream.read(max(len(data), 1))
+            data += more
+            mark = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
+            if layout := self._layout(file, data[mark:], not more):
+                return replace(layout, body=layout.body + mark), data
+        raise self._too_long(file, 0)
+
+    def _too_long(self, file: File, offset: int) -> DataError:
+        return DataError(
+            f"{self._place(file, offset, False)}: the record is longer than"
+            f" {self.max_record_size:,} bytes. Look for a quote that is never closed, or pass a"
+            " larger max_record_size."
+        )
+
+    def place(self, file: str, position: int, *, quick: bool = False) -> str:
+        by_name = self._memo.get("by name", lambda: {each.name: each for each in self.files})
+        return self._place(by_name[file], position, quick)
+
+    def _place(self, file: File, offset: int, quick: bool) -> str:
+        if offset > (_QUICK_COUNT if quick else _LOCAL_COUNT if self.local else _REMOTE_COUNT):
+            return f"{file.name}, byte {offset:,}"
+        line, after_cr = 1, False
+        with closing(TextStream(file, self.encoding, read_ahead=False)) as stream:
+            while offset and (data := stream.read(min(offset, 4 << 20))[:offset]):
+                line += data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+                line -= after_cr and data.startswith(b"\n")
+                offset, after_cr = offset - len(data), data.endswith(b"\r")
+        return f"{file.name}, line {line}"
+
+
+def _parse(parser: Parser, data: bytes, offset: int) -> Records:
+    rows, positions, problems = parser(data)
+    moved = [problem._replace(position=problem.position + offset) for problem in problems]
+    return Records(rows, positions.astype(np.int64) + offset, sorted(moved))
+
+
+def encoding_problems(data: bytes, starts: Array) -> dict[int, Problem]:
+    """The records that are not UTF-8, by number. Record i starts at `starts[i]`."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
+    try:
+        pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(data)]).validate(
+            full=True
+        )
+    except pa.ArrowInvalid:
+        pass
+    else:
+        return {}
+    problems = {}
+    for number, (start, end) in enumerate(pairwise([*starts.tolist(), len(data)])):
+        try:
+            data[start:end].decode()
+        except UnicodeDecodeError as error:
+            cause = (
+                f"byte 0x{data[start + error.start]:02X} is not valid UTF-8. If the file has a"
+                ' legacy encoding, name it, as in encoding="cp1252".'
+            )
+            problems[number] = Problem(start, cause)
+    return problems

@@ -1,0 +1,126 @@
+"""The batch itself: building it from a window, and the stages that act on one at a time."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from .._errors import no_such_column, quoted
+from .._util.arrays import to_arrow
+from .layouts import Cut, Layout, as_stored, vectors
+from .rows import UserFunction
+from .step import Context, Step
+
+ROW_MASK = "row_mask"
+
+# Batches are built in groups: large enough to share the overhead, small enough to stay in cache.
+_GROUP_BYTES, _GROUP_BATCHES = 1 << 20, 128
+
+
+class Batch(dict[str, Any]):
+    """A dict of columns: numbers as tensors, strings as lists.
+
+    `is_filler` is true for a repeat that only keeps this rank in step with the others.
+
+    >>> batch = next(iter(st.from_iterable([{"x": 1}, {"x": 2}]).batch(2)))
+    >>> batch, batch.is_filler
+    ({'x': tensor([1, 2])}, False)
+    """
+
+    is_filler = False
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
+        """A copy with every tensor on `device`."""
+        return map_tensors(lambda tensor: tensor.to(device, non_blocking=non_blocking), self)
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """Rebuild nested dicts, lists and tuples with `function` applied to each tensor."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        result = copy.copy(value)  # keeps the class and its attributes
+        result.update({name: map_tensors(function, item) for name, item in value.items()})
+        return result
+    if isinstance(value, list | tuple):
+        items = [map_tensors(function, item) for item in value]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    return value
+
+
+class Item(NamedTuple):
+    """One step's batch or row, with its measures."""
+
+    value: Any
+    rows: int
+    tokens: int
+    cells: int
+
+
+def collate(
+    rows: pa.RecordBatch, cut: Cut, layouts: Mapping[str, Step[Layout]], first: int
+) -> Iterator[Item]:
+    """The batches of a window, from number `first` on."""
+    group = min(max(_GROUP_BYTES * cut.batches // max(rows.nbytes, 1), 1), _GROUP_BATCHES)
+    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    for start in range(first, cut.batches, group):
+        part = cut.part(start, start + group)
+        values: dict[str, Sequence[Any]] = {}
+        tokens = cells = np.zeros(part.batches, np.int64)
+        for name, column in columns.items():
+            layout = layouts.get(name) or Step(f"batching column {quoted(name)}", as_stored)
+            try:
+                laid = layout.run(name, column, part)
+                _add(values, laid.values)
+            except (TypeError, ValueError) as error:
+                raise layout.failure(error, "a batch") from None
+            tokens, cells = tokens + laid.tokens, cells + laid.cells
+        sizes = np.diff(part.bounds)
+        if part.real is not None:
+            _add(values, {ROW_MASK: vectors(part.real, part.bounds)})
+            sizes = np.add.reduceat(part.real.astype(np.int64), part.bounds[:-1])
+        batches = (
+            Batch(zip(values, each, strict=True)) for each in zip(*values.values(), strict=True)
+        )
+        yield from map(Item, batches, sizes.tolist(), tokens.tolist(), cells.tolist())
+
+
+def _add(values: dict[str, Sequence[Any]], more: Mapping[str, Sequence[Any]]) -> None:
+    for name in more:
+        if name in values:
+            raise ValueError(f"two columns would be named {quoted(name)}. Rename the stored one")
+    values.update(more)
+
+
+def each_row(rows: pa.RecordBatch, cut: Cut, first: int) -> Iterator[Item]:
+    """The rows of a window as dicts, from number `first` on."""
+    for start in range(first, len(cut.order), 1024):
+        for row in rows.take(to_arrow(cut.order[start : start + 1024])).to_pylist():
+            yield Item(row, 1, 0, 0)
+
+
+def row_lists(rows: pa.RecordBatch, cut: Cut, first: int) -> Iterator[Item]:
+    """The batches of a window as lists of dicts, for a `collate_fn`."""
+    for start, stop in pairwise(cut.bounds[first:].tolist()):
+        yield Item(rows.take(to_arrow(cut.order[start:stop])).to_pylist(), stop - start, 0, 0)
+
+
+def transpose(columns: Sequence[str], batch: Any, context: Context) -> Any:
+    for name in columns:
+        if name not in batch:
+            raise ValueError(no_such_column(name, batch))
+        if not isinstance(batch[name], torch.Tensor) or batch[name].ndim < 2:
+            raise TypeError(f"{quoted(name)} is not a [batch, length] tensor. Pad it first")
+        batch[name] = batch[name].transpose(0, 1).clone(memory_format=torch.contiguous_format)
+    return batch
+
+
+def map_batch(user: UserFunction, batch: Any, context: Context) -> Any:
+    result = user.bind(context)(batch)
+    if result is None:
+        raise TypeError("the function must return the batch, but gave None")
+    return Batch(result) if isinstance(result, Mapping) else result

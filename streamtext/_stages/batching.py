@@ -1,0 +1,123 @@
+"""Window stages that decide which rows share a batch. They move indices, never rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from .._errors import quoted
+from .._util.arrays import Array, frozen, lengths_of, offsets_of
+from .._util.jit import kernel
+from .._util.randomness import uniform
+from .layouts import Cut, Pad
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Batches of `size` rows, in the order given."""
+
+    size: int | None
+    drop_last: bool
+    fill: bool
+
+    def __call__(self, rows: pa.RecordBatch, order: Array, seed: int | None) -> Cut:
+        if self.drop_last and self.size:
+            order = order[: len(order) - len(order) % self.size]
+        cut = self._arrange(rows, order, seed)
+        return _filled(cut, self.size) if self.fill and self.size else cut
+
+    def _arrange(self, rows: pa.RecordBatch, order: Array, seed: int | None) -> Cut:
+        return Cut(order, self._even_bounds(len(order)))
+
+    def _even_bounds(self, count: int) -> Array:
+        return np.append(np.arange(0, count, self.size), count)
+
+
+@dataclass(frozen=True)
+class Bucketing(Batching):
+    """Batches of rows that are alike in length."""
+
+    columns: Mapping[str, Pad | None]  # `pad` fills these in, so that the budget counts its cells
+    max_tokens: int | None
+    longest_first: bool
+
+    def _arrange(self, rows: pa.RecordBatch, order: Array, seed: int | None) -> Cut:
+        lengths = np.stack([lengths_of(rows[name])[order] for name in self.columns])
+        places = _by_length(lengths, self.size)
+        if self.max_tokens is None:
+            bounds = self._even_bounds(len(order))
+        else:
+            bounds = self._budget_bounds(lengths[:, places], self.max_tokens)
+        sizes = np.diff(bounds)
+        if self.longest_first:
+            batch = np.repeat(np.arange(len(sizes)), sizes)
+            places = places[np.lexsort((-lengths[0, places], batch))]
+        if seed is not None:
+            # A batch takes the place of one of its rows, chosen at random. The rows are shuffled,
+            # so the batches are too, and a mix keeps its proportions along the window.
+            chosen = bounds[:-1] + (uniform(seed, np.arange(len(sizes))) * sizes).astype(np.int64)
+            batches = np.argsort(places[chosen], kind="stable")
+            starts, sizes = bounds[batches], sizes[batches]
+            bounds = offsets_of(sizes).astype(np.int64)
+            places = places[np.repeat(starts - bounds[:-1], sizes) + np.arange(len(order))]
+        return Cut(order[places], bounds)
+
+    def _budget_bounds(self, lengths: Array, budget: int) -> Array:
+        widest = np.ones(lengths.shape[1], np.int64)
+        for (name, pad), column in zip(self.columns.items(), lengths, strict=True):
+            widths = column if pad is None else pad.widths(column)
+            if widths.max(initial=0) > budget:
+                raise ValueError(
+                    f"a row of {quoted(name)} takes {widths.max()} cells, more than max_tokens."
+                    " Shorten it with truncate, drop it with filter_by_length, or raise max_tokens"
+                )
+            widest = np.maximum(widest, widths)
+        bounds = np.zeros(len(widest) + 1, np.int64)
+        return bounds[: _cut_at_budget(frozen(widest), budget, self.size or budget, bounds) + 1]
+
+
+def _by_length(lengths: Array, size: int | None) -> Array:
+    """A stable order with neighbours alike in every column. `lengths` is [columns, rows]."""
+    if len(lengths) == 1:
+        return _stable_order(lengths[0])
+    if size is None:  # under a budget, the longest column decides how many rows fit
+        return np.lexsort((*lengths[::-1], lengths[0] - lengths[1], lengths.max(axis=0)))
+    # Halve again and again, at a multiple of the batch size, along the column that varies most.
+    order = np.arange(lengths.shape[1])
+    parts = [(0, len(order))]
+    while parts:
+        start, stop = parts.pop()
+        if stop - start > size:
+            part = lengths[:, order[start:stop]]
+            column = np.argmax(part.max(axis=1) - part.min(axis=1))
+            order[start:stop] = order[start:stop][_stable_order(part[column])]
+            middle = start + -((start - stop) // size) // 2 * size
+            parts += [(start, middle), (middle, stop)]
+    return order
+
+
+def _stable_order(lengths: Array) -> Array:
+    # NumPy sorts 16-bit keys by radix, several times faster.
+    narrow = lengths.astype(np.uint16) if lengths.max(initial=0) < 1 << 16 else lengths
+    return np.argsort(narrow, kind="stable")
+
+
+@kernel
+def _cut_at_budget(widths: Array, budget: int, most_rows: int, bounds: Array) -> int:
+    count = widest = 0
+    for row in range(len(widths)):
+        widest = max(widest, widths[row])
+        rows = row + 1 - bounds[max(count - 1, 0)]
+        if count == 0 or rows > most_rows or rows * widest > budget:
+            count, widest = count + 1, widths[row]
+        bounds[count] = row + 1
+    return count
+
+
+def _filled(cut: Cut, size: int) -> Cut:
+    """Complete a short batch with copies of its last row."""
+    sizes = np.diff(cut.bounds)[:, None]
+    places = cut.bounds[:-1, None] + np.minimum(np.arange(size), sizes - 1)
+    real = np.arange(size) < sizes
+    return Cut(cut.order[places.ravel()], np.arange(cut.batches + 1) * size, real.ravel())

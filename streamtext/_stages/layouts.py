@@ -1,0 +1,169 @@
+"""Batch stages that turn a column of rows into each batch's tensors.
+
+A layout serves many batches in one call: it fills one buffer, and each batch gets a slice of it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from .._util.arrays import Array, Lists, frozen, is_list, is_number, offsets_of, to_arrow, to_numpy
+from .._util.jit import kernel, prefetch
+
+
+class Cut(NamedTuple):
+    """Batch i holds the window's rows order[bounds[i]:bounds[i + 1]]."""
+
+    order: Array
+    bounds: Array
+    real: Array | None = None  # False for each entry of `order` that only completes a batch
+
+    @property
+    def batches(self) -> int:
+        return len(self.bounds) - 1
+
+    def part(self, start: int, stop: int) -> "Cut":
+        bounds = self.bounds[start : stop + 1]
+        rows = slice(bounds[0], bounds[-1])
+        return Cut(
+            self.order[rows], bounds - bounds[0], None if self.real is None else self.real[rows]
+        )
+
+
+class Laid(NamedTuple):
+    """Each entry has one item for each batch."""
+
+    values: dict[str, Sequence[Any]]
+    tokens: Array | int = 0
+    cells: Array | int = 0  # the tokens and their padding
+
+
+Layout = Callable[[str, pa.Array, Cut], Laid]
+
+
+@dataclass(frozen=True)
+class Pad:
+    value: float
+    side: str
+    length: int | None
+    multiple_of: int
+    mask: bool
+
+    def widths(self, longest: Array) -> Array:
+        """The width of a batch whose longest row is this long."""
+        if self.length is not None:
+            if longest.max(initial=0) > self.length:
+                raise ValueError(f"a row has {longest.max()} tokens. Truncate it first")
+            longest = np.full_like(longest, self.length)
+        return -(-longest // self.multiple_of) * self.multiple_of
+
+    def __call__(self, name: str, column: pa.Array, cut: Cut) -> Laid:
+        rows = _Rows.of(column, cut)
+        sizes = np.diff(cut.bounds)
+        widths = self.widths(np.maximum.reduceat(rows.lengths, cut.bounds[:-1]))
+        row_widths = np.repeat(widths, sizes)
+        margins = (row_widths - rows.lengths) * (self.side == "left")
+        row_starts = np.cumsum(row_widths) - row_widths
+        cells = rows.place(row_starts + margins, int(row_widths.sum()), self.value)
+        values: dict[str, Sequence[Any]] = {
+            name: matrices(cells, sizes, widths),
+            f"{name}_lengths": vectors(rows.lengths, cut.bounds),
+        }
+        if self.mask:
+            runs = np.column_stack([margins, rows.lengths, row_widths - margins - rows.lengths])
+            mask = np.repeat(np.tile([False, True, False], len(runs)), runs.ravel())
+            values[f"{name}_mask"] = matrices(mask, sizes, widths)
+        return Laid(values, np.add.reduceat(rows.lengths, cut.bounds[:-1]), sizes * widths)
+
+
+def flatten(name: str, column: pa.Array, cut: Cut) -> Laid:
+    ids, offsets = _Rows.of(column, cut).end_to_end()
+    edges = offsets[cut.bounds]
+    within = offsets[:-1] - np.repeat(edges[:-1], np.diff(cut.bounds))
+    values: dict[str, Sequence[Any]] = {
+        name: vectors(ids, edges),
+        f"{name}_offsets": vectors(within, cut.bounds),
+    }
+    return Laid(values, np.diff(edges), np.diff(edges))
+
+
+def as_stored(name: str, column: pa.Array, cut: Cut) -> Laid:
+    """For a column that no stage lays out: numbers as tensors, and anything else as lists."""
+    kind, bounds = column.type, cut.bounds.tolist()
+    if is_number(kind):
+        return Laid({name: vectors(_widened(_numbers(column)[cut.order]), cut.bounds)})
+    if is_list(kind) and is_number(kind.value_type):
+        ids, offsets = _Rows.of(column, cut).end_to_end()
+        tokens = np.diff(offsets[cut.bounds])
+        if pa.types.is_fixed_size_list(kind):
+            widths = np.full(cut.batches, kind.list_size)
+            return Laid({name: matrices(ids, np.diff(cut.bounds), widths)}, tokens, tokens)
+        each = vectors(ids, offsets)
+        return Laid({name: [each[a:b] for a, b in pairwise(bounds)]}, tokens, tokens)
+    items = column.take(to_arrow(cut.order)).to_pylist()
+    return Laid({name: [items[a:b] for a, b in pairwise(bounds)]})
+
+
+def vectors(values: Array, bounds: Array) -> list[torch.Tensor]:
+    return [torch.from_numpy(values[a:b]) for a, b in pairwise(bounds.tolist())]
+
+
+def matrices(cells: Array, heights: Array, widths: Array) -> list[torch.Tensor]:
+    edges = pairwise([0, *np.cumsum(heights * widths).tolist()])
+    shapes = zip(heights.tolist(), widths.tolist(), strict=True)
+    return [
+        torch.from_numpy(cells[a:b].reshape(shape))
+        for (a, b), shape in zip(edges, shapes, strict=True)
+    ]
+
+
+class _Rows(NamedTuple):
+    """Chosen rows of a list column: row i is values[starts[i]:][:lengths[i]]."""
+
+    values: Array
+    starts: Array
+    lengths: Array
+
+    @classmethod
+    def of(cls, column: pa.Array, cut: Cut) -> "_Rows":
+        values, offsets = Lists.of(column)
+        if pa.types.is_null(values.type):
+            values = values.cast(pa.int64())
+        if not is_number(values.type):
+            raise TypeError(f"the lists hold {values.type} values, not ids. Call to_ids first")
+        starts = offsets[cut.order].astype(np.int64)
+        return cls(_numbers(values), starts, offsets[cut.order + 1] - starts)
+
+    def place(self, targets: Array, size: int, background: float) -> Array:
+        """A buffer of `size` cells with each row at its target."""
+        out = np.empty(size, _widened(self.values[:0]).dtype)
+        _place(self, frozen(targets), out.dtype.type(background), out)
+        return out
+
+    def end_to_end(self) -> tuple[Array, Array]:
+        offsets = offsets_of(self.lengths).astype(np.int64)
+        return self.place(offsets[:-1], int(offsets[-1]), 0), offsets
+
+
+@kernel
+def _place(rows: _Rows, targets: Array, background: Any, out: Array) -> None:
+    out[:] = background
+    for row in range(len(targets)):
+        prefetch(rows.values, rows.starts[min(row + 8, len(targets) - 1)])
+        start, to = rows.starts[row], targets[row]
+        for i in range(rows.lengths[row]):
+            out[np.uint64(to + i)] = rows.values[np.uint64(start + i)]
+
+
+def _numbers(array: pa.Array) -> Array:
+    safe = {pa.uint64(): pa.int64(), pa.float16(): pa.float32()}  # the cast checks the range
+    return to_numpy(array.cast(safe[array.type]) if array.type in safe else array)
+
+
+def _widened(values: Array) -> Array:
+    return values.astype(np.int64, copy=False) if values.dtype.kind in "iu" else values

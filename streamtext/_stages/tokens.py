@@ -1,0 +1,127 @@
+"""Row stages that make and edit lists of tokens or ids."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from .._text.counting import TokenCounts
+from .._text.tokenizers import Tokens, WordTokenizer
+from .._text.vocab import Encoder
+from .._util.arrays import Array, Lists, frozen, is_list, offsets_of, scratch, to_arrow, with_column
+from .._util.jit import kernel
+from .step import Context
+
+
+@dataclass(frozen=True)
+class Tokenize:
+    column: str
+    tokenizer: WordTokenizer
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        return with_column(rows, self.column, self.tokenizer(rows[self.column]))
+
+
+@dataclass(frozen=True)
+class ToIds:
+    column: str
+    encoder: Encoder
+    tokenizer: WordTokenizer | None = None  # set by fusing: the column is still text
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        array = rows[self.column]
+        labels = self.tokenizer is None and not is_list(array.type)
+        if labels and array.null_count:
+            raise ValueError("a label is null. Drop those rows with filter, or fill them with map")
+        tokens = _tokens(array, self.tokenizer)
+        ids, unknown = self.encoder.encode(tokens.spans)
+        if labels:
+            return with_column(rows, self.column, to_arrow(ids))
+        context.counts["words"] += len(ids)
+        context.counts["unknown_words"] += unknown
+        return with_column(rows, self.column, Lists(to_arrow(ids), tokens.offsets).to_arrow())
+
+
+@dataclass(frozen=True)
+class CountTokens:
+    """Turns a chunk into its distinct tokens and their counts."""
+
+    columns: Mapping[str, WordTokenizer | None]  # fusing sets the tokenizers
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        counts = TokenCounts()
+        for name, tokenizer in self.columns.items():
+            counts.add(_tokens(rows[name].drop_null(), tokenizer).spans)
+        return counts.to_arrow()
+
+
+def _tokens(array: pa.Array, tokenizer: WordTokenizer | None) -> Tokens:
+    return Tokens.of(array) if tokenizer is None else tokenizer.split(array)
+
+
+@dataclass(frozen=True)
+class Truncate:
+    columns: Sequence[str]
+    length: int
+    side: str
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        shortened = np.zeros(len(rows), np.bool_)
+        for name in self.columns:
+            lists = Lists.of(rows[name])
+            excess = np.maximum(lists.lengths - self.length, 0)
+            if excess.any():
+                starts = lists.offsets[:-1] + excess * (self.side == "left")
+                rows = with_column(rows, name, _rebuild(lists, starts, lists.lengths - excess))
+                shortened |= excess > 0
+        context.counts["rows_truncated"] += int(shortened.sum())
+        return rows
+
+
+@dataclass(frozen=True)
+class AddTokens:
+    column: str
+    bos: str | int | None
+    eos: str | int | None
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        lists = Lists.of(rows[self.column])
+        result = _rebuild(lists, lists.offsets[:-1], lists.lengths, self.bos, self.eos)
+        return with_column(rows, self.column, result)
+
+
+def _rebuild(
+    lists: Lists,
+    starts: Array,
+    lengths: Array,
+    first: str | int | None = None,
+    last: str | int | None = None,
+) -> pa.Array:
+    """Lists of the values in the given ranges, between `first` and `last` where those are given."""
+    values, added = lists.values, [token for token in (first, last) if token is not None]
+    if added:
+        extra = pa.array(added, None if pa.types.is_null(values.type) else values.type)
+        values = pa.concat_arrays([values.cast(extra.type), extra])
+    offsets = offsets_of(lengths + len(added))
+    indices = scratch(int(offsets[-1]), np.int32)
+    before = -1 if first is None else len(lists.values)
+    after = -1 if last is None else len(values) - 1
+    starts, lengths = (frozen(a.astype(np.int32)) for a in (starts, lengths))
+    _list_indices(starts, lengths, before, after, indices)
+    return Lists(values.take(to_arrow(indices)), offsets).to_arrow()
+
+
+@kernel
+def _list_indices(starts: Array, lengths: Array, before: int, after: int, out: Array) -> None:
+    to = 0
+    for row in range(len(starts)):
+        if before >= 0:
+            out[to] = before
+            to += 1
+        for i in range(lengths[row]):
+            out[np.uint64(to + i)] = starts[row] + i
+        to += lengths[row]
+        if after >= 0:
+            out[to] = after
+            to += 1

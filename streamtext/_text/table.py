@@ -1,0 +1,195 @@
+"""A hash table from spans of bytes to consecutive numbers, for looking up and counting tokens.
+
+A slot holds a token's number. Its key is two words: the token's own bytes and length when it has
+at most 15, so that one comparison is exact; otherwise a hash and the length, and then the stored
+bytes are compared too. Keys lie in order of number, so a vocabulary's frequent words share cache
+lines.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .._util.arrays import Array, Spans, frozen, scratch
+from .._util.jit import ONE, WIDTH, copy_bytes, inline, kernel, load_word, prefetch
+
+MISSING = -(2**31)
+
+_SHORT = 15
+_LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+_FIRST_MASK = _LOW_BYTES[np.minimum(np.arange(_SHORT + 1), 8)]
+_SECOND_MASK = _LOW_BYTES[np.maximum(np.arange(_SHORT + 1) - 8, 0)]
+_A, _B = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+_HALF = np.uint64(32)
+_LONG = np.uint64(0xFF << 56)  # marks the second word of a long token's key
+_GROUP = 256
+
+
+class _Arrays(NamedTuple):
+    slots: Array  # a token's number, or -1
+    keys: Array  # two words for each number
+    offsets: Array  # where each number's bytes start in `stored`
+    stored: Array
+
+
+class TokenTable:
+    """Numbers tokens in the order that they are first added. All spans given must be padded."""
+
+    def __init__(self, capacity: int = 1024) -> None:
+        self.size = 0
+        self._keys = np.empty(0, np.uint64)
+        self._offsets = np.zeros(1, np.int64)
+        self._bytes = np.empty(WIDTH, np.uint8)
+        self._reserve(max(capacity, 1))
+
+    def _reserve(self, capacity: int) -> None:
+        self._keys = _grown(self._keys, 2 * capacity)
+        self._offsets = _grown(self._offsets, capacity + 1)
+        self._slots = scratch(1 << (3 * capacity).bit_length(), np.int32)
+        self._slots.fill(-1)
+        _place(self._slots, self._keys, self.size)
+
+    def add(self, spans: Spans) -> Array:
+        """The number of each token, new or not."""
+        needed = int(self._offsets[self.size]) + int((spans.ends - spans.starts).sum()) + WIDTH
+        if needed > len(self._bytes):
+            self._bytes = _grown(self._bytes, max(needed, 2 * len(self._bytes)))
+        numbers, done = scratch(len(spans.starts), np.int32), 0
+        while True:
+            done, self.size = _add(spans, self._arrays(), _staging(), self.size, done, numbers)
+            if done == len(numbers):
+                return numbers
+            self._reserve(2 * self.size)
+
+    def look_up(self, spans: Spans, default: int = MISSING) -> Array:
+        numbers = scratch(len(spans.starts), np.int32)
+        _look_up(spans, self._arrays(), _staging(), default, numbers)
+        return numbers
+
+    def tokens(self) -> pa.Array:
+        offsets = frozen(self._offsets[: self.size + 1])
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._bytes)]
+        return pa.Array.from_buffers(pa.large_string(), self.size, buffers)
+
+    def _arrays(self) -> _Arrays:
+        return _Arrays(self._slots, self._keys, self._offsets, self._bytes)
+
+
+def _staging() -> Array:
+    return np.empty((3, _GROUP), np.uint64)
+
+
+def _grown(array: Array, size: int) -> Array:
+    grown = scratch(size, array.dtype)
+    grown[: len(array)] = array
+    return grown
+
+
+@inline
+def _key(data: Array, start: int, length: int) -> tuple[Any, Any]:
+    if length <= _SHORT:
+        size = np.uint64(length)
+        first = load_word(data, start) & _FIRST_MASK[size]
+        return first, load_word(data, start + 8) & _SECOND_MASK[size] | size << np.uint64(56)
+    hashed = load_word(data, start + length - 8)
+    for at in range(start, start + length - 8, 8):
+        hashed = (hashed ^ hashed >> _HALF) * _A + load_word(data, at)
+    return hashed, np.uint64(length) | _LONG
+
+
+@inline
+def _home(first: Any, second: Any, slots: Array) -> Any:
+    mixed = (first ^ first >> _HALF) * _A + (second ^ second >> _HALF) * _B
+    return mixed >> _HALF & np.uint64(len(slots) - 1)
+
+
+@inline
+def _next(slot: Any, slots: Array) -> Any:
+    return slot + ONE & np.uint64(len(slots) - 1)
+
+
+@inline
+def _same_bytes(a: Array, at: int, b: Array, to: int, size: Any) -> bool:
+    length = np.int64(size)
+    difference = load_word(a, at + length - 8) ^ load_word(b, to + length - 8)
+    for i in range(0, length - 8, 8):
+        difference |= load_word(a, at + i) ^ load_word(b, to + i)
+    return not difference
+
+
+@inline
+def _stage(spans: Spans, first: int, table: _Arrays, staged: Array) -> int:
+    """Work out the keys and home slots of the next spans, and return how many.
+
+    A large table lies outside the cache. Asking for many of its lines before using any lets the
+    waits overlap.
+    """
+    count = min(_GROUP, len(spans.starts) - first)
+    for i in range(count):
+        at = np.uint64(first + i)
+        key = _key(spans.data, spans.starts[at], spans.ends[at] - spans.starts[at])
+        home = _home(key[0], key[1], table.slots)
+        staged[0, i], staged[1, i], staged[2, i] = key[0], key[1], home
+        prefetch(table.slots, home)
+    for i in range(count):
+        prefetch(table.keys, 2 * table.slots[staged[2, i]])
+    return count
+
+
+@inline
+def _probe(spans: Spans, at: int, table: _Arrays, staged: Array, i: int) -> Any:
+    """The slot that holds the token, or the empty one where it belongs."""
+    first, second, slot = staged[0, i], staged[1, i], staged[2, i]
+    while table.slots[slot] >= 0:
+        number = np.uint64(table.slots[slot])
+        pair = number + number
+        if not (table.keys[pair] ^ first | table.keys[pair + ONE] ^ second) and (
+            second < _LONG
+            or _same_bytes(
+                spans.data, spans.starts[at], table.stored, table.offsets[number], second - _LONG
+            )
+        ):
+            break
+        slot = _next(slot, table.slots)
+    return slot
+
+
+@kernel
+def _look_up(spans: Spans, table: _Arrays, staged: Array, default: int, out: Array) -> None:
+    for first in range(0, len(out), _GROUP):
+        for i in range(_stage(spans, first, table, staged)):
+            number = table.slots[_probe(spans, first + i, table, staged, i)]
+            out[np.uint64(first + i)] = number if number >= 0 else default
+
+
+@kernel
+def _add(
+    spans: Spans, table: _Arrays, staged: Array, size: int, done: int, out: Array
+) -> tuple[int, int]:
+    """Go on from span `done` until the table is full. Return the new `done` and `size`."""
+    slots, keys, offsets, stored = table
+    for first in range(done, len(out), _GROUP):
+        for i in range(_stage(spans, first, table, staged)):
+            at = first + i
+            slot = _probe(spans, at, table, staged, i)
+            if slots[slot] < 0:
+                if 2 * size == len(keys):
+                    return at, size
+                keys[2 * size], keys[2 * size + 1] = staged[0, i], staged[1, i]
+                offsets[size + 1] = copy_bytes(
+                    stored, offsets[size], spans.data, spans.starts[at], spans.ends[at]
+                )
+                slots[slot] = size
+                size += 1
+            out[at] = slots[slot]
+    return len(out), size
+
+
+@kernel
+def _place(slots: Array, keys: Array, size: int) -> None:
+    for number in range(size):
+        slot = _home(keys[2 * number], keys[2 * number + 1], slots)
+        while slots[slot] >= 0:
+            slot = _next(slot, slots)
+        slots[slot] = number

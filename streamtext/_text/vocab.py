@@ -1,0 +1,226 @@
+"""The vocabulary: tokens in a fixed order, with torchtext's methods and a file format."""
+
+import functools
+import hashlib
+import json
+import operator
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import fsspec
+import pyarrow as pa
+
+from .._errors import DataError, quoted
+from .._util.arrays import Array, Spans
+from .._util.threads import Memo
+from .table import MISSING, TokenTable
+
+UNK, PAD = "<unk>", "<pad>"
+
+_FORMAT, _VERSION = "streamtext.vocab", 1
+
+
+class Vocab:
+    """Maps tokens to ids and back. If it holds `"<unk>"`, unknown tokens get that id.
+
+    >>> vocab = st.Vocab(["<unk>", "<pad>", "the", "cat"])
+    >>> vocab(["the", "dog"])
+    [2, 0]
+    >>> vocab.lookup_tokens([2, 3])
+    ['the', 'cat']
+    """
+
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._itos = list(_not_a_string(tokens))
+        for kind in set(map(type, self._itos)):
+            if not issubclass(kind, str):
+                raise TypeError(f"a token must be a string, got a value of type {kind.__name__}")
+        self._stoi = dict(zip(self._itos, range(len(self._itos)), strict=True))
+        if len(self._stoi) < len(self._itos):
+            token = Counter(self._itos).most_common(1)[0][0]
+            raise RuntimeError(f"the token {quoted(token)} is given twice")
+        self._default = self._stoi.get(UNK)
+        self._encoder: Encoder | None = None
+
+    def __len__(self) -> int:
+        return len(self._itos)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._itos)
+
+    def __contains__(self, token: str) -> bool:
+        return _token(token) in self._stoi
+
+    def __getitem__(self, token: str) -> int:
+        index = self._stoi.get(_token(token), self._default)
+        if index is None:
+            raise RuntimeError(_unknown(token))
+        return index
+
+    def __repr__(self) -> str:
+        return f"Vocab({len(self):,} tokens)"
+
+    def lookup_indices(self, tokens: Sequence[str]) -> list[int]:
+        """The id of each token. Calling the vocabulary, or `forward`, does the same."""
+        return [self[token] for token in _not_a_string(tokens)]
+
+    __call__ = forward = lookup_indices
+
+    def lookup_token(self, index: SupportsIndex) -> str:
+        return self._itos[self._checked(index, len(self))]
+
+    def lookup_tokens(self, indices: Iterable[SupportsIndex]) -> list[str]:
+        """The token of each id, from a list or a tensor."""
+        return [self.lookup_token(index) for index in indices]
+
+    def get_itos(self) -> list[str]:
+        return self._itos.copy()
+
+    def get_stoi(self) -> dict[str, int]:
+        return self._stoi.copy()
+
+    def get_default_index(self) -> int | None:
+        return self._default
+
+    def set_default_index(self, index: int | None) -> None:
+        """Set the id of unknown tokens. With None they raise."""
+        self._default = None if index is None else operator.index(index)
+        self._encoder = None
+
+    def append_token(self, token: str) -> None:
+        self.insert_token(token, len(self))
+
+    def insert_token(self, token: str, index: int) -> None:
+        """Later tokens move up by one. As in torchtext, the default index does not move."""
+        if token in self:
+            raise RuntimeError(f"the token {quoted(token)} is already in the vocabulary")
+        index = self._checked(index, len(self) + 1)
+        self._itos.insert(index, token)
+        self._stoi.update(zip(self._itos[index:], range(index, len(self)), strict=True))
+        self._encoder = None
+
+    def _checked(self, index: SupportsIndex, stop: int) -> int:
+        index = operator.index(index)
+        if not 0 <= index < stop:
+            raise RuntimeError(f"id {index} is out of range for {len(self)} tokens")
+        return index
+
+    def save(self, path: str | os.PathLike[str], **storage_options: Any) -> None:
+        """Write a JSON file, to a path or an fsspec URL."""
+        text = json.dumps(self.__getstate__(), ensure_ascii=False, indent=0)
+        with fsspec.open(os.fspath(path), "wb", expand=False, **storage_options) as file:
+            file.write(text.encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **storage_options: Any) -> "Vocab":
+        """Read what `save` wrote."""
+        with fsspec.open(os.fspath(path), "rb", expand=False, **storage_options) as file:
+            content = file.read()
+        vocab = cls.__new__(cls)
+        try:
+            vocab.__setstate__(json.loads(content))
+        except (ValueError, TypeError, KeyError, RuntimeError) as error:
+            name = os.fspath(path).partition("?")[0].rpartition("/")[2]
+            raise DataError(
+                f"{name} cannot be loaded as a vocabulary: {error}. Pass a file that Vocab.save"
+                " wrote, or give a list of tokens to Vocab(...)."
+            ) from error
+        return vocab
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "default_index": self._default,
+            "tokens": self._itos,
+        }
+
+    def __setstate__(self, state: Any) -> None:
+        if not isinstance(state, dict) or state.get("format") != _FORMAT:
+            raise ValueError(f'its "format" is not "{_FORMAT}"')
+        if state["version"] != _VERSION:
+            raise ValueError(f"it has version {state['version']}, which needs a newer streamtext")
+        Vocab.__init__(self, state["tokens"])
+        self.set_default_index(state["default_index"])
+
+
+class Encoder:
+    """A vocabulary as it stood at one moment, in the form that kernels use."""
+
+    @staticmethod
+    def of(vocab: Vocab) -> "Encoder":
+        if vocab._encoder is None:
+            vocab._encoder = Encoder(pa.array(vocab._itos, pa.string()), vocab._default)
+        return vocab._encoder
+
+    def __init__(self, tokens: pa.Array, default: int | None) -> None:
+        self.tokens, self.default = tokens, default
+        self._table: Memo[TokenTable] = Memo()
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        data, starts, ends = Spans.of(self.tokens)
+        hashed = hashlib.sha256(repr(self.default).encode())
+        hashed.update((ends - starts).data)
+        hashed.update(data[: ends[-1] if len(ends) else 0].data)
+        return hashed.hexdigest()[:16]
+
+    def __str__(self) -> str:
+        return f"<vocabulary {self.fingerprint} of {len(self.tokens)} tokens>"
+
+    def to_vocab(self) -> Vocab:
+        vocab = Vocab(self.tokens.to_pylist())
+        vocab.set_default_index(self.default)
+        vocab._encoder = self
+        return vocab
+
+    @property
+    def pad_id(self) -> int | None:
+        return self.find(PAD)
+
+    def find(self, token: str) -> int | None:
+        """The token's id if it has its own."""
+        index = self.tokens.index(token).as_py()
+        return None if index < 0 else index
+
+    def decode(self, ids: Sequence[int]) -> str:
+        known = range(len(self.tokens))
+        return " ".join(self.tokens[i].as_py() if i in known else f"<{i}>" for i in ids)
+
+    def encode(self, spans: Spans) -> tuple[Array, int]:
+        """The id of each token, and how many got the default one."""
+        table = self._table.get(None, self._build)
+        ids = table.look_up(spans, MISSING if self.default is None else self.default)
+        if self.default is not None:
+            return ids, int((ids == self.default).sum())
+        if len(ids) and ids.min() == MISSING:
+            at = ids.argmin()
+            token = spans.data[spans.starts[at] : spans.ends[at]].tobytes().decode()
+            raise RuntimeError(_unknown(token))
+        return ids, 0
+
+    def _build(self) -> TokenTable:
+        table = TokenTable(len(self.tokens))
+        table.add(Spans.of(self.tokens).padded())
+        return table
+
+
+def _unknown(token: str) -> str:
+    return (
+        f"the token {quoted(token)} is not in the vocabulary, which has no default index."
+        f' Build it with specials=["{UNK}"], or call set_default_index'
+    )
+
+
+def _token(token: Any) -> str:
+    if not isinstance(token, str):
+        raise TypeError(f"a token must be a string, got {token!r}")
+    return token
+
+
+def _not_a_string(tokens: Iterable[str]) -> Iterable[str]:
+    if isinstance(tokens, str):
+        raise TypeError(f"expected a list of tokens, got the string {quoted(tokens)}")
+    return tokens

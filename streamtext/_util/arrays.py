@@ -1,0 +1,226 @@
+"""Between Arrow arrays and the NumPy views that kernels take, without copies.
+
+Views are read-only whatever their origin, as numba compiles again for each kind of array.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
+
+from .jit import ONE, WIDTH, copy_bytes, kernel, load_word
+
+Array = NDArray[Any]
+
+
+def frozen(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def scratch(size: int, dtype: DTypeLike) -> Array:
+    """Like `np.empty`, from Arrow's pool, which reuses pages where malloc would map new ones."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
+def to_arrow(values: Array) -> pa.Array:
+    """Like `pa.array` on numbers, but never imports pandas to ask whether they are a Series."""
+    if values.dtype == np.bool_:
+        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def to_numpy(array: pa.Array) -> Array:
+    """View an array of numbers or booleans that has no nulls."""
+    if array.null_count:
+        raise ValueError("it holds null values. Drop those rows with filter, or fill them with map")
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.uint8())).view(np.bool_)
+    kind = "f" if pa.types.is_floating(array.type) else str(array.type)[0]  # int or uint
+    return _view(array, 1, f"{kind}{array.type.byte_width}", len(array))
+
+
+def _view(array: pa.Array, buffer: int, dtype: DTypeLike, size: int) -> Array:
+    if len(array) == 0:
+        return frozen(np.zeros(size, dtype))
+    start = array.offset * np.dtype(dtype).itemsize
+    return frozen(np.frombuffer(array.buffers()[buffer], dtype, size, start))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """Strings as they are, and bytes decoded as UTF-8."""
+    if array.type not in (pa.string(), pa.binary(), pa.null()):
+        raise TypeError(f"the column holds {array.type} values, not text")
+    return array if array.type == pa.string() else array.cast(pa.string())
+
+
+def lengths_of(array: pa.Array) -> Array:
+    """Items in each list, or characters in each string. A null has none."""
+    if is_list(array.type):
+        return Lists.of(array).lengths
+    return to_numpy(pc.utf8_length(as_text(array)).fill_null(0))
+
+
+class Lists(NamedTuple):
+    """A list array taken apart: row i is values[offsets[i]:offsets[i + 1]], from offset 0."""
+
+    values: pa.Array
+    offsets: Array  # int32
+
+    @classmethod
+    def of(cls, array: pa.Array) -> "Lists":
+        """A null row counts as an empty one."""
+        if pa.types.is_null(array.type):
+            array = array.cast(pa.list_(pa.null()))
+        if not is_list(array.type):
+            raise TypeError(f"the column holds {array.type} values, not lists. Tokenize it first")
+        if array.null_count or pa.types.is_fixed_size_list(array.type):
+            lengths = to_numpy(pc.list_value_length(array).fill_null(0))
+            return cls(array.flatten(), frozen(offsets_of(lengths)))
+        offsets = _view(array, 1, np.int32, len(array) + 1)
+        return cls(array.flatten(), frozen(offsets - offsets[0]) if offsets[0] else offsets)
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def to_arrow(self) -> pa.Array:
+        return pa.ListArray.from_arrays(to_arrow(self.offsets), self.values)
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+class Spans(NamedTuple):
+    """Strings as ranges of one buffer: string i is data[starts[i]:ends[i]]."""
+
+    data: Array  # uint8
+    starts: Array  # int32
+    ends: Array  # int32
+
+    @classmethod
+    def over(cls, data: Array, starts: Array, ends: Array) -> "Spans":
+        return cls(frozen(data), *(frozen(np.ascontiguousarray(a)) for a in (starts, ends)))
+
+    @classmethod
+    def of(cls, array: pa.Array) -> "Spans":
+        """From a string or binary array. A null counts as an empty string."""
+        if array.null_count:
+            array = array.fill_null("")
+        offsets = _view(array, 1, np.int32, len(array) + 1)
+        data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+        return cls.over(data, offsets[:-1], offsets[1:])
+
+    def padded(self) -> "Spans":
+        """The same strings with `WIDTH` readable bytes after the last, for vector loads."""
+        first, end = (int(self.starts.min()), int(self.ends.max())) if len(self.ends) else (0, 0)
+        if end + WIDTH <= len(self.data):
+            return self
+        data = scratch(end - first + WIDTH, np.uint8)
+        data[: end - first] = self.data[first:end]
+        return Spans.over(data, self.starts - first, self.ends - first)
+
+    def to_arrow(self, kind: pa.DataType | None = None) -> pa.Array:
+        """Copy into a string array, or one of `kind`. The bytes are not validated."""
+        offsets = offsets_of(self.ends - self.starts)
+        data = scratch(int(offsets[-1]) + WIDTH, np.uint8)
+        _gather(*self, data)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+        return pa.Array.from_buffers(kind or pa.string(), len(self.starts), buffers)
+
+
+@kernel
+def _gather(data: Array, starts: Array, ends: Array, out: Array) -> None:
+    to = 0
+    for i in range(len(starts)):
+        to = copy_bytes(out, to, data, starts[i], ends[i])
+
+
+def with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:
+    """Replace the column, or add it at the end."""
+    index = rows.schema.get_field_index(name)
+    return rows.append_column(name, values) if index < 0 else rows.set_column(index, name, values)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The one spelling of a type that stages handle: no dictionaries, views or large offsets."""
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if kind in (pa.large_binary(), pa.binary_view()):
+        return pa.binary()
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.list_(plain_type(kind.value_type))
+    return kind
+
+
+def plain(rows: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [
+        c if c.type == plain_type(c.type) else c.cast(plain_type(c.type)) for c in rows.columns
+    ]
+    return pa.RecordBatch.from_arrays(columns, rows.schema.names)
+
+
+def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+    """Rows from Python. A key that some rows lack is null in those."""
+    columns = {}
+    for name in dict.fromkeys(chain.from_iterable(rows)):
+        values: list[Any] = [row.get(name) for row in rows]
+        if hasattr(values[0], "tolist"):  # tensors and NumPy arrays
+            values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+        try:
+            columns[name] = pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise TypeError(
+                f"the values of column {name!r} do not fit one Arrow type ({error})"
+            ) from None
+    return plain(pa.RecordBatch.from_pydict(columns))
+
+
+def digest(array: pa.Array) -> int:
+    """A checksum of the values, the same however they are sliced or stored."""
+    if array.null_count:
+        array = array.drop_null()
+    kind = array.type
+    if is_number(kind):
+        return _checksum(to_numpy(array).view(np.uint8))
+    if is_list(kind):
+        lists = Lists.of(array)
+        return _checksum(lists.offsets.view(np.uint8)) ^ digest(lists.values)
+    if pa.types.is_struct(kind):
+        return zlib.crc32(repr([digest(field) for field in array.flatten()]).encode())
+    if kind in (pa.string(), pa.binary()) and len(array):
+        data, starts, ends = Spans.of(array)
+        lengths = frozen(ends - starts).view(np.uint8)
+        return _checksum(lengths) ^ _checksum(data[starts[0] : ends[-1]])
+    return len(array)
+
+
+@kernel
+def _checksum(data: Array) -> int:
+    total = np.uint64(len(data))
+    whole = len(data) // 8 * 8
+    for at in range(0, whole, 8):
+        total += load_word(data, at) * (np.uint64(at) | ONE)
+    for at in range(whole, len(data)):
+        total = total * np.uint64(257) + np.uint64(data[at])
+    return int((total * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))

@@ -1,0 +1,166 @@
+"""Compiling with numba, and the few machine operations that it does not expose.
+
+The vector operations are generic LLVM, which picks the instructions for each processor. They
+read or write `WIDTH` bytes from the index given, and honour NUMBA_BOUNDSCHECK.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+WIDTH = 64
+ONE = np.uint64(1)  # numba turns a mix of signed and unsigned 64-bit integers into floats
+
+# Without `_nrt=False`, passing an array to a helper costs two atomic reference counts.
+_OPTIONS = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+
+_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
+_VECTOR = ir.VectorType(_BYTE, WIDTH)
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit the lock, held for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first call, to run without the GIL. A kernel cannot allocate: pass it outputs."""
+    try:
+        # The cache does not record whether bounds were checked.
+        return numba.njit(**_OPTIONS, cache=not numba.config.BOUNDSCHECK)(function)
+    except RuntimeError:  # no cache folder is writable
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a helper of kernels, to be expanded where it is called."""
+    return numba.njit(**_OPTIONS, forceinline=True)(function)
+
+
+def _address(context: Any, builder: Any, array_type: Any, args: Any, kind: Any) -> Any:
+    """Point at `args[0][args[1]]` as a value of LLVM type `kind`."""
+    array, at = context.make_array(array_type)(context, builder, args[0]), args[1]
+    if context.enable_boundscheck:
+        for index in (at, builder.add(at, _WORD(context.get_abi_sizeof(kind) - 1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
+
+
+def _splat(builder: Any, byte: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), byte, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
+def _between(builder: Any, vector: Any, low: Any, high: Any) -> Any:
+    above = builder.sub(vector, _splat(builder, low))
+    return builder.icmp_unsigned("<=", above, _splat(builder, builder.sub(high, low)))
+
+
+@intrinsic
+def between(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """A mask whose bit i says that low <= data[at + i] <= high."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = builder.load(_address(context, builder, data, args, _VECTOR), align=1)
+        return builder.bitcast(_between(builder, vector, *args[2:]), _WORD)
+
+    return types.uint64(data, types.int64, types.uint8, types.uint8), generate
+
+
+@inline
+def equal(data: Any, at: int, byte: int) -> Any:
+    """A mask whose bit i says that data[at + i] == byte."""
+    return between(data, at, byte, byte)
+
+
+@intrinsic
+def copy_vector(_: Any, target: Any, to: Any, source: Any, at: Any, lower: Any) -> Any:
+    """Copy `WIDTH` bytes, turning A-Z into a-z if `lower`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = builder.load(_address(context, builder, source, args[2:], _VECTOR), align=1)
+        capitals = _between(builder, vector, _BYTE(ord("A")), _BYTE(ord("Z")))
+        shift = _splat(builder, builder.select(args[4], _BYTE(32), _BYTE(0)))
+        vector = builder.select(capitals, builder.add(vector, shift), vector)
+        builder.store(vector, _address(context, builder, target, args, _VECTOR), align=1)
+
+    return types.void(target, types.int64, source, types.int64, types.boolean), generate
+
+
+@intrinsic
+def load_word(_: Any, data: Any, at: Any) -> Any:
+    """The eight bytes from data[at], as one little-endian number."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, data, args, _WORD), align=1)
+
+    return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading array[index] into the cache. An index out of bounds is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(start, [args[1]]), _BYTE.as_pointer())
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # read, keep, data
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The index of the lowest set bit, or 64 if there is none."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), generate
+
+
+@inline
+def find(data: Any, at: int, stop: int, a: int, b: int, c: int) -> int:
+    """The first index in [at, stop) that holds byte a, b or c; else `stop`."""
+    while at < stop and at + WIDTH <= len(data):
+        found = equal(data, at, a) | equal(data, at, b) | equal(data, at, c)
+        if found:
+            return min(at + lowest_bit(found), stop)
+        at += WIDTH
+    while at < stop and data[at] != a and data[at] != b and data[at] != c:
+        at += 1
+    return min(at, stop)
+
+
+@inline
+def copy_bytes(target: Any, to: int, source: Any, at: int, stop: int) -> int:
+    """Copy source[at:stop] and return where it ends. Up to `WIDTH` later bytes are overwritten."""
+    end = to + stop - at
+    while at < stop and at + WIDTH <= len(source):
+        copy_vector(target, to, source, at, False)
+        at += WIDTH
+        to += WIDTH
+    for i in range(stop - at):
+        target[to + i] = source[at + i]
+    return end

@@ -1,0 +1,142 @@
+"""Threads: running an iterator ahead, computing a value once, and stopping cleanly."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import closing
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Background(Iterator[T]):
+    """Runs a generator on a thread, until the items waiting weigh `capacity`.
+
+    An exception reaches the consumer in its place, after the items before it.
+    """
+
+    def __init__(
+        self,
+        items: Generator[T, None, None],
+        capacity: int,
+        weigh: Callable[[T], int] = lambda _: 1,
+    ) -> None:
+        self._capacity, self._weigh, self._weight = capacity, weigh, 0
+        self._waiting: deque[T] = deque()
+        self._ending: BaseException | None = None
+        self._cancelled = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(
+            target=self._produce, args=(items,), name="streamtext-prefetch", daemon=True
+        )
+        self._thread.start()
+
+    def _produce(self, items: Generator[T, None, None]) -> None:
+        ending: BaseException = StopIteration()
+        try:
+            with closing(items):
+                for item in items:
+                    with self._changed:
+                        self._waiting.append(item)
+                        self._weight += self._weigh(item)
+                        self._changed.notify_all()
+                        while self._weight >= self._capacity and not self._cancelled:
+                            self._changed.wait()
+                        if self._cancelled:
+                            break
+        except BaseException as error:
+            ending = error
+        with self._changed:
+            self._ending = ending
+            self._changed.notify_all()
+
+    def __next__(self) -> T:
+        with self._changed:
+            while not (self._waiting or self._ending or self._cancelled):
+                self._changed.wait()
+            if self._cancelled:
+                raise CancelledError
+            if not self._waiting:
+                # Keeping the exception would tie its frames, and their data, into a cycle.
+                raise self._take_ending()
+            item = self._waiting.popleft()
+            self._weight -= self._weigh(item)
+            self._changed.notify_all()
+            return item
+
+    def _take_ending(self) -> BaseException:
+        ending, self._ending = self._ending, StopIteration()
+        assert ending is not None
+        return ending
+
+    def cancel(self) -> None:
+        """Ask the thread to stop. The consumer's next request raises `CancelledError`."""
+        with self._changed:
+            self._cancelled = True
+            self._changed.notify_all()
+
+    def close(self) -> list[T]:
+        """Stop the thread, wait for it, and return the items that were never taken."""
+        self.cancel()
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+        left, self._waiting = list(self._waiting), deque()
+        return left
+
+
+class Memo(Generic[T]):
+    """Computes the value for each key once, however many threads ask. A pickled copy is empty."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, T] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._values:
+            # A forked child must not wait on a lock that a thread of its parent held.
+            turn = (os.getpid(), key)
+            with self._locks.setdefault(turn, threading.Lock()):
+                if key not in self._values:
+                    self._values[key] = compute()
+            self._locks.pop(turn, None)
+        return self._values[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, ()
+
+
+_open: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_inherited: list[Any] = []
+
+
+def closed_at_exit(loop: Generator[T, None, None]) -> Generator[T, None, None]:
+    """Register a generator that owns threads, which must stop before the interpreter does."""
+    _open.add(loop)
+    return loop
+
+
+@atexit.register
+def _close_all() -> None:
+    for loop in list(_open):
+        if not loop.gi_running:
+            loop.close()
+
+
+def _disown() -> None:
+    """A forked child has the generators but not their threads, so it must never close them."""
+    _inherited.extend(_open)
+    _open.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)

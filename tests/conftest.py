@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+# No S3 client may look for credentials anywhere but in its own options.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("STREAMTEXT_TEST_EXAMPLES", "100")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real corpora (`data/`) and recorded torchtext outputs (`reference/`)."""
+    folder = os.environ.get("STREAMTEXT_TEST_DATA")
+    if not folder or not (Path(folder) / "data").is_dir():
+        pytest.skip("STREAMTEXT_TEST_DATA does not name the folder of real corpora")
+    return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")

@@ -1,0 +1,70 @@
+"""Helpers that many tests share."""
+
+import csv
+import json
+import random
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "data"
+WORDS = [f"w{number}" for number in range(50)]
+
+
+def make_rows(count, seed=0, longest=20):
+    """Rows with a unique "id" and a "text" of varied length, some with quotes and line ends."""
+    rng = random.Random(seed)
+    gaps = [" "] * 20 + ["\n", ' "', ", "]
+    return [
+        {
+            "id": number,
+            "text": "".join(
+                rng.choice(WORDS) + rng.choice(gaps) for _ in range(rng.randint(1, longest))
+            ),
+        }
+        for number in range(count)
+    ]
+
+
+def write_csv(path, rows):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def plain(value):
+    """Tensors as lists, so that batches compare with ==."""
+    if isinstance(value, torch.Tensor):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {name: plain(item) for name, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def batches_of(loader):
+    return [plain(batch) for batch in loader]
+
+
+def ids_of(items):
+    """The "id" of every row, from rows or from batches."""
+    found = (plain(item["id"]) for item in items)
+    return [each for ids in found for each in (ids if isinstance(ids, list) else [ids])]
+
+
+def assert_resumes(make_loader, every=1):
+    """Save before the first step and after each one. Each state must give exactly the rest."""
+    loader = make_loader()
+    states, batches = [json.dumps(loader.state_dict())], []
+    for batch in loader:
+        batches.append(plain(batch))
+        states.append(json.dumps(loader.state_dict()))
+    assert batches
+    for step in sorted({*range(0, len(states), every), len(batches)}):
+        restored = make_loader()
+        restored.load_state_dict(json.loads(states[step]))
+        assert batches_of(restored) == batches[step:], f"resumed after {step} steps"
+    return batches
