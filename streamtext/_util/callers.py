@@ -1,0 +1,91 @@
+"""What is pulling on a stream. Trainers wrap one without telling it, so the call stack is asked.
+
+Two habits of theirs would lose rows unseen: dividing a stream that has divided itself, and saving
+its state while holding a batch back. The classes are known by name, so nothing is imported.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+_PACKAGES = ("accelerate", "datasets", "lightning", "pytorch_lightning", "transformers")
+_MODULES = (*_PACKAGES, "torch.utils.data.datapipes", "streamtext._sources.iterable")
+
+_UNWRAPPED = (
+    "Loop over st.DataLoader(pipe) itself: keep it out of accelerator.prepare, and give it to a"
+    " transformers Trainer through get_train_dataloader, not as a dataset. docs/trainers.md has"
+    " the recipes."
+)
+
+
+class _Divider(NamedTuple):
+    """A wrapper that keeps only a part of what it reads."""
+
+    name: str
+    remedy: str
+    active: Callable[[Any], bool]
+    among_workers: bool = False  # as well as among ranks
+
+
+_DIVIDERS = {
+    # Accelerate and transformers each have a class of this name.
+    "IterableDatasetShard": _Divider(
+        "IterableDatasetShard", _UNWRAPPED, lambda shard: shard.num_processes > 1
+    ),
+    "DataLoaderDispatcher": _Divider(
+        "Accelerate's dispatch_batches", _UNWRAPPED, lambda loader: loader.state.num_processes > 1
+    ),
+    # It skips in a new, plain DataLoader, whose batches are not the ones that were trained on.
+    "SkipDataLoader": _Divider(
+        "skip_first_batches",
+        "Resume with the load_state_dict of st.DataLoader, and give a transformers Trainer"
+        " ignore_data_skip=True. docs/trainers.md has the recipes.",
+        lambda loader: loader.skip_batches > 0,
+    ),
+    "StepExamplesIterable": _Divider(
+        "split_dataset_by_node", "Leave that call out.", lambda examples: examples.step > 1
+    ),
+    "ShardingFilterIterDataPipe": _Divider(
+        "sharding_filter",
+        "Leave that stage out.",
+        lambda stage: stage.num_of_instances > 1,
+        among_workers=True,
+    ),
+    "IterableSource": _Divider(
+        "from_iterable",
+        "Add stages to the pipe itself, or pass sharded=True to from_iterable.",
+        lambda source: not source.sharded,
+        among_workers=True,
+    ),
+}
+
+
+def refuse_second_sharding(ranks: int, workers: int = 1) -> None:
+    """Raise if a stream that is divided among these is being read by a wrapper that divides it."""
+    if ranks * workers == 1:
+        return
+    for name, caller in _callers():
+        divider = _DIVIDERS.get(name)
+        if divider and (ranks > 1 or divider.among_workers) and divider.active(caller):
+            among = f"{ranks} ranks" if ranks > 1 else f"{workers} workers"
+            raise RuntimeError(
+                f"the pipe has divided itself among {among}, and {divider.name} would take a part"
+                f" of each share, which loses rows. {divider.remedy}"
+            )
+
+
+def holds_a_batch_back() -> bool:
+    """Whether Lightning is asking. Given no length, it fetches one ahead to find the last batch."""
+    return any(name == "_PrefetchDataFetcher" and each.length is None for name, each in _callers())
+
+
+def _callers() -> Iterator[tuple[str, Any]]:
+    """Each object that has a method on this thread's stack, under the name of each of its bases."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        # Other frames are left alone, as reading a frame's locals keeps a copy of them alive.
+        if frame.f_globals.get("__name__", "").startswith(_MODULES):
+            caller = frame.f_locals.get("self")
+            yield from ((kind.__name__, caller) for kind in type(caller).__mro__)
+        frame = frame.f_back
