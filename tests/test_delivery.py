@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+import streamtext as st
+
+from .support import batches_of
+
+without_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="a CUDA device is present")
+
+ROWS = [{"name": str(n), "x": list(range(n, n + n % 9 + 1))} for n in range(500)]
+PIPE = st.from_iterable(ROWS).shuffle().batch(8).pad("x", value=0, mask=True)
+
+
+@without_cuda
+def test_without_cuda_pinning_passes_batches_through():
+    assert batches_of(st.DataLoader(PIPE.pin_memory().to("auto"))) == batches_of(PIPE)
+
+
+@without_cuda
+def test_without_cuda_asking_for_it_is_an_error():
+    with pytest.raises(RuntimeError, match=r'no CUDA device is available\. Use to\("auto"\)'):
+        PIPE.to("cuda")
+
+
+def test_every_tensor_is_moved():
+    nested = PIPE.map(
+        lambda batch: {"pair": (batch["x"], [batch["x_mask"]]), "name": batch["name"]}
+    )
+    for moved, batch in zip(st.DataLoader(nested.to("meta")), PIPE, strict=True):
+        assert isinstance(moved, st.Batch)
+        assert moved["pair"][0].is_meta
+        assert moved["pair"][1][0].is_meta
+        assert (moved["pair"][0].shape, moved["name"]) == (batch["x"].shape, batch["name"])
+
+
+def test_a_plain_loaders_workers_refuse_a_device():
+    loader = torch.utils.data.DataLoader(PIPE.to("meta"), batch_size=None, num_workers=1)
+    with pytest.raises(RuntimeError, match=r"Use st\.DataLoader"):
+        list(loader)
+
+
+@pytest.mark.cuda
+def test_batches_are_pinned():
+    batches = list(st.DataLoader(PIPE.pin_memory()))
+    assert all(batch["x"].is_pinned() for batch in batches)
+    assert batches_of(batches) == batches_of(PIPE)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("workers", [0, 2])
+def test_batches_stay_whole_while_the_device_is_busy(workers):
+    busy, sums = torch.ones(2048, 2048, device="cuda"), []
+    for batch in st.DataLoader(PIPE.pin_memory().to("cuda"), workers):
+        assert batch["x"].is_cuda
+        busy @ busy  # the sum is queued behind this, and runs after the batch is released
+        sums.append(batch["x"].sum())
+    assert [each.item() for each in sums] == [batch["x"].sum().item() for batch in PIPE]
