@@ -1,0 +1,112 @@
+"""Run functions on real gloo ranks, on loopback.
+
+    def ids(path):                       # in a test module, or a closure
+        return ids_of(st.DataLoader(st.read_csv(path)))
+
+    first, second = on_ranks(2, ids, path)
+
+The processes are forked from a server that has imported torch, and are kept between calls, so a
+call costs little more than its own work. Each call gets a new process group and a new store.
+"""
+
+import atexit
+import multiprocessing
+import os
+import time
+import traceback
+import warnings
+from datetime import timedelta
+
+import cloudpickle
+import torch
+import torch.distributed as dist
+
+_PRELOADED = ["torch.distributed", "streamtext._loader", "streamtext._readers", "tests.ranks"]
+_idle = []
+
+
+class RankError(Exception):
+    """A rank raised, died or did not finish. The message holds its traceback."""
+
+
+def on_ranks(world, function, *args, timeout=120, check=True, **options):
+    """What `function(*args, **options)` returns on each of `world` ranks, in rank order.
+
+    If a rank fails this raises `RankError`, or with `check=False` gives it as that rank's result.
+    The function may start workers. What it does to globals stays for later calls, so undo that.
+    """
+    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    job = cloudpickle.dumps((function, args, options))
+    ranks = [_idle.pop() if _idle else _Rank() for _ in range(world)]
+    results, deadline = [], time.monotonic() + timeout
+    try:
+        for number, rank in enumerate(ranks):
+            rank.connection.send((number, world, store.port, os.getcwd(), job))
+        for number, rank in enumerate(ranks):
+            results.append(rank.result(number, deadline))
+    finally:
+        failures = [each for each in results if isinstance(each, RankError)]
+        if failures or len(results) < world:
+            _stop(ranks)
+        else:
+            _idle.extend(ranks)
+    if failures and check:
+        raise RankError("\n".join(map(str, failures)))
+    return results
+
+
+class _Rank:
+    def __init__(self):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(_PRELOADED)
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs,))
+        self.process.start()
+        theirs.close()
+        # Registered anew, so that it runs before multiprocessing's handler waits for the process.
+        atexit.unregister(_stop)
+        atexit.register(_stop, _idle)
+
+    def result(self, number, deadline):
+        if not self.connection.poll(max(deadline - time.monotonic(), 0)):
+            return RankError(f"rank {number} did not finish")
+        try:
+            return cloudpickle.loads(self.connection.recv_bytes())
+        except (EOFError, ConnectionError):
+            return RankError(f"rank {number} died")
+
+
+def _stop(ranks):
+    for rank in ranks:
+        rank.process.kill()
+        rank.process.join()
+        rank.connection.close()
+
+
+def _serve(connection):
+    multiprocessing.set_start_method(None, force=True)  # the platform's default, as in a script
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if os.uname().sysname == "Linux" else "lo0")
+    torch.set_num_threads(1)
+    while True:
+        try:
+            rank, world, port, folder, job = connection.recv()
+        except EOFError:
+            return
+        try:
+            os.chdir(folder)
+            result = cloudpickle.dumps(_run(rank, world, port, job))
+        except BaseException:  # pytest's own failures are not Exceptions
+            result = cloudpickle.dumps(RankError(f"rank {rank}: {traceback.format_exc()}"))
+        connection.send_bytes(result)
+
+
+def _run(rank, world, port, job):
+    # The last call's group is kept until now, as its other ranks may still have been using it.
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    function, args, options = cloudpickle.loads(job)
+    patience = timedelta(seconds=60)
+    store = dist.TCPStore("127.0.0.1", port, timeout=patience)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=world, timeout=patience)
+    with warnings.catch_warnings():
+        return function(*args, **options)
