@@ -35,6 +35,15 @@ class Column:
     kind: Kind = "unknown"
     codec: Codec | None = None
 
+    def pad_value(self, label: str, name: str, given: float | None) -> float:
+        value = self.codec.pad_id if given is None and self.codec else given
+        if value is None:
+            raise ValueError(
+                f'{label}: no pad id is known for {quoted(name)}. Put "<pad>" among the'
+                " vocabulary's specials, or pass value=."
+            )
+        return value
+
     def spell(self, label: str, token: str | int | None) -> str | int | None:
         """A token in the form that this column holds: its id, once the column has ids."""
         if isinstance(token, str) and self.codec:

@@ -1,29 +1,28 @@
 """`DataPipe`: each method checks its arguments and returns a pipe with one more stage."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe
 
+from . import _chaining as chaining
+from ._chaining import shown
 from ._columns import Column, Columns
 from ._errors import at_least, listed, one_of, quoted
 from ._loading import bare, caching, delivery, passes
 from ._loading.preview import Preview
-from ._recipe import Phase, Recipe, Split, Written
+from ._recipe import Phase, Recipe, Written
 from ._stages import batches, layouts, rows, tokens
-from ._stages.batching import Batching, Bucketing
+from ._stages.batching import Batching
 from ._stages.step import Step
 from ._text.tokenizers import DEFINITIONS, WordTokenizer
-from ._text.vocab import PAD, Encoder, Vocab
+from ._text.vocab import Encoder, Vocab
 from ._util.names import as_names, call
 from ._util.pickling import ByValue
-from ._util.randomness import key
 
 if TYPE_CHECKING:
     from torchdata.nodes import BaseNode
@@ -134,10 +133,8 @@ class DataPipe(IterableDataset[Any]):
         at_least(0, min_length=min_length)
         at_least(min_length, max_length=max_length)
         names = as_names(columns)
-        label = call(
-            "filter_by_length", _shown(names), min_length=min_length, max_length=max_length
-        )
-        known = self._require(label, names, "text", "tokens", "ids")
+        label = call("filter_by_length", shown(names), min_length=min_length, max_length=max_length)
+        known = self._recipe.require(label, names, "text", "tokens", "ids")
         return self._row(label, rows.FilterByLength(names, min_length, max_length), names, known)
 
     def select(self, columns: Names, *more: str) -> "DataPipe":
@@ -147,8 +144,8 @@ class DataPipe(IterableDataset[Any]):
         [{'b': 2}]
         """
         names = as_names([*as_names(columns), *more])
-        label = call("select", _shown(names))
-        known = self._require(label, names)
+        label = call("select", shown(names))
+        known = self._recipe.require(label, names)
         kept = Columns({name: known[name] for name in names}, True)
         return self._row(label, rows.Select(names), names, kept)
 
@@ -160,7 +157,7 @@ class DataPipe(IterableDataset[Any]):
         """
         mapping = {**(mapping or {}), **names}
         label = call("rename", mapping)
-        known = self._require(label, as_names(mapping))
+        known = self._recipe.require(label, as_names(mapping))
         new_names = rows.renamed(list(known.known), mapping)
         known = replace(known, known=dict(zip(new_names, known.known.values(), strict=True)))
         return self._row(label, partial(rows.rename, mapping), tuple(mapping), known)
@@ -175,7 +172,7 @@ class DataPipe(IterableDataset[Any]):
         """
         names = as_names(columns)
         label = call("join_columns", names, into=into, separator=separator, keep=keep)
-        known = self._require(label, names, "text", hint="Join before tokenizing.")
+        known = self._recipe.require(label, names, "text", hint="Join before tokenizing.")
         known = known.without(() if keep else names).updated({into: Column("text")})
         return self._row(label, rows.JoinColumns(names, into, separator, keep), names, known)
 
@@ -196,7 +193,7 @@ class DataPipe(IterableDataset[Any]):
         """
         at_least(1, ngrams=ngrams)
         label = call("tokenize", column, tokenizer, lower=lower, ngrams=ngrams > 1 and ngrams)
-        known = self._require(label, [column], "text", hint="It is tokenized already.")
+        known = self._recipe.require(label, [column], "text", hint="It is tokenized already.")
         built_in = not callable(tokenizer)
         if built_in and tokenizer not in DEFINITIONS:
             raise ValueError(f"{label}: the tokenizer must be a function or {listed(DEFINITIONS)}")
@@ -217,7 +214,7 @@ class DataPipe(IterableDataset[Any]):
             )
         encoder = Encoder.of(vocab)
         label = call("to_ids", column, encoder)
-        known = self._require(label, [column], "text", "tokens", hint="It has ids already.")
+        known = self._recipe.require(label, [column], "text", "tokens", hint="It has ids already.")
         kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
         known = known.updated({column: Column(kinds[known[column].kind], encoder)})
         return self._row(label, tokens.ToIds(column, encoder), (column,), known)
@@ -231,7 +228,7 @@ class DataPipe(IterableDataset[Any]):
         [{'text': ['<s>', 'a', '</s>']}]
         """
         label = call("add_tokens", column, bos=bos, eos=eos)
-        known = self._require(label, [column], "tokens", "ids")
+        known = self._recipe.require(label, [column], "tokens", "ids")
         if bos is None and eos is None:
             raise ValueError(f"{label}: give bos, eos or both")
         ends = (known[column].spell(label, token) for token in (bos, eos))
@@ -246,8 +243,8 @@ class DataPipe(IterableDataset[Any]):
         at_least(1, length=length)
         one_of(("left", "right"), side=side)
         names = as_names(columns)
-        label = call("truncate", _shown(names), length, side=side != "right" and side)
-        known = self._require(label, names, "tokens", "ids")
+        label = call("truncate", shown(names), length, side=side != "right" and side)
+        known = self._recipe.require(label, names, "tokens", "ids")
         return self._row(label, tokens.Truncate(names, length, side), names, known)
 
     def split(self, fractions: Sequence[float], seed: int = 0) -> tuple["DataPipe", ...]:
@@ -257,18 +254,7 @@ class DataPipe(IterableDataset[Any]):
         >>> len(list(train)) + len(list(valid))
         1000
         """
-        if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
-            raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
-        parts = []
-        for number, (low, high) in enumerate(pairwise([0, *accumulate(fractions[:-1]), 1])):
-            # The depth is in the key so that splitting a part again is independent.
-            branches = tuple(
-                replace(b, splits=(*b.splits, Split(key(seed, len(b.splits)), low, high)))
-                for b in self._recipe.branches
-            )
-            label = f"{call('split', list(fractions), seed=seed)}[{number}]"
-            parts.append(DataPipe(self._recipe.then(label, Phase.ROWS, branches=branches)))
-        return tuple(parts)
+        return tuple(map(DataPipe, chaining.split(self._recipe, fractions, seed)))
 
     def cache(
         self, directory: str | os.PathLike[str], *, key: str | None = None, max_size: int = 64 << 30
@@ -309,8 +295,8 @@ class DataPipe(IterableDataset[Any]):
         at_least(len(specials) + 1, max_tokens=max_tokens)
         at_least(0, num_workers=num_workers)
         names = as_names(columns)
-        label = call("build_vocab", _shown(names))
-        known = self._require(label, names, "text", "tokens", hint="Build it before to_ids.")
+        label = call("build_vocab", shown(names))
+        known = self._recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
         counting = self._row(label, tokens.CountTokens(dict.fromkeys(names)), names, known)
         counts = passes.count_tokens(counting._recipe, num_workers, progress)
         return Vocab(counts.ranked(min_freq, max_tokens, specials, special_first))
@@ -342,6 +328,36 @@ class DataPipe(IterableDataset[Any]):
         chain = (*recipe.chain, Written(label, Phase.ROWS))
         return DataPipe(replace(recipe, chain=chain, previous=recipe, seed=int(seed)))
 
+    def pack(
+        self,
+        column: str,
+        length: int,
+        *,
+        mode: Literal["concat", "best_fit"] = "concat",
+        value: int | None = None,
+        companions: Names | Mapping[str, float] = (),
+        max_documents: int | None = None,
+        position_ids: bool = False,
+        document_ids: bool = False,
+        labels: bool = False,
+        cu_seqlens: bool = False,
+    ) -> "DataPipe":
+        """Put documents in rows of `length` ids, padded with `value`, and add `<column>_lengths`.
+
+        "concat" lays them end to end, and "best_fit" never splits one that fits in a row.
+        `companions` have a value for each token and are packed in step; other columns are dropped.
+        `max_documents` caps those in a row. Each flag adds the column of its name.
+
+        >>> pipe = st.from_iterable([{"x": [5, 6]}, {"x": [7]}]).pack("x", 4, value=0, labels=True)
+        >>> list(pipe)
+        [{'x': [5, 6, 7, 0], 'labels': [-100, 6, -100, -100], 'x_lengths': 3}]
+        """
+        options = (mode, value, companions, max_documents)
+        ids = {"position_ids": position_ids, "document_ids": document_ids, "labels": labels}
+        return DataPipe(
+            chaining.pack(self._recipe, column, length, *options, **ids, cu_seqlens=cu_seqlens)
+        )
+
     def batch(self, size: int, *, drop_last: bool = False, fill: bool = False) -> "DataPipe":
         """Group rows into batches of `size`. A window may end with a short one.
 
@@ -352,7 +368,8 @@ class DataPipe(IterableDataset[Any]):
         """
         at_least(1, size=size)
         label = call("batch", size, drop_last=drop_last, fill=fill)
-        return self._batch(label, Batching(size, drop_last, fill), (), self._recipe.columns)
+        step = Step(label, Batching(size, drop_last, fill))
+        return DataPipe(chaining.batch(self._recipe, step, self._recipe.columns))
 
     def bucket_by_length(
         self,
@@ -372,26 +389,11 @@ class DataPipe(IterableDataset[Any]):
         >>> list(st.from_iterable(["aaa", "b", "ccc", "d"]).bucket_by_length("text", 2))
         [{'text': ['b', 'd']}, {'text': ['aaa', 'ccc']}]
         """
-        at_least(1, batch_size=batch_size, max_tokens=max_tokens)
+        flags = {"longest_first": longest_first, "drop_last": drop_last, "fill": fill}
         names = as_names(columns)
-        options = {"longest_first": longest_first, "drop_last": drop_last, "fill": fill}
-        label = call(
-            "bucket_by_length",
-            _shown(names),
-            batch_size=batch_size,
-            max_tokens=max_tokens,
-            **options,
+        return DataPipe(
+            chaining.bucket_by_length(self._recipe, names, batch_size, max_tokens, **flags)
         )
-        if batch_size is None and max_tokens is None:
-            raise ValueError(f"{label}: give batch_size, max_tokens or both")
-        if max_tokens is not None and (drop_last or fill):
-            raise ValueError(f"{label}: drop_last and fill need a batch_size without max_tokens")
-        self._recipe.allow(label, Phase.BATCHING)
-        known = self._recipe.columns.require(label, names, "text", "tokens", "ids")
-        run = Bucketing(
-            batch_size, drop_last, fill, dict.fromkeys(names), max_tokens, longest_first
-        )
-        return self._batch(label, run, names, known)
 
     # Batch stages
 
@@ -413,33 +415,8 @@ class DataPipe(IterableDataset[Any]):
         >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).pad("x", value=0))
         [{'x': tensor([[5, 0], [6, 7]]), 'x_lengths': tensor([1, 2])}]
         """
-        at_least(1, length=length, multiple_of=multiple_of)
-        one_of(("left", "right"), side=side)
         names = as_names(columns)
-        shape = {"length": length, "multiple_of": multiple_of > 1 and multiple_of}
-        label = call(
-            "pad", _shown(names), value=value, side=side != "right" and side, **shape, mask=mask
-        )
-        self._recipe.allow(label, Phase.LAYOUT)
-        known = self._recipe.columns.require(label, names, "ids")
-        steps, batching = dict(self._recipe.layouts), self._recipe.batching
-        for name in names:
-            codec = known[name].codec
-            pad_id = codec.pad_id if value is None and codec else value
-            if pad_id is None:
-                raise ValueError(
-                    f"{label}: no pad id is known for {quoted(name)}. Put {quoted(PAD)} among the"
-                    " vocabulary's specials, or pass value=."
-                )
-            pad = layouts.Pad(pad_id, side, length, multiple_of, mask)
-            steps[name] = Step(label, pad, (name,))
-            added = {name: Column("matrix", codec), f"{name}_lengths": Column("vector")}
-            known = known.updated(added | ({f"{name}_mask": Column("matrix")} if mask else {}))
-            if batching and isinstance(batching.run, Bucketing) and name in batching.run.columns:
-                run = replace(batching.run, columns={**batching.run.columns, name: pad})
-                batching = replace(batching, run=run)
-        changes = {"layouts": steps, "batching": batching, "columns": known}
-        return DataPipe(self._recipe.then(label, Phase.LAYOUT, **changes))
+        return DataPipe(chaining.pad(self._recipe, names, value, side, length, multiple_of, mask))
 
     def flatten(self, column: str) -> "DataPipe":
         """Put a batch's ids end to end and add `<column>_offsets`, as `EmbeddingBag` takes them.
@@ -467,7 +444,7 @@ class DataPipe(IterableDataset[Any]):
         torch.Size([3, 1])
         """
         names = as_names(columns)
-        label = call("transpose", _shown(names))
+        label = call("transpose", shown(names))
         self._recipe.allow(label, Phase.BATCHES)
         known = self._recipe.columns.require(label, names, "matrix", hint="Pad it first.")
         step = Step(label, partial(batches.transpose, names))
@@ -535,30 +512,13 @@ class DataPipe(IterableDataset[Any]):
         """
         return bare.AsIterDataPipe(self)
 
-    def _require(self, label: str, names: Iterable[str], *kinds: Any, hint: str = "") -> Columns:
-        self._recipe.allow(label, Phase.ROWS)
-        return self._recipe.columns.require(label, names, *kinds, hint=hint)
-
     def _row(self, label: str, run: Any, needs: tuple[str, ...], columns: Columns) -> "DataPipe":
         return DataPipe(self._recipe.with_row_step(Step(label, run, needs), columns))
-
-    def _batch(
-        self, label: str, run: Batching, needs: tuple[str, ...], known: Columns
-    ) -> "DataPipe":
-        if run.drop_last and run.fill:
-            raise ValueError(f"{label}: choose drop_last or fill, not both")
-        known = known.updated({batches.ROW_MASK: Column("vector")} if run.fill else {})
-        step = Step(label, run, needs)
-        return DataPipe(self._recipe.then(label, Phase.BATCHING, batching=step, columns=known))
 
     def _deliver(self, label: str, **changes: Any) -> "DataPipe":
         if self._recipe.batching is None:
             self._recipe.allow(label, Phase.BATCHES)
         return DataPipe(self._recipe.then(label, Phase.DELIVERY, **changes))
-
-
-def _shown(names: tuple[str, ...]) -> str | tuple[str, ...]:
-    return names[0] if len(names) == 1 else names
 
 
 def _user_function(fn: Callable[..., Any], random: bool, seed: int) -> rows.UserFunction:

@@ -1,19 +1,18 @@
 """A pipe's recipe: plain data that says what to do, in the order that it happens."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 import torch
 
-from ._columns import Columns
+from ._columns import Columns, Kind
 from ._sources.base import Source
 from ._stages.batching import Batching
 from ._stages.layouts import Layout
+from ._stages.packing import Pack
 from ._stages.step import BatchStep, RowStep, Step
-from ._util.arrays import Array
 
 
 class Phase(IntEnum):
@@ -107,8 +106,7 @@ class Recipe:
     phase: Phase = Phase.ROWS
     mix: Mix | None = None
     seed: int | None = None  # None is unshuffled
-    # Takes a window's rows, their order and a seed, and gives new rows, in order.
-    packing: Step[Callable[[pa.RecordBatch, Array, int | None], pa.RecordBatch]] | None = None
+    packing: Step[Pack] | None = None
     batching: Step[Batching] | None = None
     collated: bool = True  # False leaves each batch a list of rows
     layouts: Mapping[str, Step[Layout]] = field(default_factory=dict)
@@ -136,6 +134,11 @@ class Recipe:
                 raise ValueError(f"{label} cannot follow {earlier.label}. Keep one of the two.")
         if phase in (Phase.LAYOUT, Phase.BATCHES) and self.batching is None:
             raise ValueError(f"{label} acts on batches. Call batch or bucket_by_length before it.")
+
+    def require(self, label: str, names: Iterable[str], *kinds: Kind, hint: str = "") -> Columns:
+        """Check that a row stage may come here, and that its columns suit it."""
+        self.allow(label, Phase.ROWS)
+        return self.columns.require(label, names, *kinds, hint=hint)
 
     def with_row_step(self, step: RowStep, columns: Columns) -> "Recipe":
         branches = tuple(replace(each, steps=(*each.steps, step)) for each in self.branches)

@@ -12,6 +12,7 @@ from .._errors import StageError, listed
 from .._recipe import Mix
 from .._stages import batches
 from .._stages.layouts import Cut
+from .._stages.packing import Packed
 from .._stages.step import Counts, Step
 from .._util.arrays import Array
 from .._util.randomness import key, permutation, uniform
@@ -21,6 +22,8 @@ from .gathering import weights_of
 from .plan import Plan
 
 FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
+
+_GRADES = 16  # a packed row's amount of a source is rounded to this fraction of an average row
 
 
 class Window:
@@ -40,11 +43,13 @@ class Window:
     def _arrange(self, sizes: Sequence[int]) -> None:
         recipe = self._recipe
         order = self._mixed_order(recipe.mix, sizes) if recipe.mix else self._order(len(self._rows))
+        self._contents: batches.Contents = batches.Stored(self._rows, recipe.layouts)
         if recipe.packing:
-            self._rows = self._apply(recipe.packing, order, "packing")
-            order = np.arange(len(self._rows))
+            self._contents = packed = self._apply(recipe.packing, order)
+            order = self._packed_order(packed, sizes)
         if recipe.batching and len(order):
-            self._cut: Cut = self._apply(recipe.batching, order, "batching")
+            seed = None if self._seed is None else key(self._seed, "batching")
+            self._cut: Cut = self._apply(recipe.batching, order, seed)
             self._counts["rows_dropped"] += max(len(order) - len(self._cut.order), 0)
             self.size = self._cut.batches
         else:
@@ -68,12 +73,26 @@ class Window:
             start += size
         return np.concatenate(orders)[np.argsort(np.concatenate(times), kind="stable")]
 
-    def _apply(self, step: Step[Any], order: Array, name: str) -> Any:
+    def _packed_order(self, packed: Packed, sizes: Sequence[int]) -> Array:
+        """Shuffle again, so that the rows of one long document do not share a batch."""
+        if self._seed is None:
+            return np.arange(len(packed))
+        order = permutation(key(self._seed, "packed"), len(packed))
+        if self._recipe.mix and len(packed):
+            # Only rows that hold about as much of each source trade places: the proportions stay.
+            documents, starts, lengths, rows = packed.pieces
+            sources = np.cumsum(sizes).searchsorted(documents, "right")
+            weights = lengths if self._recipe.mix.column else starts == 0
+            amounts = np.bincount(rows * len(sizes) + sources, weights, len(packed) * len(sizes))
+            grades = (amounts * (_GRADES * len(packed) / amounts.sum())).round()
+            kinds = grades.reshape(len(packed), -1).T  # [sources, rows]
+            order[np.lexsort(kinds)] = order[np.lexsort(kinds[:, order])]
+        return order
+
+    def _apply(self, step: Step[Any], *arguments: Any) -> Any:
         began = perf_counter()
         try:
-            return step.run(
-                self._rows, order, None if self._seed is None else key(self._seed, name)
-            )
+            return step.run(self._rows, *arguments)
         except (TypeError, ValueError) as error:
             raise step.failure(error, "a window") from None
         finally:
@@ -84,10 +103,10 @@ class Window:
         if first >= self.size:
             return iter(())
         if self._recipe.batching is None:
-            return batches.each_row(self._rows, self._cut, first)
+            return batches.each_row(self._contents, self._cut, first)
         if not self._recipe.collated:
-            return batches.row_lists(self._rows, self._cut, first)
-        return batches.collate(self._rows, self._cut, self._recipe.layouts, first)
+            return batches.row_lists(self._contents, self._cut, first)
+        return batches.collate(self._contents, self._cut, first)
 
 
 def _joined(pieces: Sequence[Piece]) -> pa.RecordBatch:

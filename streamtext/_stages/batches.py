@@ -3,22 +3,22 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from .._errors import no_such_column, quoted
-from .._util.arrays import to_arrow
-from .layouts import Cut, Layout, as_stored, vectors
+from .._util.arrays import Array, to_arrow
+from .layouts import Cut, Laid, Layout, as_stored, vectors
 from .rows import UserFunction
 from .step import Context, Step
 
 ROW_MASK = "row_mask"
 
 # Batches are built in groups: large enough to share the overhead, small enough to stay in cache.
-_GROUP_BYTES, _GROUP_BATCHES = 1 << 20, 128
+_GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
 
 
 class Batch(dict[str, Any]):
@@ -61,24 +61,48 @@ class Item(NamedTuple):
     cells: int
 
 
-def collate(
-    rows: pa.RecordBatch, cut: Cut, layouts: Mapping[str, Step[Layout]], first: int
-) -> Iterator[Item]:
-    """The batches of a window, from number `first` on."""
-    group = min(max(_GROUP_BYTES * cut.batches // max(rows.nbytes, 1), 1), _GROUP_BATCHES)
-    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-    for start in range(first, cut.batches, group):
-        part = cut.part(start, start + group)
+class Contents(Protocol):
+    """A window's rows, stored or packed."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def lay(self, cut: Cut) -> Laid: ...
+
+    def dicts(self, order: Array) -> list[dict[str, Any]]: ...
+
+
+class Stored(NamedTuple):
+    rows: pa.RecordBatch
+    layouts: Mapping[str, Step[Layout]]
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
+    def lay(self, cut: Cut) -> Laid:
         values: dict[str, Sequence[Any]] = {}
-        tokens = cells = np.zeros(part.batches, np.int64)
-        for name, column in columns.items():
-            layout = layouts.get(name) or Step(f"batching column {quoted(name)}", as_stored)
+        tokens = cells = np.zeros(cut.batches, np.int64)
+        for name, column in zip(self.rows.schema.names, self.rows.columns, strict=True):
+            layout = self.layouts.get(name) or Step(f"batching column {quoted(name)}", as_stored)
             try:
-                laid = layout.run(name, column, part)
+                laid = layout.run(name, column, cut)
                 _add(values, laid.values)
             except (TypeError, ValueError) as error:
                 raise layout.failure(error, "a batch") from None
             tokens, cells = tokens + laid.tokens, cells + laid.cells
+        return Laid(values, tokens, cells)
+
+    def dicts(self, order: Array) -> list[dict[str, Any]]:
+        return self.rows.take(to_arrow(order)).to_pylist()
+
+
+def collate(contents: Contents, cut: Cut, first: int) -> Iterator[Item]:
+    """The batches of a window, from number `first` on."""
+    group = min(max(_GROUP_BYTES * cut.batches // max(contents.nbytes, 1), 1), _GROUP_BATCHES)
+    for start in range(first, cut.batches, group):
+        part = cut.part(start, start + group)
+        values, tokens, cells = contents.lay(part)
         sizes = np.diff(part.bounds)
         if part.real is not None:
             _add(values, {ROW_MASK: vectors(part.real, part.bounds)})
@@ -86,7 +110,7 @@ def collate(
         batches = (
             Batch(zip(values, each, strict=True)) for each in zip(*values.values(), strict=True)
         )
-        yield from map(Item, batches, sizes.tolist(), tokens.tolist(), cells.tolist())
+        yield from map(Item, batches, *np.array([sizes, tokens, cells]).tolist())
 
 
 def _add(values: dict[str, Sequence[Any]], more: Mapping[str, Sequence[Any]]) -> None:
@@ -96,17 +120,18 @@ def _add(values: dict[str, Sequence[Any]], more: Mapping[str, Sequence[Any]]) ->
     values.update(more)
 
 
-def each_row(rows: pa.RecordBatch, cut: Cut, first: int) -> Iterator[Item]:
+def each_row(contents: Contents, cut: Cut, first: int) -> Iterator[Item]:
     """The rows of a window as dicts, from number `first` on."""
-    for start in range(first, len(cut.order), 1024):
-        for row in rows.take(to_arrow(cut.order[start : start + 1024])).to_pylist():
+    group = min(max(_GROUP_BYTES * len(cut.order) // max(contents.nbytes, 1), 1), _GROUP_ROWS)
+    for start in range(first, len(cut.order), group):
+        for row in contents.dicts(cut.order[start : start + group]):
             yield Item(row, 1, 0, 0)
 
 
-def row_lists(rows: pa.RecordBatch, cut: Cut, first: int) -> Iterator[Item]:
+def row_lists(contents: Contents, cut: Cut, first: int) -> Iterator[Item]:
     """The batches of a window as lists of dicts, for a `collate_fn`."""
     for start, stop in pairwise(cut.bounds[first:].tolist()):
-        yield Item(rows.take(to_arrow(cut.order[start:stop])).to_pylist(), stop - start, 0, 0)
+        yield Item(contents.dicts(cut.order[start:stop]), stop - start, 0, 0)
 
 
 def transpose(columns: Sequence[str], batch: Any, context: Context) -> Any:

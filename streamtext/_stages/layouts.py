@@ -12,7 +12,17 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from .._util.arrays import Array, Lists, frozen, is_list, is_number, offsets_of, to_arrow, to_numpy
+from .._util.arrays import (
+    Array,
+    Lists,
+    frozen,
+    is_list,
+    is_number,
+    offsets_of,
+    scratch,
+    to_arrow,
+    to_numpy,
+)
 from .._util.jit import kernel, prefetch
 
 
@@ -63,7 +73,7 @@ class Pad:
         return -(-longest // self.multiple_of) * self.multiple_of
 
     def __call__(self, name: str, column: pa.Array, cut: Cut) -> Laid:
-        rows = _Rows.of(column, cut)
+        rows = Ranges.of(column, cut)
         sizes = np.diff(cut.bounds)
         widths = self.widths(np.maximum.reduceat(rows.lengths, cut.bounds[:-1]))
         row_widths = np.repeat(widths, sizes)
@@ -82,7 +92,7 @@ class Pad:
 
 
 def flatten(name: str, column: pa.Array, cut: Cut) -> Laid:
-    ids, offsets = _Rows.of(column, cut).end_to_end()
+    ids, offsets = Ranges.of(column, cut).end_to_end()
     edges = offsets[cut.bounds]
     within = offsets[:-1] - np.repeat(edges[:-1], np.diff(cut.bounds))
     values: dict[str, Sequence[Any]] = {
@@ -98,7 +108,7 @@ def as_stored(name: str, column: pa.Array, cut: Cut) -> Laid:
     if is_number(kind):
         return Laid({name: vectors(_widened(_numbers(column)[cut.order]), cut.bounds)})
     if is_list(kind) and is_number(kind.value_type):
-        ids, offsets = _Rows.of(column, cut).end_to_end()
+        ids, offsets = Ranges.of(column, cut).end_to_end()
         tokens = np.diff(offsets[cut.bounds])
         if pa.types.is_fixed_size_list(kind):
             widths = np.full(cut.batches, kind.list_size)
@@ -122,7 +132,7 @@ def matrices(cells: Array, heights: Array, widths: Array) -> list[torch.Tensor]:
     ]
 
 
-class _Rows(NamedTuple):
+class Ranges(NamedTuple):
     """Chosen rows of a list column: row i is values[starts[i]:][:lengths[i]]."""
 
     values: Array
@@ -130,18 +140,14 @@ class _Rows(NamedTuple):
     lengths: Array
 
     @classmethod
-    def of(cls, column: pa.Array, cut: Cut) -> "_Rows":
-        values, offsets = Lists.of(column)
-        if pa.types.is_null(values.type):
-            values = values.cast(pa.int64())
-        if not is_number(values.type):
-            raise TypeError(f"the lists hold {values.type} values, not ids. Call to_ids first")
+    def of(cls, column: pa.Array, cut: Cut) -> "Ranges":
+        values, offsets = numbers_in(column)
         starts = offsets[cut.order].astype(np.int64)
-        return cls(_numbers(values), starts, offsets[cut.order + 1] - starts)
+        return cls(values, starts, offsets[cut.order + 1] - starts)
 
     def place(self, targets: Array, size: int, background: float) -> Array:
         """A buffer of `size` cells with each row at its target."""
-        out = np.empty(size, _widened(self.values[:0]).dtype)
+        out = scratch(size, _widened(self.values[:0]).dtype)
         _place(self, frozen(targets), out.dtype.type(background), out)
         return out
 
@@ -151,13 +157,23 @@ class _Rows(NamedTuple):
 
 
 @kernel
-def _place(rows: _Rows, targets: Array, background: Any, out: Array) -> None:
+def _place(rows: Ranges, targets: Array, background: Any, out: Array) -> None:
     out[:] = background
     for row in range(len(targets)):
         prefetch(rows.values, rows.starts[min(row + 8, len(targets) - 1)])
         start, to = rows.starts[row], targets[row]
         for i in range(rows.lengths[row]):
             out[np.uint64(to + i)] = rows.values[np.uint64(start + i)]
+
+
+def numbers_in(column: pa.Array) -> tuple[Array, Array]:
+    """The values and offsets of a column of lists of numbers."""
+    values, offsets = Lists.of(column)
+    if pa.types.is_null(values.type):
+        values = values.cast(pa.int64())
+    if not is_number(values.type):
+        raise TypeError(f"the lists hold {values.type} values, not ids. Call to_ids first")
+    return _numbers(values), offsets
 
 
 def _numbers(array: pa.Array) -> Array:

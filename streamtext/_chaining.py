@@ -1,0 +1,136 @@
+"""The stages that take more than a few lines to add to a recipe. `DataPipe` documents them."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+
+from ._columns import Column, Columns
+from ._errors import at_least, one_of, quoted
+from ._recipe import Phase, Recipe, Split
+from ._stages.batches import ROW_MASK
+from ._stages.batching import Batching, Bucketing
+from ._stages.layouts import Pad
+from ._stages.packing import Pack
+from ._stages.step import Step
+from ._util.names import as_names, call
+from ._util.randomness import key
+
+
+def shown(names: tuple[str, ...]) -> str | tuple[str, ...]:
+    return names[0] if len(names) == 1 else names
+
+
+def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]:
+    if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
+        raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
+    parts = []
+    for number, (low, high) in enumerate(pairwise([0, *accumulate(fractions[:-1]), 1])):
+        # The depth is in the key so that splitting a part again is independent.
+        branches = tuple(
+            replace(b, splits=(*b.splits, Split(key(seed, len(b.splits)), low, high)))
+            for b in recipe.branches
+        )
+        label = f"{call('split', list(fractions), seed=seed)}[{number}]"
+        parts.append(recipe.then(label, Phase.ROWS, branches=branches))
+    return parts
+
+
+def pack(
+    recipe: Recipe,
+    column: str,
+    length: int,
+    mode: str,
+    value: int | None,
+    companions: str | Iterable[str] | Mapping[str, float],
+    max_documents: int | None,
+    **extras: bool,
+) -> Recipe:
+    at_least(1, length=length, max_documents=max_documents)
+    one_of(("concat", "best_fit"), mode=mode)
+    if not isinstance(companions, Mapping):
+        companions = dict.fromkeys(as_names(companions) if companions else (), 0)
+    label = call(
+        "pack",
+        column,
+        length,
+        mode=mode != "concat" and mode,
+        value=value,
+        companions=companions or None,
+        max_documents=max_documents,
+        **extras,
+    )
+    recipe.allow(label, Phase.PACKING)
+    names = as_names([column, *companions])
+    known = recipe.columns.require(label, names, "ids")
+    added = {name: Column("matrix") for name, wanted in extras.items() if wanted}
+    added[f"{column}_lengths"] = Column("vector")
+    if extras["cu_seqlens"]:
+        added |= dict.fromkeys(["cu_seqlens", "max_seqlen"], Column("vector"))
+    for name in added.keys() & names:
+        raise ValueError(f"{label}: two columns would be named {quoted(name)}. Rename yours.")
+    padding = {column: known[column].pad_value(label, column, value), **companions}
+    run = Pack(column, int(length), padding, mode, max_documents, **extras)
+    kept = tuple(dict.fromkeys([*names, (recipe.mix and recipe.mix.column) or column]))
+    check = Step(label, partial(run.check, kept), kept)
+    return recipe.then(
+        label,
+        Phase.PACKING,
+        branches=tuple(replace(each, steps=(*each.steps, check)) for each in recipe.branches),
+        packing=Step(label, run, names),
+        columns=Columns(
+            {name: Column("matrix", known[name].codec) for name in names} | added, True
+        ),
+    )
+
+
+def batch(recipe: Recipe, step: Step[Batching], known: Columns) -> Recipe:
+    if step.run.drop_last and step.run.fill:
+        raise ValueError(f"{step.label}: choose drop_last or fill, not both")
+    known = known.updated({ROW_MASK: Column("vector")} if step.run.fill else {})
+    return recipe.then(step.label, Phase.BATCHING, batching=step, columns=known)
+
+
+def bucket_by_length(
+    recipe: Recipe, names: tuple[str, ...], size: int | None, max_tokens: int | None, **flags: bool
+) -> Recipe:
+    at_least(1, batch_size=size, max_tokens=max_tokens)
+    label = call("bucket_by_length", shown(names), batch_size=size, max_tokens=max_tokens, **flags)
+    if size is None and max_tokens is None:
+        raise ValueError(f"{label}: give batch_size, max_tokens or both")
+    if max_tokens is not None and (flags["drop_last"] or flags["fill"]):
+        raise ValueError(f"{label}: drop_last and fill need a batch_size without max_tokens")
+    recipe.allow(label, Phase.BATCHING)
+    known = recipe.columns.require(label, names, "text", "tokens", "ids")
+    run = Bucketing(size, columns=dict.fromkeys(names), max_tokens=max_tokens, **flags)
+    return batch(recipe, Step(label, run, names), known)
+
+
+def pad(
+    recipe: Recipe,
+    names: tuple[str, ...],
+    value: float | None,
+    side: str,
+    length: int | None,
+    multiple_of: int,
+    mask: bool,
+) -> Recipe:
+    at_least(1, length=length, multiple_of=multiple_of)
+    one_of(("left", "right"), side=side)
+    shape = {"length": length, "multiple_of": multiple_of > 1 and multiple_of}
+    label = call(
+        "pad", shown(names), value=value, side=side != "right" and side, **shape, mask=mask
+    )
+    recipe.allow(label, Phase.LAYOUT)
+    known = recipe.columns.require(label, names, "ids")
+    steps, batching = dict(recipe.layouts), recipe.batching
+    for name in names:
+        layout = Pad(known[name].pad_value(label, name, value), side, length, multiple_of, mask)
+        steps[name] = Step(label, layout, (name,))
+        added = {name: Column("matrix", known[name].codec), f"{name}_lengths": Column("vector")}
+        known = known.updated(added | ({f"{name}_mask": Column("matrix")} if mask else {}))
+        if batching and isinstance(batching.run, Bucketing) and name in batching.run.columns:
+            run = replace(batching.run, columns={**batching.run.columns, name: layout})
+            batching = replace(batching, run=run)
+    return recipe.then(label, Phase.LAYOUT, layouts=steps, batching=batching, columns=known)

@@ -1,0 +1,129 @@
+"""The packing stage, and the tensors of packed batches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from ..._errors import quoted
+from ..._util.arrays import Array, Lists, frozen, offsets_of
+from ..layouts import Cut, Laid, Ranges, matrices, numbers_in, vectors
+from ..step import Context
+from .fitting import Pieces, best_fit, end_to_end
+
+IGNORED = -100  # the label that torch's cross entropy skips
+
+
+@dataclass(frozen=True)
+class Pack:
+    column: str
+    length: int
+    padding: Mapping[str, float]  # the value for the column, and for each of its companions
+    mode: str
+    max_documents: int | None
+    position_ids: bool
+    document_ids: bool
+    labels: bool
+    cu_seqlens: bool
+
+    def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        """A row stage, so that an error names its file and no unused column reaches the window."""
+        lengths = Lists.of(rows[self.column]).lengths
+        for name, value in self.padding.items():
+            values, offsets = numbers_in(rows[name])
+            if values.dtype.kind != "f" and value != int(value):
+                raise TypeError(f"{quoted(name)} holds whole numbers, so {value} cannot pad it")
+            own = np.diff(offsets)
+            if (own != lengths).any():
+                row = (own != lengths).argmax()
+                raise ValueError(
+                    f"a row has {lengths[row]} values in {quoted(self.column)} but {own[row]} in"
+                    f" {quoted(name)}. A companion needs one value for each token"
+                )
+        return rows.select(kept)
+
+    def __call__(self, documents: pa.RecordBatch, order: Array) -> "Packed":
+        fit = best_fit if self.mode == "best_fit" else end_to_end
+        lengths = Lists.of(documents[self.column]).lengths[order].astype(np.int64)
+        pieces = fit(lengths, self.length, self.max_documents or self.length)
+        return Packed(self, documents, pieces._replace(documents=order[pieces.documents]))
+
+
+class Packed:
+    """A window's packed rows. The tokens stay where they are until `lay` is called."""
+
+    def __init__(self, pack: Pack, documents: pa.RecordBatch, pieces: Pieces) -> None:
+        self._pack, self.pieces, self.nbytes = pack, pieces, documents.nbytes
+        self._values = {name: numbers_in(documents[name])[0] for name in pack.padding}
+        self._starts = Lists.of(documents[pack.column]).offsets[pieces.documents] + pieces.starts
+        # Row i is made of pieces bounds[i] to bounds[i + 1].
+        self._bounds = offsets_of(np.bincount(pieces.rows))
+        self._before = offsets_of(pieces.lengths)  # the tokens before each piece
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def lay(self, cut: Cut) -> Laid:
+        pack, width, size = self._pack, self._pack.length, len(cut.order) * self._pack.length
+        firsts, ends = self._bounds[cut.order], self._bounds[cut.order + 1]
+        if cut.real is not None:
+            ends = np.where(cut.real, ends, firsts)  # a row that completes a batch is all padding
+        counts = ends - firsts
+        filled = (self._before[ends] - self._before[firsts]).astype(np.int64)
+        row_starts = np.arange(len(cut.order)) * width
+        ranks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        chosen = np.repeat(firsts, counts) + ranks
+        targets = np.repeat(row_starts - self._before[firsts], counts) + self._before[chosen]
+        starts, lengths = self._starts[chosen], self.pieces.lengths[chosen]
+
+        def placed(name: str, padding: float) -> Array:
+            return Ranges(self._values[name], starts, lengths).place(targets, size, padding)
+
+        cells = {name: placed(name, padding) for name, padding in pack.padding.items()}
+        if pack.labels:
+            cells["labels"] = placed(pack.column, IGNORED)
+            cells["labels"][targets] = IGNORED
+        # A row's padding counts as one more sequence, so the sequences cover every cell.
+        edges = np.sort(np.concatenate([targets, (row_starts + filled)[filled < width], [size]]))
+        if pack.position_ids:
+            runs = Ranges(frozen(np.arange(width)), np.zeros_like(edges[1:]), np.diff(edges))
+            cells["position_ids"] = runs.place(edges[:-1], size, 0)
+        if pack.document_ids:
+            numbers = np.zeros(len(edges) - 1, np.int64)
+            numbers[edges.searchsorted(targets)] = ranks + 1
+            cells["document_ids"] = np.repeat(numbers, np.diff(edges))
+        heights, widths = np.diff(cut.bounds), np.full(cut.batches, width)
+        values: dict[str, Sequence[Any]] = {
+            name: matrices(each, heights, widths) for name, each in cells.items()
+        }
+        values[f"{pack.column}_lengths"] = vectors(filled, cut.bounds)
+        if pack.cu_seqlens:
+            values |= self._cumulative_lengths(edges, cut.bounds * width)
+        return Laid(values, np.add.reduceat(filled, cut.bounds[:-1]), heights * width)
+
+    def _cumulative_lengths(self, edges: Array, batch_edges: Array) -> dict[str, Sequence[Any]]:
+        width, most = self._pack.length, self._pack.max_documents
+        sums, longest = [], []
+        for first, last in pairwise(edges.searchsorted(batch_edges).tolist()):
+            own = (edges[first : last + 1] - edges[first]).astype(np.int32)
+            if most:  # empty sequences at the end keep the shape constant
+                own = np.pad(own, (0, own[-1] // width * (most + 1) + 1 - len(own)), "edge")
+            sums.append(torch.from_numpy(own))
+            longest.append(width if most else int(np.diff(own).max()))
+        return {"cu_seqlens": sums, "max_seqlen": longest}
+
+    def dicts(self, order: Array) -> list[dict[str, Any]]:
+        values = self.lay(Cut(order, np.arange(len(order) + 1))).values
+        columns = [[_of_row(name, each) for each in column] for name, column in values.items()]
+        return [dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _of_row(name: str, value: Any) -> Any:
+    """A value of a batch of one row, as the row holds it."""
+    if isinstance(value, int):
+        return value
+    return value.tolist() if name == "cu_seqlens" else value[0].tolist()
