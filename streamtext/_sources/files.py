@@ -6,20 +6,22 @@ import os
 import posixpath
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._errors import DataError, at_least, no_such_column, one_of
 from .._util.arrays import Array
 from .._util.names import as_names, spelling_of
+from .._util.stopping import Helpers
 from .._util.threads import Memo
 from .base import Block, Source
 from .storage import File, Store, store_for
 
+T = TypeVar("T")
+U = TypeVar("U")
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 
@@ -51,10 +53,7 @@ class FileSource(Source):
     ) -> None:
         one_of(("raise", "skip"), on_error=on_error)
         at_least(1, window_size=window_size)
-        urls = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        if not urls:
-            raise ValueError("the list of paths is empty")
-        self._stores = [store_for(os.fspath(url), storage_options or {}) for url in urls]
+        self._stores = stores_for(paths, storage_options)
         self.columns = None if columns is None else as_names(columns)
         self.skips_bad_records = on_error == "skip"
         self.window_size = window_size
@@ -76,7 +75,7 @@ class FileSource(Source):
     @property
     def files(self) -> Sequence[File]:
         """Listed once, on first use."""
-        return self._memo.get("files", lambda: _list(self._stores, self.readers()))
+        return self._memo.get("files", lambda: list_files(self._stores))
 
     def readers(self) -> int:
         return _LOCAL_READERS if self.local else _REMOTE_READERS
@@ -85,6 +84,9 @@ class FileSource(Source):
         return self._memo.get("size", lambda: sum(file.size for file in self.files))
 
     def identity(self) -> dict[str, Any]:
+        return self._memo.get("identity", self._identify)
+
+    def _identify(self) -> dict[str, Any]:
         sizes = {file.name: file.size for file in self.files}
         return {
             "files": len(sizes),
@@ -116,13 +118,12 @@ class FileSource(Source):
             )
         # The number of files decides how each is divided, and the first one names the columns.
         context = [len(self.files) <= FEW_FILES, self.columns or self.files[0].version]
-        return [file.path.partition("?")[0], file.name, file.size, file.version, part, *context]
+        return [file.path, file.name, file.size, file.version, part, *context]
 
     def _run_table(self, block_size: int) -> _RunTable:
         def build() -> _RunTable:
-            with ThreadPoolExecutor(self.readers()) as pool:
-                apply = pool.map if len(self.files) <= FEW_FILES else map
-                parts = list(apply(lambda file: self._divide(file, block_size), self.files))
+            waits = not self.local and len(self.files) <= FEW_FILES
+            parts = _each(lambda file: self._divide(file, block_size), self.files, waits)
             sizes = np.concatenate([np.asarray(part, np.int64) for part in parts])
             return _RunTable(sizes, np.cumsum([0, *map(len, parts)]))
 
@@ -132,7 +133,7 @@ class FileSource(Source):
         if self.columns is not None or not self.local:
             return self.columns
         try:
-            return self._names_in(self._stores[0].list()[0])
+            return self._names_in(self._stores[0].first())
         except (OSError, DataError):
             return None  # the file may yet be written; if not, iterating gives the error
 
@@ -161,13 +162,21 @@ class FileSource(Source):
         return next((names for file in self.files if (names := self._names_in(file))), ())
 
 
-def _list(stores: Sequence[Store], threads: int) -> list[File]:
-    with ThreadPoolExecutor(threads) as pool:
-        apply = map if stores[0].local else pool.map
-        files = [file for found in apply(lambda store: store.list(), stores) for file in found]
-    places = Counter((file.store.local, file.path) for file in files)
+def stores_for(paths: Paths, options: Mapping[str, Any] | None) -> list[Store]:
+    """They are paths themselves, and a source that is given them does not list them again."""
+    each = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not each:
+        raise ValueError("the list of paths is empty")
+    return [store_for(path, options or {}) for path in each]
+
+
+def list_files(stores: Sequence[Store]) -> list[File]:
+    """Every file, named from the deepest folder that holds them all."""
+    waits = not all(store.local for store in stores)
+    files = [file for found in _each(lambda store: store.list(), stores, waits) for file in found]
+    places = Counter(file.path for file in files)
     for file in files:
-        if places[file.store.local, file.path] > 1:
+        if places[file.path] > 1:
             raise ValueError(
                 f"{file.name} is listed twice, so its rows would be read twice. Remove one, or"
                 " use mix to give it more weight."
@@ -178,5 +187,14 @@ def _list(stores: Sequence[Store], threads: int) -> list[File]:
     for file in files:
         name = file.name[root:]
         seen[name] += 1  # URLs may differ in their queries alone, which names leave out
-        named.append(replace(file, name=name if seen[name] == 1 else f"{name}#{seen[name]}"))
+        name = name if seen[name] == 1 else f"{name}#{seen[name]}"
+        named.append(File(name, file.size, file.version, file.path, file.store))
     return named
+
+
+def _each(function: Callable[[T], U], items: Sequence[T], waits: bool) -> list[U]:
+    """Apply a function to each item: on many threads, if it `waits` for a network."""
+    if not waits or len(items) == 1:
+        return [function(item) for item in items]
+    with closing(Helpers(_REMOTE_READERS)) as helpers:
+        return helpers.map(function, items)

@@ -1,0 +1,51 @@
+"""Files, wherever they are kept: listing them and reading ranges of their bytes."""
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import fsspec
+
+from .base import File, Reader, Store
+from .filesystems import FsspecStore, S3Store
+from .local import LocalStore
+
+__all__ = ["File", "Reader", "Store", "is_storage_failure", "store_for"]
+
+_EXTRAS = {
+    **dict.fromkeys(["http", "https"], "http"),
+    **dict.fromkeys(["s3", "s3a"], "s3"),
+    **dict.fromkeys(["gs", "gcs"], "gcs"),
+    **dict.fromkeys(["az", "abfs", "abfss"], "azure"),
+    "hf": "hf",
+}
+
+
+def store_for(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Store:
+    """Nothing is opened yet. A store is itself a path, so that its listing can be handed on."""
+    if isinstance(path, Store):
+        return path
+    url = os.fspath(path)
+    if "://" not in url or url.startswith(("file://", "local://")):
+        # Resolved now, in case the working directory changes before the first read.
+        return LocalStore(fsspec.filesystem("file")._strip_protocol(url))
+    protocol = url.partition("://")[0]
+    extra = _EXTRAS.get(protocol.rpartition("::")[2])
+    try:
+        if protocol in ("http", "https"):
+            return import_module(".http", __name__).HttpStore(url, options)
+        fsspec.get_filesystem_class(protocol.rpartition("::")[2])
+    except ImportError as error:
+        if extra is None:
+            raise
+        raise ImportError(
+            f"reading {protocol}:// needs the {extra} extra. Install it with:"
+            f' pip install "streamtext[{extra}]"'
+        ) from error
+    return (S3Store if protocol in ("s3", "s3a") else FsspecStore)(url, options)
+
+
+def is_storage_failure(error: BaseException) -> bool:
+    """Tell a failed read from damaged contents, which Arrow reports as a bare OSError."""
+    return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)

@@ -1,0 +1,126 @@
+"""A listed file, a file object over it, and what every store provides."""
+
+import io
+import os
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from ..._errors import DataError
+from .ahead import ReadAhead
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # relative to the corpus, so that moving the corpus changes nothing
+    size: int
+    version: str = field(repr=False)  # an ETag or a modification time
+    path: str = field(repr=False)  # tells it from any other file, and holds no secret
+    store: "Store" = field(repr=False)
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Exactly the bytes in [start, stop) that the file had when it was listed."""
+        stop = min(stop, self.size)
+        data = self.store.read(self, start, stop) if start < stop else b""
+        if len(data) != max(stop - start, 0):
+            raise self.changed()
+        return data
+
+    def open(self) -> "Reader":
+        return Reader(self)
+
+    def changed(self) -> DataError:
+        return DataError(
+            f"{self.name} has changed since it was listed. Let whatever writes it finish,"
+            " then build the pipe again."
+        )
+
+
+class Reader(io.RawIOBase):
+    """A file object over `File.read`. Close it, as it may own threads."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+        self._ahead: ReadAhead | None = None
+
+    def expect(self, spans: Iterable[tuple[int, int]]) -> None:
+        """Say that each of these ranges is about to be read from its start to its end."""
+        self._forget()
+        if not self._file.store.local:
+            self._ahead = ReadAhead(self._file.read, spans)
+
+    def read(self, size: int | None = -1) -> bytes:
+        end = self._file.size
+        stop = end if size is None or size < 0 else min(self._position + size, end)
+        data = (self._ahead or self._file).read(self._position, stop)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._forget()
+        super().close()
+
+    def _forget(self) -> None:
+        ahead, self._ahead = self._ahead, None
+        if ahead:
+            ahead.close()
+
+
+class Store(os.PathLike[str]):
+    """What one path, URL, glob or folder names. It pickles, and may be used after a fork."""
+
+    local = False
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def __fspath__(self) -> str:
+        return self._url
+
+    @abstractmethod
+    def list(self) -> Sequence[File]:
+        """At least one file, in order, each under its full name."""
+
+    def first(self) -> File:
+        """The first file, at no cost to a later `list`."""
+        return self.list()[0]
+
+    @abstractmethod
+    def read(self, file: File, start: int, stop: int) -> bytes:
+        """A range that is not empty and lies within the listed size."""
+
+
+def is_pattern(path: str) -> bool:
+    return any(sign in path for sign in "*?[")
+
+
+def visible(paths: Iterable[str], asked: str) -> list[str]:
+    """Sorted, without those that have a part starting with "." or "_" that was not asked for."""
+    spelled = [part for part in asked.split("/") if part.startswith((".", "_"))]
+
+    def is_hidden(part: str) -> bool:
+        asked_for = (part == each or fnmatchcase(part, each) for each in spelled)
+        return part.startswith((".", "_")) and not any(asked_for)
+
+    return sorted(path for path in paths if not any(map(is_hidden, _suspects(path))))
+
+
+def _suspects(path: str) -> Sequence[str]:
+    return path.split("/") if "/." in f"/{path}" or "/_" in f"/{path}" else ()
+
+
+def no_match(path: str) -> FileNotFoundError:
+    return FileNotFoundError(
+        f'{path} matches no files. Names that start with "." or "_" are passed over.'
+    )

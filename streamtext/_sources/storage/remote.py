@@ -1,0 +1,163 @@
+"""What the stores on a network share: one retry policy, and errors that give away no secret."""
+
+import random
+import re
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import partial
+from http.client import responses
+from typing import Any, TypeVar
+
+from ..._errors import DataError, at_least
+from ..._util.stopping import pause, stoppable
+from .base import File, Store
+
+T = TypeVar("T")
+
+RETRIES = 10
+FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.1, 30.0, 300.0  # seconds
+
+# A server that has never answered is more likely misspelt than down.
+_RETRIES_TO_REACH = 5
+
+_QUERY_OR_USER = re.compile(r"\?[^\s'\"]+|(?<=://)[^/\s]*@")
+_REMEDIES: dict[type[OSError], str] = {
+    PermissionError: " Check the credentials, and that a signed URL has not expired.",
+    FileNotFoundError: " Check the path.",
+}
+_jitter = random.SystemRandom()  # differs among ranks, and leaves the user's seed alone
+
+
+class Failure(Exception):
+    """Why one attempt failed, and whether another could do better."""
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        passing: bool,
+        kind: type[OSError] = ConnectionError,
+        status: int | None = None,
+        wait: float = 0,
+    ) -> None:
+        self.cause, self.passing, self.kind = cause, passing, kind
+        self.status, self.wait = status, wait
+
+    @classmethod
+    def of_status(cls, status: int, headers: Mapping[str, str], detail: str = "") -> "Failure":
+        kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
+        after = next((text for name, text in headers.items() if name.lower() == "retry-after"), "")
+        return cls(
+            f"the server answered {status} {responses.get(status, '')}".strip()
+            + (detail and f" ({detail})"),
+            passing=status in (408, 429) or status >= 500,
+            kind=kinds.get(status, ConnectionError),
+            status=status,
+            wait=_seconds(after),
+        )
+
+
+class RemoteStore(Store):
+    """It holds a URL and options only, as a connection cannot cross a fork."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        super().__init__(url)
+        self._options = dict(options)
+        self._retries = self._options.pop("retries", RETRIES)
+        at_least(0, retries=self._retries)
+        self._listed: Sequence[File] = ()
+
+    @abstractmethod
+    def _list(self) -> Sequence[File]:
+        """One attempt."""
+
+    @abstractmethod
+    def _fetch(self, file: File, start: int, stop: int) -> bytes:
+        """One attempt. It may give only the start of the range, if the connection then broke."""
+
+    @abstractmethod
+    def _diagnose(self, error: Exception) -> Failure:
+        """Interpret what the client library raised."""
+
+    def list(self) -> Sequence[File]:
+        if not self._listed:
+            self._listed = self._persist(self._list, without_secrets(self._url))
+        return self._listed
+
+    def read(self, file: File, start: int, stop: int) -> bytes:
+        parts = []
+        while start < stop:
+            fetch = partial(self._fetch, file, start, stop)
+            parts.append(self._persist(fetch, f"{file.name}, byte {start:,}"))
+            if not parts[-1]:
+                raise file.changed()
+            start += len(parts[-1])
+        return b"".join(parts)
+
+    def _persist(self, attempt: Callable[[], T], place: str) -> T:
+        retries = 0
+        while True:
+            try:
+                with stoppable():
+                    return attempt()
+            except (CancelledError, DataError):
+                raise
+            except Failure as error:
+                failure = error
+            except Exception as error:
+                failure = self._diagnose(error)
+            reached = self._listed or failure.status
+            allowed = self._retries if reached else min(self._retries, _RETRIES_TO_REACH)
+            if not failure.passing or retries >= allowed:
+                # Raised out here, so that the library's error, which holds the URL, is not chained.
+                raise self._error(failure, place, retries + 1)
+            backoff = min(FIRST_WAIT * 2 ** min(retries, 32), LONGEST_WAIT)
+            pause(min(failure.wait, LONGEST_RETRY_AFTER) + backoff * _jitter.uniform(0.5, 1))
+            retries += 1
+
+    def _error(self, failure: Failure, place: str, attempts: int) -> OSError:
+        cause = without_secrets(failure.cause)
+        for secret in sorted(_words(self._options), key=len, reverse=True):
+            cause = cause.replace(secret, "***")
+        remedy = _REMEDIES.get(failure.kind, "")
+        if failure.passing:
+            remedy = (
+                f" Gave up after attempt {attempts}. Check the server, then resume from a saved"
+                ' state; "retries" in storage_options sets the patience.'
+            )
+        return failure.kind(f"{place}: {cause.rstrip('.')}.{remedy}")
+
+
+def without_secrets(text: str) -> str:
+    """Drop the query and the user of every URL in the text."""
+    return _QUERY_OR_USER.sub("", text)
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error and those behind it, outermost first."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _words(value: Any) -> Iterator[str]:
+    """Any word in the options could be a credential, unless it is very short."""
+    if isinstance(value, str | bytes):
+        text = value if isinstance(value, str) else value.decode(errors="replace")
+        yield from (word for word in text.split() if len(word) > 3)
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _words(each)
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds a number of seconds or a date."""
+    with suppress(ValueError):
+        return max(0.0, float(retry_after))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return 0.0
