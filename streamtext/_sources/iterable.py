@@ -1,22 +1,35 @@
 """Rows from Python. An iterable is one run, and its sizes are counted in rows."""
 
+import pickle
+import weakref
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import islice
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset, IterDataPipe
+import pyarrow as pa
+import torch
+from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info, graph_settings
 
-from .._errors import DataError, at_least
-from .._util.arrays import Array, from_rows
+from .._errors import DataError, at_least, listed
+from .._util.arrays import Array, from_rows, plain
 from .._util.names import as_names
+from . import huggingface
 from .base import Block, Records, Source
 
 WINDOW_ROWS = 16384
 
+_PROTOCOLS = ("__iter__", "__getitem__")
 _NAME = "the iterable"
 _REMEDY = "Pass a list, or a function that returns a new iterator."
+_SPENT = f"from_iterable: the iterator has already been used up. {_REMEDY}"
+
+# A function or an `__iter__` may hand out the same generator twice.
+_started_generators: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class IterableSource(Source):
@@ -28,22 +41,32 @@ class IterableSource(Source):
         window_size: int,
     ) -> None:
         at_least(1, window_size=window_size)
-        if isinstance(items, str | bytes | Mapping) or not (
-            callable(items) or hasattr(items, "__iter__") or hasattr(items, "__getitem__")
-        ):
-            raise TypeError(
-                f"from_iterable takes an iterable of rows, got a {type(items).__name__}"
-            )
-        self._items = items
+        _check_kind(items, sharded)
+        # Iterating a data frame gives its columns, not its rows.
+        frame = hasattr(items, "__arrow_c_stream__") and len(getattr(items, "shape", ())) == 2
+        self._items: Any = pa.table(items) if frame else items
         self._names = None if names is None else as_names(names)
-        self._may_shard = sharded is None and _may_shard_itself(items)
+        self._declared = sharded
         self.sharded, self.window_size = bool(sharded), window_size
-        self._length = None if sharded else _length(items)
+        self._length = None if sharded else _length(self._items)
         self.sized = self._length is not None
         self._started = self._gave_rows = False
 
     def identity(self) -> dict[str, Any]:
-        return {"rows": self._length}
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        """The ends of a list tell it from another rank's slice of the same length."""
+        items, last = self._items, (self._length or 0) - 1
+        if last >= 0 and isinstance(items, list | tuple):
+            ends = [self._converted([self._row(items[n], n)], n) for n in (0, len(items) - 1)]
+        elif last >= 0 and huggingface.is_map_style(items):
+            ends = [items.with_format("arrow")[[0, last]]]
+        else:
+            return {"rows": self._length}
+        text = ascii([end.to_pylist() for end in ends])
+        return {"rows": self._length, "as the checksum of its ends": zlib.crc32(text.encode())}
 
     def size(self) -> int:
         return 1 << 40 if self._length is None else self._length
@@ -60,35 +83,46 @@ class IterableSource(Source):
     def check_divisible(self) -> None:
         if isinstance(self._items, Iterator):
             raise DataError(f"from_iterable: workers cannot share a one-shot iterator. {_REMEDY}")
-        if self._may_shard:
-            raise DataError(
-                f"from_iterable: this {type(self._items).__name__} may divide itself among workers,"
-                " and dividing it again would lose rows. Pass sharded=True if it divides itself"
-                " among workers and ranks, sharded=False if it does not, or use st.DataLoader."
-            )
 
     def read(self, run: int, block_size: int) -> Generator[Block, None, None]:
         one_shot = isinstance(self._items, Iterator)
-        spent = DataError(f"from_iterable: the iterator has already been used up. {_REMEDY}")
         if one_shot and self._started:
-            raise spent
-        self._started = True
-        iterable = hasattr(self._items, "__iter__") or not callable(self._items)
-        iterator = iter(self._items if iterable else self._items())  # type: ignore[arg-type, operator]
-        position = 0
-        # Each row is copied as it comes, since an iterable may reuse one dict.
-        copies = (self._row(item, number) for number, item in enumerate(iterator))
-        while rows := list(islice(copies, block_size)):
+            raise DataError(_SPENT)
+        self._started, position = True, 0
+        for rows in self._batches(block_size):
             self._gave_rows = True
-            try:
-                converted = from_rows(rows)
-            except TypeError as error:
-                raise DataError(f"{self.place(_NAME, position)} onwards: {error}.") from None
             positions = np.arange(position, position + len(rows))
-            yield Block(_NAME, len(rows), len(rows), partial(Records, converted, positions))
+            yield Block(_NAME, len(rows), len(rows), partial(Records, rows, positions))
             position += len(rows)
         if position == 0 and (one_shot or self._gave_rows):
-            raise spent
+            raise DataError(_SPENT)
+
+    def _batches(self, size: int) -> Iterator[pa.RecordBatch]:
+        items = self._items
+        if callable(items) and not _is_iterable(items):
+            items = items()
+            _check_kind(items, self._declared)
+        if self._declared is None:
+            _refuse_in_workers(items)
+        if _is_dataset(items) and self.sharded:
+            items = huggingface.worker_share(items)
+        if isinstance(items, pa.Table):
+            yield from (_copied(items.slice(at, size)) for at in range(0, len(items), size))
+        elif _is_dataset(items) and (tables := huggingface.tables(items, size)):
+            yield from map(_copied, tables)
+        else:
+            # Each row is copied as it comes, since an iterable may reuse one dict.
+            copies = (self._row(item, number) for number, item in enumerate(_start(items)))
+            position = 0
+            while rows := list(islice(copies, size)):
+                yield self._converted(rows, position)
+                position += len(rows)
+
+    def _converted(self, rows: Sequence[Mapping[str, Any]], position: int) -> pa.RecordBatch:
+        try:
+            return from_rows(rows)
+        except TypeError as error:
+            raise DataError(f"{self.place(_NAME, position)} onwards: {error}.") from None
 
     def _row(self, item: Any, position: int) -> Mapping[str, Any]:
         if isinstance(item, Mapping) and item:
@@ -103,6 +137,55 @@ class IterableSource(Source):
         return dict(zip(names, values, strict=True))
 
 
+def _check_kind(items: Any, sharded: bool | None) -> None:
+    kind = type(items).__name__
+    if isinstance(items, Mapping):
+        raise TypeError(
+            f"from_iterable takes an iterable of rows, got a {kind} with the keys {listed(items)}."
+            " Pass one of its values, or if they are columns, pyarrow.table(them)."
+        )
+    if isinstance(items, set | frozenset):
+        raise TypeError(f"from_iterable: a {kind} has another order in each process. Sort it.")
+    if isinstance(items, str | bytes) or not (callable(items) or _is_iterable(items)):
+        raise TypeError(f"from_iterable takes an iterable of rows, got a {kind}")
+    if sharded is None and huggingface.is_split_by_node(items):
+        raise ValueError(
+            "from_iterable: the dataset has been through split_dataset_by_node, and dividing it"
+            " again would lose rows. Leave that call out, or pass sharded=True."
+        )
+
+
+def _start(items: Any) -> Iterator[Any]:
+    if _is_dataset(items):
+        return huggingface.rows(items)
+    if isinstance(items, IterDataPipe):
+        # Left alone, its shuffle would give each rank another order to take its share from.
+        with suppress(pickle.PicklingError, TypeError, AttributeError):  # torch cannot search it
+            graph_settings.apply_random_seed(items, torch.Generator().manual_seed(0))
+    if not hasattr(items, "__iter__") and (length := _length(items)) is not None:
+        return map(items.__getitem__, range(length))  # not every one raises IndexError at its end
+    iterator = iter(items)
+    if isinstance(iterator, GeneratorType):
+        if iterator in _started_generators:
+            raise DataError(_SPENT)
+        _started_generators.add(iterator)
+    return iterator
+
+
+def _copied(table: pa.Table) -> pa.RecordBatch:
+    """A slice would take the whole of its table's buffers along to a worker."""
+    columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+    return plain(pa.RecordBatch.from_arrays(columns, table.column_names))
+
+
+def _is_iterable(items: Any) -> bool:
+    return not isinstance(items, type) and any(hasattr(items, name) for name in _PROTOCOLS)
+
+
+def _is_dataset(items: Any) -> bool:
+    return huggingface.is_map_style(items) or huggingface.is_streaming(items)
+
+
 def _length(items: Any) -> int | None:
     try:
         return len(items) if isinstance(items, Sized) else None
@@ -110,6 +193,13 @@ def _length(items: Any) -> int | None:
         return None
 
 
-def _may_shard_itself(items: Any) -> bool:
+def _refuse_in_workers(items: Any) -> None:
     # A datapipe's sharding stage acts only when the DataLoader is handed the datapipe itself.
-    return isinstance(items, IterableDataset) and not isinstance(items, IterDataPipe)
+    known = isinstance(items, IterDataPipe) or _is_dataset(items)
+    worker = get_worker_info()
+    if worker and worker.num_workers > 1 and isinstance(items, IterableDataset) and not known:
+        raise DataError(
+            f"from_iterable: this {type(items).__name__} may divide itself among workers,"
+            " and dividing it again would lose rows. Pass sharded=True if it divides itself"
+            " among workers and ranks, sharded=False if it does not, or use st.DataLoader."
+        )
