@@ -1,16 +1,21 @@
 """The functions that start a pipe. Each is lazy: rows are read when the pipe is iterated."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
+from ._errors import one_of
 from ._pipe import DataPipe
 from ._recipe import Recipe
 from ._sources.csv import CsvSource
 from ._sources.files import WINDOW_SIZE, Paths
 from ._sources.iterable import WINDOW_ROWS, IterableSource
+from ._sources.jsonl import MAX_DEPTH, JsonlSource
+from ._sources.lines import LineSource
+from ._sources.parallel import ParallelSource
 from ._sources.parquet import ParquetSource
-from ._sources.storage import store_for
+from ._sources.sniffing import format_of
 from ._sources.textfiles import MAX_RECORD_SIZE
 from ._util.names import call
 
@@ -25,6 +30,7 @@ def read_csv(
     types: Mapping[str, type] | None = None,
     delimiter: str | None = None,
     quoting: bool | None = None,
+    skip_lines: int | None = None,
     encoding: str | None = None,
     sequential: bool = False,
     max_record_size: int = MAX_RECORD_SIZE,
@@ -35,7 +41,9 @@ def read_csv(
     """Read CSV or TSV from a path, URL, glob, folder or list of them.
 
     `names` means that the files have no header. Cells are strings unless `types` maps their
-    column to int, float or bool. `sequential` reads each file from its start, as one run.
+    column to int, float or bool. The delimiter and any title rows are found, unless `delimiter`
+    and `skip_lines` (the lines above the table) give them. `quoting` says whether quotes enclose
+    fields, which in TSV they do not. `sequential` reads each file from its start, as one run.
 
     >>> sorted(next(iter(st.read_csv("data/topics.csv"))))
     ['label', 'text']
@@ -47,6 +55,7 @@ def read_csv(
         types=types,
         delimiter=delimiter,
         quoting=quoting,
+        skip_lines=skip_lines,
         encoding=encoding,
         sequential=sequential,
         max_record_size=max_record_size,
@@ -61,6 +70,7 @@ def read_csv(
         types=source.types or None,
         delimiter=delimiter,
         quoting=None if quoting is None else int(quoting),
+        skip_lines=skip_lines,
         encoding=source.encoding,
         sequential=sequential,
     )
@@ -92,6 +102,115 @@ def read_parquet(
     return DataPipe(Recipe.of(source, call("read_parquet", columns=source.columns)))
 
 
+def read_jsonl(
+    paths: Paths,
+    *,
+    columns: str | Iterable[str] | None = None,
+    types: Mapping[str, type] | None = None,
+    encoding: str | None = None,
+    max_record_size: int = MAX_RECORD_SIZE,
+    max_depth: int = MAX_DEPTH,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read JSON Lines from a path, URL, glob, folder or list of them.
+
+    `columns` names fields, nested ones by dotted path, and the others may then hold anything. A
+    record that lacks a field gives None. The first records give each column's type, unless `types`
+    maps it to int, float, bool, str, list or dict.
+
+    >>> _ = open("posts.jsonl", "w").write('{"text": "hello", "meta": {"year": 1999}}')
+    >>> list(st.read_jsonl("posts.jsonl", columns=["text", "meta.year"]))
+    [{'text': 'hello', 'meta.year': 1999}]
+    """
+    source = JsonlSource(
+        paths,
+        columns=columns,
+        types=types,
+        encoding=encoding,
+        max_record_size=max_record_size,
+        max_depth=max_depth,
+        storage_options=storage_options,
+        on_error=on_error,
+        window_size=window_size,
+    )
+    label = call(
+        "read_jsonl",
+        columns=source.columns,
+        types=source.types or None,
+        encoding=source.encoding,
+        max_depth=None if max_depth == MAX_DEPTH else max_depth,
+    )
+    return DataPipe(Recipe.of(source, label))
+
+
+def read_text(
+    paths: Paths,
+    *,
+    columns: str | Iterable[str] | None = None,
+    keep_blank: bool = False,
+    encoding: str | None = None,
+    max_record_size: int = MAX_RECORD_SIZE,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read each line as a row with the column "text". Only LF, CRLF and CR end a line.
+
+    Lines of nothing but spaces and tabs are passed over, unless `keep_blank`.
+
+    >>> _ = open("poem.txt", "w").write("One fish\\n\\nTwo fish\\n")
+    >>> list(st.read_text("poem.txt"))
+    [{'text': 'One fish'}, {'text': 'Two fish'}]
+    """
+    source = LineSource(
+        paths,
+        columns=columns,
+        keep_blank=keep_blank,
+        encoding=encoding,
+        max_record_size=max_record_size,
+        storage_options=storage_options,
+        on_error=on_error,
+        window_size=window_size,
+    )
+    label = call("read_text", keep_blank=keep_blank, encoding=source.encoding)
+    return DataPipe(Recipe.of(source, label))
+
+
+def read_parallel(
+    paths: Mapping[str, Paths],
+    *,
+    columns: str | Iterable[str] | None = None,
+    encoding: str | None = None,
+    max_record_size: int = MAX_RECORD_SIZE,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read text files that are aligned line by line, each into the column that `paths` names.
+
+    Where a column has several files, they are matched with the other columns' in order. Files of
+    unequal lengths are an error.
+
+    >>> _ = open("a.de", "w").write("Hallo\\n"), open("a.en", "w").write("Hello\\n")
+    >>> list(st.read_parallel({"src": "a.de", "trg": "a.en"}))
+    [{'src': 'Hallo', 'trg': 'Hello'}]
+    """
+    source = ParallelSource(
+        paths,
+        columns=columns,
+        encoding=encoding,
+        max_record_size=max_record_size,
+        storage_options=storage_options,
+        on_error=on_error,
+        window_size=window_size,
+    )
+    chosen = None if columns is None else source.columns
+    label = call("read_parallel", list(paths), columns=chosen, encoding=source.encoding)
+    return DataPipe(Recipe.of(source, label))
+
+
 def from_iterable(
     iterable: Iterable[Any] | Callable[[], Iterable[Any]],
     *,
@@ -113,8 +232,22 @@ def from_iterable(
     return DataPipe(Recipe.of(source, label))
 
 
-def read_any(paths: Paths, **options: Any) -> DataPipe:
-    """Read with whichever reader suits the first file."""
+READERS: Mapping[str, Callable[..., DataPipe]] = {
+    "csv": read_csv,
+    "jsonl": read_jsonl,
+    "parquet": read_parquet,
+    "text": read_text,
+}
+
+
+def read_any(paths: Paths, *, format: str | None = None, **options: Any) -> DataPipe:
+    """Read as `format`, or else with whichever reader suits the first file and the options."""
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    first = store_for(os.fspath(paths[0]), options.get("storage_options") or {}).list()[0]
-    return (read_parquet if first.read(0, 4) == b"PAR1" else read_csv)(paths, **options)
+    if not isinstance(options.get("columns"), str | None):
+        options["columns"] = list(options["columns"])
+    format = format or format_of(paths, options)
+    one_of(READERS, format=format)
+    reader = READERS[format]
+    if unknown := options.keys() - inspect.signature(reader).parameters.keys():
+        raise TypeError(f"the files are read with {reader.__name__}, which has no {min(unknown)}=")
+    return reader(paths, **options)

@@ -71,6 +71,14 @@ class Source(ABC):
         """The column names if they can be had at once, to check a chain as it is built."""
         return None
 
+    def describe(self) -> dict[str, Any]:
+        """What the start of the data shows, for a person.
+
+        Files give "format" and "columns", and "codec", "encoding", "delimiter" and "quoting" where
+        those apply.
+        """
+        return {"columns": list(self.peek_columns() or ())}
+
     def check_divisible(self) -> None:  # noqa: B027
         """Raise if several of a plain DataLoader's workers cannot each read their own copy."""
 

@@ -29,6 +29,13 @@ def as_array(data: bytes | bytearray | memoryview) -> Array:
 
 
 @inline
+def after_mark(data: Array, at: int) -> int:
+    """Step over a byte-order mark, which files joined end to end leave at the start of a line."""
+    marked = at + 2 < len(data) and data[at] == 0xEF and data[at + 1] == 0xBB
+    return at + 3 if marked and data[at + 2] == 0xBF else at
+
+
+@inline
 def closing_quote(data: Array, at: int, quote: int) -> int:
     """From inside a quoted field, the index of the quote that ends it; else len(data)."""
     while True:

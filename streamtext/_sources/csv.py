@@ -1,25 +1,30 @@
 """CSV and TSV."""
 
+import codecs
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from .._errors import DataError, no_such_column, quoted
-from .._util.arrays import Array, Spans, to_arrow
+from .._errors import DataError, at_least, no_such_column, quoted
+from .._util.arrays import Array, Spans
 from .._util.names import as_names, spelling_of
-from .base import Problem, Records
-from .boundaries import NO_QUOTE, Dialect, as_array
+from .base import Records
+from .boundaries import Dialect, as_array
 from .cells import TYPE_NAMES, checked_types, convert
 from .csv_fields import BLANK, SOUND, UNCLOSED, Fields
+from .csv_header import CsvLayout, find_table
+from .csv_table import Hints
 from .files import Paths
+from .parsing import UNCLOSED_QUOTE, Parser, encoding_faults, sound_records
 from .storage import File
-from .textfiles import Layout, Parser, TextSource, encoding_problems
+from .textfiles import Layout, TextSource
 
 
 class CsvSource(TextSource):
+    format = "csv"
+
     def __init__(
         self,
         paths: Paths,
@@ -28,6 +33,7 @@ class CsvSource(TextSource):
         types: Mapping[str, type] | None,
         delimiter: str | None,
         quoting: bool | None,
+        skip_lines: int | None,
         **options: Any,
     ) -> None:
         super().__init__(paths, **options)
@@ -35,39 +41,36 @@ class CsvSource(TextSource):
             raise ValueError(f"delimiter must be one ASCII character, got {delimiter!r}")
         self.names = None if names is None else as_names(names)
         self.types = checked_types(types)
-        self.delimiter, self.quoting = delimiter, quoting
+        at_least(0, skip_lines=skip_lines)
+        expected = [*(self.columns or ()), *self.types]
+        self._hints = Hints(self.names, expected, delimiter, quoting, skip_lines)
 
     def peek_columns(self) -> Sequence[str] | None:
         return self.columns or self.names or super().peek_columns()
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
-        delimiter = self.delimiter or ("\t" if ".tsv" in file.name.lower() else ",")
-        quoting = delimiter != "\t" if self.quoting is None else self.quoting
-        dialect = Dialect(ord(delimiter), ord('"') if quoting else NO_QUOTE)
-        if self.names is not None:
-            return Layout(0, self.names, dialect)
-        fields = Fields.of(as_array(start), dialect)
-        filled = np.flatnonzero(fields.states != BLANK)
-        if not whole and (len(filled) == 0 or filled[0] + 1 == len(fields.starts)):
-            return None
-        if len(filled) == 0:
-            return Layout(len(start), None, dialect)
-        names = [name.decode(errors="replace").strip() for name in fields.record(filled[0])]
-        return Layout(int([*fields.starts, len(start)][filled[0] + 1]), names, dialect)
+        return find_table(file.name, start, whole, self._hints)
+
+    def _names_in(self, file: File) -> Sequence[str] | None:
+        names = super()._names_in(file)
+        return names and [name for name in names if name]
 
     def _parser(self, file: File, layout: Layout) -> Parser:
+        assert isinstance(layout, CsvLayout)
         assert layout.names is not None
-        types = {}
-        for name, kind in self.types.items():
-            spelling = spelling_of(name, layout.names)
-            if spelling is None:
-                raise DataError(f"{file.name}: types= names {no_such_column(name, layout.names)}.")
-            types[spelling] = kind
+        names, types = [name for name in layout.names if name], {}
+        for name in self._hints.expected:
+            if spelling_of(name, names) is None:
+                advice = "" if self.names else " If the file has no header, pass names=."
+                raise DataError(f"{file.name}: {no_such_column(name, names)}.{advice}")
+            types[spelling_of(name, names)] = self.types.get(name, str)
         columns = {
             name: (layout.names.index(spelling), types.get(spelling, str))
-            for name, spelling in self._choose(file, layout.names).items()
+            for name, spelling in self._choose(file, names).items()
         }
-        return CsvParser(layout.dialect, len(layout.names), columns)
+        unnamed = [i for i, name in enumerate(layout.names) if not name and not self.columns]
+        header = [name.encode() for name in layout.header]
+        return CsvParser(layout.dialect, len(layout.names), columns, unnamed, header)
 
     def _looks_like_records(self, layout: Layout, text: Array) -> bool:
         fields = Fields.of(text, layout.dialect)
@@ -81,12 +84,14 @@ class CsvParser:
     dialect: Dialect
     width: int
     columns: Mapping[str, tuple[int, type]]  # each one's place in a record, and its type
+    unnamed: Sequence[int] = ()  # places that must be empty
+    header: Sequence[bytes] = ()
 
     def __call__(self, data: bytes) -> Records:
         fields = Fields.of(as_array(data), self.dialect)
-        problems = encoding_problems(data, fields.starts) | self._malformed(data, fields)
+        faults = encoding_faults(data, fields.starts) | self._malformed(fields)
         sound = fields.states == SOUND
-        sound[list(problems)] = False
+        sound[list(faults)] = False
         numbers = np.flatnonzero(sound)
         first, columns = fields.first[numbers], {}
         for name, (index, kind) in self.columns.items():
@@ -95,25 +100,50 @@ class CsvParser:
             columns[name], wrong = convert(cells, kind)
             for row in wrong.tolist():
                 cause = f"{quoted(cells[row])} in column {quoted(name)} is not {TYPE_NAMES[kind]}."
-                problems[int(numbers[row])] = Problem(int(fields.starts[numbers[row]]), cause)
-        rows = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-        if problems:
-            kept = ~np.isin(numbers, list(problems))
-            rows, numbers = rows.filter(to_arrow(kept)), numbers[kept]
-        return Records(rows, fields.starts[numbers], list(problems.values()))
+                faults[int(numbers[row])] = cause
+        faults |= self._misplaced(fields, numbers, first)
+        records = sound_records(columns, numbers, fields.starts, faults)
+        return _counting_swallowed(records, data, fields) if faults else records
 
-    def _malformed(self, data: bytes, fields: Fields) -> dict[int, Problem]:
+    def _malformed(self, fields: Fields) -> dict[int, str]:
         widths = fields.first[1:] - fields.first[:-1]
-        ragged = (fields.states == SOUND) & (widths != self.width)
-        problems = {}
-        for number in np.flatnonzero(ragged | (fields.states == UNCLOSED)).tolist():
-            start, *end = fields.starts[number : number + 2].tolist()
-            if ragged[number]:
-                cause = f"expected {self.width} fields, found {widths[number]}."
-                problems[number] = Problem(start, cause)
-            else:
-                # Each line that the quote swallowed may have been a record.
-                lines = len(data[start : end[0] if end else None].splitlines())
-                cause = "a quote is never closed. If quotes are ordinary text, pass quoting=False."
-                problems[number] = Problem(start, cause, lines)
-        return problems
+        ragged = np.flatnonzero((fields.states == SOUND) & (widths != self.width)).tolist()
+        faults = {
+            number: f"expected {self.width} fields, found {widths[number]}." for number in ragged
+        }
+        return faults | dict.fromkeys(
+            np.flatnonzero(fields.states == UNCLOSED).tolist(), UNCLOSED_QUOTE
+        )
+
+    def _misplaced(self, fields: Fields, numbers: Array, first: Array) -> dict[int, str]:
+        """Text where there should be none, and the headers of files that were joined end to end."""
+        faults = {}
+        for index in self.unnamed:
+            for number in numbers[fields.sizes(first + index) > 0].tolist():
+                if fields.record(number)[index].strip():
+                    faults[number] = (
+                        f"field {index + 1} is filled, but the header does not name it."
+                    )
+        if self.header:
+            for index, name in reversed(list(enumerate(self.header))):
+                if index and len(numbers):  # a byte-order mark may come before the first
+                    alike = fields.sizes(first + index) == len(name)
+                    if name:
+                        alike &= fields.text[fields.edges[first + index]] == name[0]
+                    numbers, first = numbers[alike], first[alike]
+            for number in numbers.tolist():
+                cell, *others = fields.record(number)
+                if [cell.removeprefix(codecs.BOM_UTF8).strip(b'"'), *others] == self.header:
+                    faults[number] = "the header appears again, as if files had been joined."
+        return faults
+
+
+def _counting_swallowed(records: Records, data: bytes, fields: Fields) -> Records:
+    """Each line that an unclosed quote swallowed may have been a record."""
+    edges, problems = np.append(fields.starts, len(data)), []
+    for problem in records.problems:
+        if problem.cause == UNCLOSED_QUOTE:
+            end = edges[edges.searchsorted(problem.position, "right")]
+            problem = problem._replace(records=len(data[problem.position : end].splitlines()))
+        problems.append(problem)
+    return records._replace(problems=problems)

@@ -34,6 +34,9 @@ class Fields(NamedTuple):
         edges = edges[: first[count] + 1]
         return cls(frozen(text), edges, first[: count + 1], starts[:count], states[:count])
 
+    def sizes(self, fields: Array) -> Array:
+        return self.edges[fields + 1] - self.edges[fields]
+
     def record(self, number: int) -> list[bytes]:
         fields = range(self.first[number], self.first[number + 1])
         return [self.text[self.edges[j] : self.edges[j + 1]].tobytes() for j in fields]

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,16 @@ class ParquetSource(FileSource):
             return None
         with _opened(file, None) as (parquet, _):
             return parquet.schema_arrow.names
+
+    def describe(self) -> dict[str, Any]:
+        file = next((each for each in self.files if each.size), None)
+        codec = None
+        if file:
+            with _opened(file, None) as (parquet, _):
+                if parquet.metadata.num_row_groups and parquet.metadata.num_columns:
+                    codec = parquet.metadata.row_group(0).column(0).compression.lower()
+        columns = list(self.columns or self._first_names())
+        return {"format": "parquet", "codec": codec, "columns": columns}
 
     def _footer(self, file: File) -> pq.FileMetaData | None:
         def read() -> pq.FileMetaData:

@@ -2,22 +2,21 @@
 
 import codecs
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from .._errors import DataError, at_least
 from .._util.arrays import Array
-from .base import Block, Problem, Records
+from .base import Block, Records
 from .boundaries import LINES, UNKNOWN, Dialect, as_array, record_start
 from .cutting import Cutter, RecordTooLong, exact_starts, last_start
 from .files import FEW_FILES, FileSource, Paths
+from .parsing import Parser
 from .storage import File
 from .streams import COMPRESSED_SUFFIXES, TextStream
 
@@ -26,9 +25,6 @@ MAX_RECORD_SIZE = 64 << 20
 # How many bytes can be scanned in a moment: for exact cuts, or to count lines for a message.
 _EXACT_SCAN = 64 << 20
 _QUICK_COUNT, _REMOTE_COUNT, _LOCAL_COUNT = 8 << 20, 256 << 20, 4 << 30
-
-# Turns whole records into rows. Positions are offsets in the bytes given.
-Parser = Callable[[bytes], Records]
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,8 @@ class Head(NamedTuple):
 
 class TextSource(FileSource):
     """A plain UTF-8 file is a run for each block. Any other file is one run."""
+
+    format: str
 
     def __init__(
         self,
@@ -74,12 +72,25 @@ class TextSource(FileSource):
         """Only formats with quotes are asked."""
         return True
 
+    def describe(self) -> dict[str, Any]:
+        file = next((each for each in self.files if each.size), self.files[0])
+        with closing(self._stream(file, read_ahead=False)) as stream:
+            delimiter, quote = self._read_layout(file, stream)[0].dialect
+        facts: dict[str, Any] = {
+            "format": self.format,
+            "codec": stream.codec,
+            "encoding": stream.encoding,
+        }
+        if delimiter != LINES.delimiter:
+            facts |= {"delimiter": chr(delimiter), "quoting": quote != LINES.quote}
+        return facts | {"columns": list(self.columns or self._first_names())}
+
     def _names_in(self, file: File) -> Sequence[str] | None:
         return self._read_head(file).layout.names
 
     def _divide(self, file: File, block_size: int) -> Sequence[int] | Array:
         if not self._in_pieces(file, block_size):
-            return [file.size] if file.size else []
+            return [file.size]
         return np.diff(np.arange(0, file.size, block_size), append=file.size)
 
     def _in_pieces(self, file: File, block_size: int) -> bool:
@@ -118,7 +129,7 @@ class TextSource(FileSource):
         yield self._block(file, layout, parser, offset, data, min(block_size, file.size - low))
 
     def _read_whole(self, file: File, block_size: int) -> Generator[Block, None, None]:
-        with closing(TextStream(file, self.encoding)) as stream:
+        with closing(self._stream(file)) as stream:
             layout, data = self._read_layout(file, stream)
             if layout.names is None:
                 return
@@ -150,19 +161,24 @@ class TextSource(FileSource):
             at += step
         return Block(file.name, len(data), stored, partial(_parse, parser, data, offset))
 
+    def _stream(self, file: File, *, read_ahead: bool = True) -> TextStream:
+        return TextStream(file, self.encoding, read_ahead=read_ahead)
+
     def _head(self, file: File) -> Head:
         return self._memo.get(("head", file.name), partial(self._read_head, file))
 
     def _read_head(self, file: File) -> Head:
-        with closing(TextStream(file, self.encoding, read_ahead=False)) as stream:
+        with closing(self._stream(file, read_ahead=False)) as stream:
             return Head(self._read_layout(file, stream)[0], stream.verbatim)
 
-    def _read_layout(self, file: File, stream: TextStream) -> tuple[Layout, bytes]:
-        """The layout, and the text that was read to find it."""
+    def _read_layout(self, file: File, stream: TextStream, least: int = 0) -> tuple[Layout, bytes]:
+        """The layout, and the text that was read to find it: `least` bytes or more, or all."""
         data = b""
         while len(data) <= self.max_record_size + (1 << 20):
-            more = stream.read(max(len(data), 1))
+            more = stream.read(max(len(data), least - len(data), 1))
             data += more
+            if more and len(data) < least:
+                continue
             mark = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
             if layout := self._layout(file, data[mark:], not more):
                 return replace(layout, body=layout.body + mark), data
@@ -183,7 +199,7 @@ class TextSource(FileSource):
         if offset > (_QUICK_COUNT if quick else _LOCAL_COUNT if self.local else _REMOTE_COUNT):
             return f"{file.name}, byte {offset:,}"
         line, after_cr = 1, False
-        with closing(TextStream(file, self.encoding, read_ahead=False)) as stream:
+        with closing(self._stream(file, read_ahead=False)) as stream:
             while offset and (data := stream.read(min(offset, 4 << 20))[:offset]):
                 line += data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
                 line -= after_cr and data.startswith(b"\n")
@@ -194,28 +210,4 @@ class TextSource(FileSource):
 def _parse(parser: Parser, data: bytes, offset: int) -> Records:
     rows, positions, problems = parser(data)
     moved = [problem._replace(position=problem.position + offset) for problem in problems]
-    return Records(rows, positions.astype(np.int64) + offset, sorted(moved))
-
-
-def encoding_problems(data: bytes, starts: Array) -> dict[int, Problem]:
-    """The records that are not UTF-8, by number. Record i starts at `starts[i]`."""
-    offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
-    try:
-        pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(data)]).validate(
-            full=True
-        )
-    except pa.ArrowInvalid:
-        pass
-    else:
-        return {}
-    problems = {}
-    for number, (start, end) in enumerate(pairwise([*starts.tolist(), len(data)])):
-        try:
-            data[start:end].decode()
-        except UnicodeDecodeError as error:
-            cause = (
-                f"byte 0x{data[start + error.start]:02X} is not valid UTF-8. If the file has a"
-                ' legacy encoding, name it, as in encoding="cp1252".'
-            )
-            problems[number] = Problem(start, cause)
-    return problems
+    return Records(rows, positions.astype(np.int64) + offset, moved)

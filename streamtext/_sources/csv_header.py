@@ -1,0 +1,131 @@
+"""Finding the table at the start of a CSV file: its delimiter, its quoting and its header.
+
+What the user states is taken as stated. The rest is judged from the first rows, and where they
+can be read in two ways the message names the option that chooses.
+"""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._errors import DataError, DataWarning, listed, quoted
+from .boundaries import NO_QUOTE, Dialect
+from .csv_table import Hints, Table
+from .parsing import UNCLOSED_QUOTE, not_utf8
+from .textfiles import Layout
+
+_DELIMITERS = "\t,;|"  # a tie goes to the earlier
+_FEWEST_ROWS, _ENOUGH_BYTES = 20, 64 << 10
+
+_LINE_END = re.compile(rb"\r\n?|\n")
+_SEP_LINE = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n?|\n|\Z)', re.IGNORECASE)
+_TSV_NAME = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
+_QUOTED_CELL = re.compile(rb'(?<![^\t\r\n])"[^"]*(?:""[^"]*)*"(?![^\t\r\n])')
+
+
+@dataclass(frozen=True)
+class CsvLayout(Layout):
+    """A column that has no name, and nothing in the first rows, is named ""."""
+
+    header: Sequence[str] = ()  # as written, if a row like it is a mistake
+
+
+def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout | None:
+    """None asks for more of the file."""
+    at = 0
+    for _ in range(hints.skip_lines or 0):
+        at = end.end() if (end := _LINE_END.search(start, at)) else len(start)
+    delimiters = hints.delimiter
+    if sep := _SEP_LINE.match(start, at):
+        at, delimiters = sep.end(), delimiters or sep[1].decode()
+    is_tsv = hints.delimiter == "\t" or bool(_TSV_NAME.search(file))
+    usual = "\t" if is_tsv else ","
+    tables = []
+    for delimiter in delimiters or [d for d in _DELIMITERS if d == usual or ord(d) in start]:
+        quoting = hints.quoting
+        if quoting is None:
+            quoting = delimiter != "\t" or (not is_tsv and _quotes_cells(file, start[at:], whole))
+        dialect = Dialect(ord(delimiter), ord('"') if quoting else NO_QUOTE)
+        tables.append(Table.of(start, at, whole, dialect, hints))
+    table = max(tables, key=lambda each: each.merit)
+    if not table.merit[1]:  # no delimiter makes a table of them, so break a tie by the file's name
+        table = max(tables, key=lambda each: (each.merit, each.dialect.delimiter == ord(usual)))
+    if not whole and len(table.rows) < (1 if len(start) >= _ENOUGH_BYTES else _FEWEST_ROWS):
+        return None
+    if not table.rows:
+        return CsvLayout(len(start), None, table.dialect)
+    _check_delimiter(file, table, tables)
+    if is_tsv and hints.quoting is None and table.dialect.quote == NO_QUOTE:
+        _warn_if_quoted(file, _quoted_cells(start[at:], whole), table)
+    line = len(_LINE_END.findall(start, 0, table.rows[table.top].start)) + 1
+    if hints.names:
+        return _without_header(f"{file}, line {line}", table, line)
+    return _with_header(f"{file}, line {line}", table, line)
+
+
+def _without_header(place: str, table: Table, line: int) -> CsvLayout:
+    names, first = table.hints.names, table.rows[0]
+    assert names
+    if table.hints.skip_lines is None and len(names) > 1 and first.has(names):
+        raise DataError(
+            f"{place}: the first row looks like a header, but names= says that there is none. Leave"
+            f" names= out, or pass skip_lines={line}. If the row is data, pass"
+            f" skip_lines={line - 1}."
+        )
+    return CsvLayout(first.start, names, table.dialect)
+
+
+def _with_header(place: str, table: Table, line: int) -> CsvLayout:
+    header, judged = table.rows[table.top], table.hints.skip_lines is None
+    if header.unclosed:
+        raise DataError(f"{place}: {UNCLOSED_QUOTE}")
+    if stray := re.search("[\udc80-\udcff]", "".join(header.cells)):
+        raise DataError(f"{place}: {not_utf8(ord(stray[0]) - 0xDC00)}")
+    if judged and table.is_data(table.top):
+        raise DataError(
+            f"{place}: the first row ({listed(header.cells, 4)}) looks like data, not a header. If"
+            f" the file has none, name its columns with names=. If that is the header, pass"
+            f" skip_lines={line - 1}."
+        )
+    names = [
+        name or (f"column_{index + 1}" if table.column(index, table.top) else "")
+        for index, name in enumerate(header.cells)
+    ]
+    watched = header.cells if judged and header.filled > 1 else ()
+    return CsvLayout(header.end, names, table.dialect, watched)
+
+
+def _check_delimiter(file: str, best: Table, tables: Sequence[Table]) -> None:
+    """With decimal commas and no header, commas and semicolons can both give even rows."""
+    tied = {chr(each.dialect.delimiter) for each in tables if each.merit == best.merit}
+    if best.hints.names and best.merit[1] and len(best.rows) > 2 and tied == {",", ";"}:
+        raise DataError(
+            f"{file}: both {' and '.join(map(quoted, sorted(tied)))} divide the first rows into"
+            f" {len(best.hints.names)} fields. Say which with delimiter=."
+        )
+
+
+def _quoted_cells(text: bytes, whole: bool) -> list[bytes] | None:
+    """The quoted cells among tabs, or None if a quote stands where no CSV writer would put one."""
+    rest = _QUOTED_CELL.sub(b"", text)
+    stray = rest.find(b'"')
+    cut_short = not whole and rest[stray - 1 : stray] in b"\t\r\n" and b"\t" not in rest[stray:]
+    return _QUOTED_CELL.findall(text) if stray < 0 or cut_short else None
+
+
+def _quotes_cells(file: str, text: bytes, whole: bool) -> bool:
+    """Whether a file with tabs, though not named as TSV, was saved by a spreadsheet's rules."""
+    cells = _quoted_cells(text, whole)
+    return cells is not None and (bool(cells) or ".csv" in file.lower())
+
+
+def _warn_if_quoted(file: str, cells: Sequence[bytes] | None, table: Table) -> None:
+    first = table.rows[table.top].cells
+    if cells and (any(b'""' in cell[1:-1] for cell in cells) or all(c[:1] == '"' for c in first)):
+        warnings.warn(
+            f"{file} seems to quote its fields, but in TSV a quote is text. Pass quoting=True to"
+            " remove them, or quoting=False to keep them without this warning.",
+            DataWarning,
+            stacklevel=1,
+        )

@@ -1,0 +1,165 @@
+"""Turning scanned JSON into Arrow arrays, a column at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from .._errors import quoted
+from .._util.arrays import Array, to_arrow, to_numpy
+from .._util.names import spelling_of
+from .cells import TYPE_NAMES, convert
+from .json_tape import ARRAY, FLOAT, INT, NULL, OBJECT, Tape
+
+MAX_KEYS = 4096  # each distinct key of a column of objects costs a value in every row
+
+# By the kinds of `json_tape`.
+_TYPES = (
+    *(pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.string()),
+    *(pa.list_(pa.null()), pa.struct([])),
+)
+_SORTS = ("null", "true or false", "a number", "text", "a list", "an object")
+_SORT_OF = np.array([0, 1, 2, 2, 3, 3, 4, 5])
+_KIND_OF = {kind.id: number for number, kind in enumerate(_TYPES)}
+
+
+@dataclass(frozen=True)
+class Values:
+    """The values that one place in the records holds, such as "meta.year" or a list's items."""
+
+    tape: Tape
+    nodes: Array
+    records: Array  # the number of the record that each is in
+    faults: dict[int, str]  # why records are bad, by number. All places add to the same one
+    column: str = ""
+
+    @cached_property
+    def _members(self) -> tuple[Array, Array, Array, dict[str, int]]:
+        """For every member of the objects: its node, its object and its key's number."""
+        nodes, offsets = self.tape.children(self.nodes, OBJECT)
+        keys = self.tape.text(nodes - 1)[0].dictionary_encode()
+        owners = np.repeat(np.arange(len(self.nodes)), offsets[1:] - offsets[:-1])
+        numbers = {key: number for number, key in enumerate(keys.dictionary.to_pylist())}
+        return nodes, owners, to_numpy(keys.indices), numbers
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._members[3])
+
+    def at(self, path: Sequence[str]) -> "Values":
+        """The values under these keys. If an object repeats a key, the last one counts."""
+        if not path:
+            return self
+        nodes, owners, keys, numbers = self._members
+        chosen = np.flatnonzero(keys == numbers.get(path[0], -1))
+        found = np.zeros(len(self.nodes), np.int32)
+        np.maximum.at(found, owners[chosen], nodes[chosen])
+        return replace(self, nodes=found).at(path[1:])
+
+    def path_to(self, name: str) -> tuple[str, ...] | None:
+        """The keys that a dotted name stands for. A key may itself hold dots."""
+        parts = name.split(".")
+        for count in range(len(parts), 0, -1):
+            key = spelling_of(".".join(parts[:count]), self.keys)
+            if key is not None:
+                rest = self.at([key]).path_to(".".join(parts[count:])) if parts[count:] else ()
+                if rest is not None:
+                    return key, *rest
+        return None
+
+    def converted(self, kind: type) -> pa.Array:
+        """As `types=` asks. Like a cell of CSV, a value is converted from its text."""
+        if kind in (list, dict):
+            return self.to_arrow(_TYPES[ARRAY if kind is list else OBJECT])
+        values, wrong = convert(text := self._text(), kind)
+        for row in wrong.tolist():
+            name = quoted(self.column)
+            self._fault(row, f"{quoted(text[row])} in field {name} is not {TYPE_NAMES[kind]}.")
+        return values
+
+    def to_arrow(self, expected: pa.DataType) -> pa.Array:
+        """As `expected`, widened where these values need it: from null, to floats, by new keys."""
+        kinds = self.tape.kinds[self.nodes]
+        counts = np.bincount(kinds, minlength=len(_TYPES))
+        if pa.types.is_null(expected):
+            if counts[NULL] == len(kinds):
+                return pa.nulls(len(kinds))
+            commonest = 1 + np.bincount(_SORT_OF, counts)[1:].argmax()
+            expected = _TYPES[np.flatnonzero((commonest == _SORT_OF) & (counts > 0))[-1]]
+        kind = _KIND_OF[expected.id]
+        if counts[NULL] + counts[_SORT_OF[kind] == _SORT_OF].sum() < len(kinds):
+            return self._without_others(_SORT_OF[kinds], _SORT_OF[kind]).to_arrow(expected)
+        if kind == ARRAY:
+            return self._lists(expected.value_type)
+        if kind == OBJECT:
+            return self._structs({field.name: field.type for field in expected})
+        if kind == INT:
+            return self._whole_numbers(kinds)
+        return self._text().cast(expected)
+
+    def _without_others(self, sorts: Array, sort: int) -> "Values":
+        odd = (sorts != sort) & (sorts != NULL)
+        for row in np.flatnonzero(odd).tolist():
+            self._fault(
+                row,
+                f"field {quoted(self.column)} has {_SORTS[sorts[row]]} where others have"
+                f" {_SORTS[sort]}. {self._remedy}",
+            )
+        return replace(self, nodes=self.nodes * ~odd)
+
+    def _whole_numbers(self, kinds: Array) -> pa.Array:
+        """Integers, unless one of them has a fraction. 3.0 has none."""
+        values, wrong = convert(text := self._text(), int)
+        too_large = wrong[kinds[wrong] == INT]
+        if len(too_large) < len(wrong):
+            exact = np.abs(to_numpy(values.fill_null(0))) <= 2**53
+            too_large = np.union1d(too_large, np.flatnonzero(~exact & (kinds != FLOAT)))
+            values = text.cast(pa.float64())
+        for row in too_large.tolist():
+            name = quoted(self.column)
+            self._fault(row, f"{text[row]} in field {name} is too large. {self._remedy}")
+        return values
+
+    def _lists(self, expected: pa.DataType) -> pa.Array:
+        nodes, offsets = self.tape.children(self.nodes, ARRAY)
+        records = np.repeat(self.records, offsets[1:] - offsets[:-1])
+        items = replace(self, nodes=nodes, records=records).to_arrow(expected)
+        buffers = [self._validity(), pa.py_buffer(offsets)]
+        return pa.Array.from_buffers(
+            pa.list_(items.type), len(self.nodes), buffers, children=[items]
+        )
+
+    def _structs(self, expected: dict[str, pa.DataType]) -> pa.Array:
+        _, owners, keys, _ = self._members
+        for row in np.unique(owners[keys >= MAX_KEYS]).tolist():
+            name = quoted(self.column)
+            self._fault(row, f"field {name} has over {MAX_KEYS:,} different keys. {self._remedy}")
+        kinds = dict.fromkeys([*expected, *self.keys[:MAX_KEYS]], pa.null()) | expected
+        fields = {key: self.at([key]).to_arrow(kind) for key, kind in kinds.items()}
+        kind = pa.struct({key: field.type for key, field in fields.items()})
+        return pa.Array.from_buffers(
+            kind, len(self.nodes), [self._validity()], children=list(fields.values())
+        )
+
+    def _text(self) -> pa.Array:
+        text, broken = self.tape.text(self.nodes)
+        for row in np.flatnonzero(broken).tolist():
+            name = quoted(self.column)
+            self._fault(row, f"field {name} holds half of a surrogate pair, which is not text.")
+        if validity := self._validity():
+            return pa.Array.from_buffers(text.type, len(text), [validity, *text.buffers()[1:]])
+        return text
+
+    def _validity(self) -> pa.Buffer | None:
+        present = self.tape.kinds[self.nodes] != NULL
+        return None if present.all() else to_arrow(present).buffers()[1]
+
+    def _fault(self, row: int, cause: str) -> None:
+        self.faults.setdefault(int(self.records[row]), cause)
+
+    @property
+    def _remedy(self) -> str:
+        name = quoted(self.column)
+        return f"Read it as text with types={{{name}: str}}, or choose other fields with columns=."

@@ -1,0 +1,167 @@
+"""JSON Lines. The start of the first file gives the columns and their types."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .._errors import DataError, DataWarning, at_least, listed, quoted
+from .._util.names import spelling_of
+from .base import Records
+from .boundaries import as_array
+from .cells import TYPE_NAMES, checked_types
+from .files import Paths
+from .json_tape import NOT_OBJECT, TOO_DEEP, Lines, scan
+from .json_values import Values
+from .parsing import Parser, encoding_faults, sound_records
+from .storage import File
+from .textfiles import Layout, TextSource
+
+MAX_DEPTH = 128
+
+_SAMPLE = 256 << 10
+
+
+@dataclass(frozen=True)
+class JsonLayout(Layout):
+    paths: Mapping[str, Sequence[str] | None] = field(default_factory=dict)  # to each of `columns`
+
+
+class JsonlSource(TextSource):
+    format = "jsonl"
+
+    def __init__(
+        self, paths: Paths, *, types: Mapping[str, type] | None, max_depth: int, **options: Any
+    ) -> None:
+        super().__init__(paths, **options)
+        at_least(1, max_depth=max_depth)
+        self.types = checked_types(types, [*TYPE_NAMES, list, dict])
+        self.max_depth = max_depth
+
+    def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
+        # A line that `start` cuts short is not valid JSON, so it counts for nothing.
+        records, lines = _records(start, self.max_depth)
+        if not len(lines.starts):
+            return Layout(0, None) if whole else None
+        paths = {name: records.path_to(name) for name in self.columns or ()}
+        missing = [name for name in paths if not paths[name] and name not in self.types]
+        in_first_line = len(lines.starts) == 1 and not records.keys
+        if not whole and (missing or not records.keys) and (in_first_line or len(start) < _SAMPLE):
+            return None
+        if missing and records.keys:
+            raise DataError(
+                f"{file.name}: no such field {quoted(missing[0])} in the first records; the fields"
+                f" are {listed(_dotted(records))}. If it is rare, name its type in types= as well."
+            )
+        return JsonLayout(0, records.keys, paths=paths)
+
+    def _names_in(self, file: File) -> Sequence[str] | None:
+        return list(self._types_in(file)) or None
+
+    def _types_in(self, file: File) -> dict[str, pa.DataType]:
+        """The columns and their types, as the start of this file shows them."""
+        with closing(self._stream(file, read_ahead=False)) as stream:
+            start = self._read_layout(file, stream, _SAMPLE)[1]
+        records, types = _records(start, self.max_depth)[0], {}
+        if not records.keys:
+            return {}
+        for name in self.columns or records.keys:
+            values = records.at(records.path_to(name) or name.split("."))
+            types[name] = values.to_arrow(pa.null()).type
+        if not self.columns:
+            late = [name for name in self.types if spelling_of(name, types) is None]
+            types |= dict.fromkeys(late, pa.null())
+        return types
+
+    def _first_types(self) -> dict[str, pa.DataType]:
+        return next(filter(None, map(self._types_in, self.files)), {})
+
+    def _parser(self, file: File, layout: Layout) -> Parser:
+        assert isinstance(layout, JsonLayout)
+        types = self._memo.get("types", self._first_types)
+        if not (types or self.columns) and self.skips_bad_records:
+            raise DataError(
+                f"{file.name} does not start with JSON objects, one on each line. Check its format,"
+                " or name its fields in columns=."
+            )
+        names, given = self.columns or list(types), {}
+        for name, kind in self.types.items():
+            spelling = spelling_of(name, names)
+            if spelling is None and self.columns:
+                raise DataError(f"types= names {quoted(name)}, which is not among columns=.")
+            given[spelling] = kind
+        fields = {}
+        for name in names:
+            key = spelling_of(name, layout.names or ())
+            unseen = name.split(".") if self.columns or name in self.types else [name]
+            path = layout.paths.get(name) or (unseen if key is None else [key])
+            fields[name] = Field(path, given.get(name), types.get(name, pa.null()))
+        return JsonParser(fields, self.max_depth, chosen=self.columns is not None)
+
+
+class Field(NamedTuple):
+    path: Sequence[str]
+    given: type | None  # by `types=`
+    seen: pa.DataType
+
+
+@dataclass(frozen=True)
+class JsonParser:
+    fields: Mapping[str, Field]
+    max_depth: int
+    chosen: bool  # the user named the fields, and so expects others to be left out
+
+    def __call__(self, data: bytes) -> Records:
+        records, lines = _records(data, self.max_depth)
+        columns = {}
+        for name, (path, given, seen) in self.fields.items():
+            values = replace(records.at(path), column=name)
+            columns[name] = values.converted(given) if given else values.to_arrow(seen)
+        if not self.chosen:
+            self._warn_of_others(records.keys)
+        return sound_records(columns, records.records, lines.starts, records.faults)
+
+    def _warn_of_others(self, keys: Sequence[str]) -> None:
+        known = {each.path[0] for each in self.fields.values()}
+        if others := [key for key in keys if key not in known]:
+            warnings.warn(
+                f"read_jsonl leaves out the field {quoted(others[0])}, which appears late."
+                " To read it, name its type in types=. To leave it quietly, pass columns=.",
+                DataWarning,
+                stacklevel=1,
+            )
+
+
+def _records(data: bytes, max_depth: int) -> tuple[Values, Lines]:
+    """The lines that hold an object. The others are among the faults."""
+    tape, lines = scan(as_array(data), max_depth)
+    faults, sound = encoding_faults(data, lines.starts), lines.roots > 0
+    for number in np.flatnonzero(~sound).tolist():
+        start, stop, fault = (int(each[number]) for each in lines)
+        faults.setdefault(
+            number, _cause(fault, data[start:stop], data[stop : stop + 20], max_depth)
+        )
+    sound[list(faults)] = False
+    return Values(tape, lines.roots[sound], np.flatnonzero(sound), faults), lines
+
+
+def _cause(fault: int, before: bytes, after: bytes, max_depth: int) -> str:
+    if fault == TOO_DEEP:
+        return f"the JSON is nested more than {max_depth} deep. Pass a larger max_depth to read it."
+    rest = b"".join(after.splitlines()[:1]).decode(errors="replace")
+    form = "JSON Lines has one whole object on each line."
+    if fault == NOT_OBJECT:
+        return f"expected a JSON object, found {quoted(rest)}. {form}"
+    if not rest:
+        return f"the line ends before its JSON does. {form}"
+    return f"invalid JSON at character {len(before.decode(errors='replace')) + 1}: {quoted(rest)}."
+
+
+def _dotted(records: Values) -> list[str]:
+    """The fields, down to the second level."""
+    nested = ([f"{key}.{each}" for each in records.at([key]).keys] or [key] for key in records.keys)
+    return [name for names in nested for name in names]

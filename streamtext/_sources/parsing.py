@@ -1,0 +1,52 @@
+"""What the parsers of text share: checking the encoding, and setting bad records aside."""
+
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from .._util.arrays import Array, to_arrow
+from .base import Problem, Records
+
+# Turns whole records into rows. Positions are offsets in the bytes given.
+Parser = Callable[[bytes], Records]
+
+UNCLOSED_QUOTE = "a quote is never closed. If quotes are ordinary text, pass quoting=False."
+
+
+def sound_records(
+    columns: Mapping[str, pa.Array], numbers: Array, positions: Array, faults: Mapping[int, str]
+) -> Records:
+    """Row i of `columns` is record `numbers[i]`. `positions` and `faults` go by record."""
+    rows = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    if faults and len(rows):
+        kept = ~np.isin(numbers, list(faults))
+        rows, numbers = rows.filter(to_arrow(kept)), numbers[kept]
+    problems = [Problem(int(positions[number]), faults[number]) for number in sorted(faults)]
+    return Records(rows, positions[numbers], problems)
+
+
+def encoding_faults(data: bytes, starts: Array) -> dict[int, str]:
+    """The records that are not UTF-8, by number. Record i starts at `starts[i]`."""
+    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data)]
+    try:
+        pa.Array.from_buffers(pa.string(), 1, buffers).validate(full=True)
+    except pa.ArrowInvalid:
+        pass
+    else:
+        return {}
+    faults = {}
+    for number, (start, end) in enumerate(pairwise([*starts.tolist(), len(data)])):
+        try:
+            data[start:end].decode()
+        except UnicodeDecodeError as error:
+            faults[number] = not_utf8(data[start + error.start])
+    return faults
+
+
+def not_utf8(byte: int) -> str:
+    return (
+        f"byte 0x{byte:02X} is not valid UTF-8. If the file has a legacy encoding, name it, as in"
+        ' encoding="cp1252".'
+    )

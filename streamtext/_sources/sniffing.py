@@ -1,0 +1,65 @@
+"""Telling which format files have, for callers that were given only a path."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from .._errors import DataError
+from .._util.names import spelling_of
+from .csv_header import find_table
+from .csv_table import Hints, Table
+from .files import Path
+from .storage import store_for
+from .streams import COMPRESSED_SUFFIXES, FIRST_READ, TextStream
+
+_BY_SUFFIX = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+}
+_CSV_OPTIONS = ("names", "types", "delimiter", "quoting", "skip_lines")
+_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
+_COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*")
+
+
+def format_of(paths: Sequence[Path], options: Mapping[str, Any]) -> str:
+    """By the first file that is not empty: its first bytes, else its name, else its first rows."""
+    if not paths:
+        raise ValueError("the list of paths is empty")
+    stores = (store_for(os.fspath(path), options.get("storage_options") or {}) for path in paths)
+    file = next((each for store in stores for each in store.list() if each.size), None)
+    if file is None:
+        return "csv"
+    if file.read(0, 4) == b"PAR1" and file.read(max(file.size - 4, 0), file.size) == b"PAR1":
+        return "parquet"
+    stem, suffix = os.path.splitext(file.name.lower())
+    named = _BY_SUFFIX.get(os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix)
+    if named == "parquet":
+        return named
+    with closing(TextStream(file, options.get("encoding"), read_ahead=False)) as stream:
+        start = stream.read(FIRST_READ)
+    if _OBJECT.match(start):
+        return "jsonl"
+    if named:
+        return named
+    columns = options.get("columns") or ()
+    columns = [columns] if isinstance(columns, str) else columns
+    if any(options.get(name) is not None for name in _CSV_OPTIONS):
+        return "csv"
+    if any(spelling_of(name, ["text"]) is None for name in columns):
+        return "csv"
+    return "csv" if _is_table(start.removeprefix(b"\xef\xbb\xbf")) else "text"
+
+
+def _is_table(start: bytes) -> bool:
+    """Whether the text has a header of plain names, over rows that all have as many fields."""
+    try:
+        layout = find_table("", start[: start.rfind(b"\n") + 1] or start, True, Hints())
+    except DataError:
+        return False
+    if not layout or len(layout.header) < 2 or not all(map(_COLUMN_NAME.fullmatch, layout.header)):
+        return False
+    rows = Table.of(start, layout.body, len(start) < FIRST_READ // 2, layout.dialect, Hints()).rows
+    return bool(rows) and all(len(row.cells) == len(layout.header) for row in rows)
