@@ -14,6 +14,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe, get_worker_info
 
 from .._recipe import Recipe
+from .._util.callers import refuse_second_sharding
 from .board import Ranks
 from .delivery import uses_accelerator
 from .driver import Driver, Options
@@ -38,6 +39,8 @@ class WorkerLink:
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
+        # Accelerate sets the epoch on every rank, also on those where it never reads the pipe.
+        refuse_second_sharding(self.ranks.world)
         self._epoch.value = epoch
 
     @property
@@ -60,6 +63,7 @@ class PipeIterator(Iterator[Any]):
         ranks, worker = link.ranks, get_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
         self._in_worker, self._shared = worker is not None, workers > 1
+        self._among = ranks.world, workers
         options = Options(
             start_workers=partial(Workers, threads=1) if worker else Workers,
             part=Part(ranks.rank * workers + number, ranks.world * workers),
@@ -77,6 +81,7 @@ class PipeIterator(Iterator[Any]):
         return next(self._items)
 
     def _check(self) -> None:
+        refuse_second_sharding(*self._among)
         recipe = self._driver.recipe
         if self._in_worker and uses_accelerator(recipe):
             raise RuntimeError(

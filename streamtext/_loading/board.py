@@ -10,12 +10,15 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 
 T = TypeVar("T")
 
 _GRACE = 10.0  # seconds
+
+_attempts: "WeakKeyDictionary[Any, int]" = WeakKeyDictionary()  # by process group
 
 
 class Ranks(NamedTuple):
@@ -31,14 +34,6 @@ class Ranks(NamedTuple):
             raise ValueError(f"rank {dist.get_rank()} is not in the loader's group")
         return cls(dist.get_rank(group), dist.get_world_size(group), group or dist.group.WORLD)
 
-    def new_store(self) -> Any:
-        """A space of keys for one epoch. The nth that each rank of a group asks for is the same."""
-        store = dist.distributed_c10d._get_process_group_store(self.group)
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        prefix = f"streamtext/{attempt}/{dist.get_global_rank(self.group, 0)}"
-        number = store.add(f"{prefix}/epochs/{self.rank}", 1)
-        return dist.PrefixStore(f"{prefix}/{number}", store)  # type: ignore[attr-defined]
-
 
 class Board:
     """One epoch's notices. Under uneven="fill", no call's cost depends on the number of ranks."""
@@ -46,6 +41,41 @@ class Board:
     def __init__(self, store: Any, ranks: Ranks, timeout: float) -> None:
         self._store, self._ranks, self._timeout = store, ranks, timeout
         self._most = self._fewest = 0  # steps that some rank, and every rank, is known to have
+
+    @classmethod
+    def open(cls, ranks: Ranks, timeout: float) -> "Board | None":
+        """A new board, or None for a lone rank. The nth that each rank opens is the same one."""
+        if ranks.world == 1:
+            return None
+        store = dist.distributed_c10d._get_process_group_store(ranks.group)
+        store = _within(store, f"streamtext/{dist.get_global_rank(ranks.group, 0)}/{ranks.world}")
+        if os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
+            if ranks.group not in _attempts:
+                _attempts[ranks.group] = cls(store, ranks, timeout)._meet()
+            store = _within(store, f"attempt {_attempts[ranks.group]}")
+        return cls(_within(store, str(store.add(f"boards/{ranks.rank}", 1))), ranks, timeout)
+
+    def _meet(self) -> int:
+        """Wait for every rank, and agree on a number that no earlier attempt at the job had.
+
+        torchrun keeps its store when it restarts a job, and each node counts restarts differently.
+        """
+        store, leads = self._store, self._ranks.rank == 0
+        store.add("attempts", int(leads))
+        joined = set()
+
+        def answer() -> int | None:
+            attempt = store.add("attempts", 0)
+            # Only a live rank 0 seals an attempt, so one that is sealed after we join it is ours.
+            if self.read(f"sealed/{attempt}"):
+                return attempt if attempt in joined else None
+            present = store.add(f"present/{attempt}", int(attempt not in joined))
+            joined.add(attempt)
+            if leads and present == self._ranks.world:
+                self.post(f"sealed/{attempt}", True)
+            return None
+
+        return self.wait(answer, "to start", 0)
 
     def agree(self, facts: Mapping[str, Any]) -> None:
         """Check that this rank starts from the same facts as the first one to arrive."""
@@ -69,7 +99,6 @@ class Board:
 
     def report(self, steps: int, *, final: bool) -> None:
         """Say that this rank has at least this many batches, or exactly this many."""
-        self._check_failures()
         self.post(f"steps/{self._ranks.rank}", [steps, final])
         seen = ""
         while not seen or int(seen) < steps:
@@ -83,12 +112,12 @@ class Board:
             self._most = self.read("most") or 0
             return True if step < self._most else False if finished else None
 
-        return step < self._most or self.wait(answer, "to learn when the epoch ends")
+        return step < self._most or self.wait(answer, "to learn when the epoch ends", step + 1)
 
     def every_rank_has(self, step: int) -> bool:
-        names = (
-            [f"steps/{rank}" for rank in range(self._ranks.world)] if step >= self._fewest else []
-        )
+        if step < self._fewest:
+            return True
+        names = [f"steps/{rank}" for rank in range(self._ranks.world)]
 
         def answer() -> bool | None:
             if not self._store.check(names):
@@ -99,12 +128,13 @@ class Board:
                 return False
             return True if step < self._fewest else None
 
-        return step < self._fewest or self.wait(answer, "to learn when the epoch ends")
+        return self.wait(answer, "to learn when the epoch ends", step + 1)
 
-    def wait(self, answer: Callable[[], T | None], purpose: str) -> T:
+    def wait(self, answer: Callable[[], T | None], purpose: str, steps: int) -> T:
+        """Ask until there is an answer, which may need the others to take this many steps."""
         deadline, pause = time.monotonic() + self._timeout, 0.0005
         while (result := answer()) is None:
-            self._check_failures()
+            self.check(steps)
             if time.monotonic() > deadline:
                 raise TimeoutError(
                     f"rank {self._ranks.rank} waited {self._timeout:g} s for other ranks {purpose}."
@@ -117,17 +147,39 @@ class Board:
 
     def fail(self, error: BaseException) -> None:
         """Pass an error on to the ranks that would otherwise wait for this one."""
-        message = f"rank {self._ranks.rank} failed with {type(error).__name__}: {error}"
-        with contextlib.suppress(RuntimeError):  # the store may be what failed
-            self._store.compare_set("failure", "", json.dumps(message))
+        self._post_first(
+            "failure", f"rank {self._ranks.rank} failed with {type(error).__name__}: {error}"
+        )
 
-    def _check_failures(self) -> None:
+    def quit(self, steps: int) -> None:
+        """Say that this rank has left before the end, which is fine if the others do too."""
+        self._post_first("quit", [self._ranks.rank, steps])
+
+    def _post_first(self, name: str, value: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # the store may have gone, or be what failed
+            self._store.compare_set(name, "", json.dumps(value))
+
+    def check(self, steps: int) -> None:
+        """Raise if another rank has failed, or has left before taking this many steps."""
         if message := self.read("failure"):
             raise RuntimeError(message)
+        rank, taken = self.read("quit") or (None, steps)
+        if taken < steps:
+            raise RuntimeError(
+                f"rank {rank} left the loop after {taken:,} steps, but rank {self._ranks.rank} went"
+                " on. Every rank must take the same steps. For a loader that one rank uses alone,"
+                " even to look at a batch, pass shard_ranks=False."
+            )
 
     def leave(self) -> None:
         """Rank 0 often hosts the store, so it lets the others learn of the end before it exits."""
         left, deadline = self._store.add("left", 1), time.monotonic() + _GRACE
         while self._ranks.rank == 0 and left < self._ranks.world and time.monotonic() < deadline:
+            if self._store.check(["quit"]) or self._store.check(["failure"]):
+                return
             time.sleep(0.002)
             left = self._store.add("left", 0)
+
+
+def _within(store: Any, prefix: str) -> Any:
+    return dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]

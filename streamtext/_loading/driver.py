@@ -5,22 +5,24 @@ import math
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import DataError
 from .._recipe import Recipe
 from .._stages.step import Counts, new_counts
+from .._util.callers import holds_a_batch_back, refuse_second_sharding
+from .._util.pickling import ByValue
 from .._util.threads import closed_at_exit
 from .board import Board, Ranks
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
 from .position import LanePosition, Position
 from .progress import progress_bar
-from .state import from_state, to_state
+from .state import States
 from .workers import Workers
 
 
@@ -36,18 +38,25 @@ class Options:
     progress: bool = False
 
 
+class _Step(NamedTuple):
+    epoch: Epoch
+    number: int  # counted from 1, and from where the epoch was resumed
+    is_filler: bool
+
+
 @dataclass
 class _Iteration:
     """A loop over the pipe. It is one epoch, or under `repeat` several."""
 
     start: Position  # of its current epoch
-    epoch: Epoch | None = None
+    latest: _Step | None = None  # that the training loop has been given
+    lags: bool = False  # the caller holds each batch back until it has the next
     begun: bool = False
     ended: bool = False
     counts: Counts = field(default_factory=new_counts)
 
     def position(self) -> Position:
-        return self.epoch.position() if self.epoch else self.start
+        return self.latest.epoch.position(self.latest.number) if self.latest else self.start
 
     def following(self) -> Position:
         """Where the next loop starts."""
@@ -57,9 +66,19 @@ class _Iteration:
 class Driver:
     def __init__(self, recipe: Recipe, options: Options, epoch: int = 0) -> None:
         self.recipe, self.options = recipe, options
-        self.is_filler = False
+        self._states = States(recipe, options.part)
         self._iteration = _Iteration(Position(epoch))
         self._workers: Workers | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts where this one's next loop would."""
+        state = {"_iteration": _Iteration(self._iteration.following())}
+        return Driver, (ByValue(self.recipe), ByValue(self.options)), state
+
+    @property
+    def is_filler(self) -> bool:
+        now = self._iteration
+        return now.latest is not None and now.latest.is_filler and (now.lags or not now.ended)
 
     @property
     def counts(self) -> Counts:
@@ -77,18 +96,27 @@ class Driver:
         self._iteration = _Iteration(position)
 
     def set_epoch(self, epoch: int) -> None:
-        # Setting the epoch of a state that was just loaded keeps its place.
-        if self._iteration.begun or epoch != self.epoch:
-            self.start_at(self._iteration.start.at_epoch(epoch))
+        start = self._iteration.start
+        if not self._iteration.begun:
+            # Under `repeat`, a training loop knows only the epoch that it began with.
+            if epoch in (start.epoch, start.epoch - start.repeats):
+                return
+            if start.step:
+                warnings.warn(
+                    f"set_epoch({epoch}) discards the loaded state, which is at step {start.step:,}"
+                    f" of epoch {start.epoch}. To resume, count epochs from loader.epoch.",
+                    stacklevel=3,
+                )
+        self.start_at(start.at_epoch(epoch))
 
     def state_dict(self, *, roll_over: bool = True) -> dict[str, Any]:
         """After a loop has ended, `roll_over` gives the next epoch's start, not this one's end."""
         now = self._iteration
         position = now.following() if now.ended and roll_over else now.position()
-        return to_state(self._settled(position), self.recipe, self.options.part)
+        return self._states.write(self._settled(position))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        position = from_state(state, self.recipe, self.options.part)
+        position = self._states.read(state)
         if self.options.lanes not in (None, len(position.lanes)):
             warnings.warn(
                 f"the state was saved with lanes={len(position.lanes)}, which is used in place of"
@@ -109,23 +137,37 @@ class Driver:
         return closed_at_exit(self._loop())
 
     def _loop(self) -> Generator[Any, None, None]:
-        now = self._iteration = _Iteration(self.upcoming(), begun=True)
         ranks, limits = self.options.ranks(), self.recipe.limits
-        self._check_lanes(len(now.start.lanes), ranks.world)
+        refuse_second_sharding(ranks.world)
         with ExitStack() as stack:
-            workers = self._get_workers(stack)
+            try:
+                start = self.upcoming()
+                self._check_lanes(start, ranks.world)
+                workers = self._get_workers(stack)
+            except Exception as error:
+                with suppress(RuntimeError, TimeoutError):
+                    if board := Board.open(ranks, self.options.rank_timeout):
+                        board.fail(error)
+                raise
+            now = self._iteration = _Iteration(start, lags=holds_a_batch_back(), begun=True)
             while True:
-                start = now.start
-                left = limits.steps_left(start.step, start.taken)
+                steps, left = start.step, limits.steps_left(start.step, start.taken)
                 if left != 0:
-                    yield from self._run_epoch(now, ranks, workers, left)
-                steps = start.step + (now.epoch.steps if now.epoch else 0)
+                    steps += yield from self._run_epoch(now, ranks, workers, left)
                 if limits.ends(start.repeats + 1, start.taken + steps):
                     break
                 if steps == 0:
-                    raise DataError("repeat: the pipe has nothing to give, so it cannot repeat.")
-                now.start, now.epoch = start._replace(step=steps).repeated(), None
-        now.ended, self.is_filler = True, False
+                    raise DataError(self._nothing_to_repeat())
+                now.start = start = start._replace(step=steps).repeated()
+        now.ended = True
+
+    def _nothing_to_repeat(self) -> str:
+        if self.options.part.of == 1:
+            return "repeat: the pipe has nothing to give, so it cannot repeat."
+        return (
+            f"repeat: {self.options.part} has no rows to repeat. Use fewer workers, or"
+            " st.DataLoader, which shares small data among any number."
+        )
 
     def _get_workers(self, stack: ExitStack) -> Workers:
         if not self.options.persistent_workers:
@@ -137,37 +179,41 @@ class Driver:
 
     def _run_epoch(
         self, now: _Iteration, ranks: Ranks, workers: Workers, most: int | None
-    ) -> Generator[Any, None, None]:
+    ) -> Generator[Any, None, int]:
+        """Yield the batches, and return how many there were."""
         options, start, counts = self.options, now.start, now.counts
         plan = Plan(self.recipe, start.sizes, start.epoch, len(start.lanes), options.part)
-        board = Board(ranks.new_store(), ranks, options.rank_timeout) if ranks.world > 1 else None
-        now.epoch = epoch = Epoch(plan, start, ranks, board, counts)
+        board = Board.open(ranks, options.rank_timeout)
+        epoch = Epoch(plan, start, ranks, board, options.uneven, counts)
         try:
             if board:
                 board.agree(self._facts(start))
             with (
                 progress_bar(self.recipe, f"epoch {start.epoch}", options.progress) as show,
-                closing(epoch.run(workers, options.uneven)) as steps,
+                closing(epoch.run(workers)) as steps,
             ):
                 asked = perf_counter()
-                for item, self.is_filler in islice(steps, most):
+                for item, is_filler in islice(steps, most):
                     counts["steps"] += 1
-                    counts["filler_steps"] += self.is_filler
+                    counts["filler_steps"] += is_filler
                     counts["rows"] += item.rows
                     counts["tokens"] += item.tokens
                     counts["cells"] += item.cells
                     if show:
                         show(epoch.bytes_done())
                     counts["seconds_waiting"] += perf_counter() - asked
+                    step = _Step(epoch, epoch.steps, is_filler)
+                    now.latest = now.latest if now.lags else step
                     yield item.value
-                    asked = perf_counter()
+                    now.latest, asked = step, perf_counter()
         except Exception as error:
             if board:
                 board.fail(error)
             raise
+        return epoch.steps
 
     def _facts(self, start: Position) -> dict[str, Any]:
-        state = to_state(start, self.recipe, self.options.part)
+        state = self._states.write(start)
         place = repr([state[name] for name in ("step", "dealt", "lanes")]).encode()
         return {
             "recipe": state["recipe"],
@@ -178,13 +224,14 @@ class Driver:
             "option uneven": self.options.uneven,
         }
 
-    def _check_lanes(self, lanes: int, world: int) -> None:
+    def _check_lanes(self, start: Position, world: int) -> None:
+        lanes = len(start.lanes)
         if lanes != world and any(branch.source.sharded for branch in self.recipe.branches):
             raise ValueError(
                 f"an iterable with sharded=True needs a lane for each rank, but there are {lanes}"
                 f" lanes and {world} ranks. Leave lanes unset, and keep the number of ranks."
             )
-        small = lanes == default_lanes(self.recipe, self._iteration.start.sizes, world)
+        small = lanes == default_lanes(self.recipe, start.sizes, world)
         if lanes % world and not small:
             fitting = [size for size in range(1, lanes + 1) if lanes % size == 0]
             warnings.warn(

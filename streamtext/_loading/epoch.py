@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import count
 from time import perf_counter
 
@@ -26,49 +26,78 @@ from .workers import Workers
 # Enough batches wait to cover a change of window: up to this many, or this many cells.
 _BATCHES_AHEAD, _CELLS_AHEAD = 256, 1 << 22
 _ON_DEVICE_AHEAD = 2
+_FORGET_EVERY = 4096  # steps
 
 
 class Epoch:
     def __init__(
-        self, plan: Plan, start: Position, ranks: Ranks, board: Board | None, counts: Counts
+        self,
+        plan: Plan,
+        start: Position,
+        ranks: Ranks,
+        board: Board | None,
+        uneven: str,
+        counts: Counts,
     ) -> None:
-        self._plan, self._start, self._world = plan, start, ranks.world
+        self._plan, self._start, self._ranks = plan, start, ranks
         self._board, self._counts = board, counts
+        self._uneven = uneven if board else "allow"
         self._seat = Seat.of(ranks.rank, ranks.world, plan.lanes, start.dealt)
         self._ledger = Ledger(start.lanes, board)
         self._known = 0  # batches that this rank's lanes are known to have left at the start
-        self._stored = 0  # listed bytes behind those
-        self._spare: Item | None = None  # what fillers repeat
+        self._batches = self._stored = 0  # in the windows read so far, and their listed bytes
+        # Fillers repeat this rank's first batch of the epoch. A resumed epoch has to read that
+        # again, so it settles for the first that it sees if the source may not allow a second pass.
+        sources = [branch.source for branch in plan.recipe.branches]
+        self._keeps_first = start.step == 0 or not all(source.sized for source in sources)
+        self._spare: Item | None = None
         self.steps = 0  # handed over
 
-    def position(self) -> Position:
-        start = self._start
-        lanes = self._ledger.positions(self.steps, self._world)
-        dealt = start.dealt + self.steps * self._world
-        return start._replace(step=start.step + self.steps, dealt=dealt, lanes=lanes)
+    def position(self, steps: int) -> Position:
+        """Where all ranks stand after the latest step, or after the one before it."""
+        start, world = self._start, self._ranks.world
+        return start._replace(
+            step=start.step + steps,
+            dealt=start.dealt + steps * world,
+            lanes=self._ledger.positions(steps, world),
+        )
 
     def bytes_done(self) -> float:
         """Roughly how much of the whole input lies behind the steps taken."""
-        return self.steps * self._world * self._stored / max(self._known, 1)
+        dealt = self._start.dealt + self.steps * self._ranks.world
+        return dealt * self._stored / max(self._batches, 1)
 
-    def run(self, workers: Workers, uneven: str) -> Generator[tuple[Item, bool], None, None]:
+    def run(self, workers: Workers) -> Generator[tuple[Item, bool], None, None]:
         """Each step's item, and whether it is a filler."""
-        board, recipe = self._board, self._plan.recipe
-        courier = Courier(recipe) if uses_accelerator(recipe) else None
+        board = None if self._uneven == "allow" else self._board
+        try:
+            with closing(self._steps(workers, board)) as steps:
+                for step in steps:
+                    self.steps += 1
+                    yield step
+                    if self.steps % _FORGET_EVERY == 0:
+                        self._ledger.forget(self.steps)
+        except GeneratorExit:
+            if board:
+                board.quit(self.steps)
+            raise
+        if board:
+            board.check(self.steps)
+            board.leave()
+
+    def _steps(
+        self, workers: Workers, board: Board | None
+    ) -> Generator[tuple[Item, bool], None, None]:
+        courier = Courier(self._plan.recipe) if uses_accelerator(self._plan.recipe) else None
         with ExitStack() as stack:
             items = self._start_threads(stack, workers, courier)
             for item in items:
-                if board and uneven == "drop" and not board.every_rank_has(self.steps):
+                if board and self._uneven == "drop" and not board.every_rank_has(self.steps):
                     self._drop([item.rows, *(rest.rows for rest in items)])
-                    break
-                self.steps += 1
+                    return
                 yield item, False
-        while board and uneven == "fill" and board.any_rank_has(self.steps):
-            item = self._filler(workers, courier)
-            self.steps += 1
-            yield item, True
-        if board and uneven != "allow":
-            board.leave()
+        while board and self._uneven == "fill" and board.any_rank_has(self.steps):
+            yield self._filler(workers, courier), True
 
     def _start_threads(
         self, stack: ExitStack, workers: Workers, courier: Courier | None
@@ -92,7 +121,7 @@ class Epoch:
         given = [lane.given for lane in self._start.lanes]
         for lane, number, item in self._seat.draw(lanes, given):
             item = self._finished(item, lane, number)
-            if self._board and self._spare is None:
+            if self._spare is None and self._uneven == "fill" and self._keeps_first:
                 self._spare = copy.deepcopy(item)  # the training loop may change what it is given
             yield item
         if self._board:
@@ -116,8 +145,10 @@ class Epoch:
             entry = Entry(LanePosition(given, number, 0, window.digest, cursors), window.size)
             self._ledger.record(lane, entry)
             self._known += window.size - first
+            self._batches += window.size
             self._stored += window.stored
             if self._board:
+                self._board.check(self.steps)
                 self._board.report(self._seat.steps(self._known), final=False)
             yield from window.items(first)
             given, first = given + window.size, 0
@@ -145,22 +176,29 @@ class Epoch:
         return Item(value, *item[1:])
 
     def _filler(self, workers: Workers, courier: Courier | None) -> Item:
-        self._spare = self._spare or self._borrow(workers)
+        self._spare = self._spare or self._first_item(workers)
         value = copy.deepcopy(self._spare.value)
         if isinstance(value, Batch):
             value.is_filler = True
         return Item(courier.receive(*courier.send(value)) if courier else value, 0, 0, 0)
 
-    def _borrow(self, workers: Workers) -> Item:
-        """For a rank that never had a batch: the first batch of any lane."""
-        for lane in range(self._plan.lanes):
-            with open_feeds(self._plan, {lane: ()}, workers, new_counts()) as feeds:
-                for number in count():
-                    window = self._window(lane, number, feeds[lane], new_counts())
-                    if window is None:
-                        break
-                    for item in window.items(0):
-                        return self._finished(item, lane, 0)
+    def _first_item(self, workers: Workers) -> Item:
+        """The batch that starts the epoch on this rank, or if it has none, on any lane."""
+
+        def items(lane: int, feeds: Sequence[Feed]) -> Iterator[Item]:
+            for number in count():
+                if not (window := self._window(lane, number, feeds, new_counts())):
+                    return
+                yield from window.items(0)
+
+        ranks, lanes = self._ranks, self._plan.lanes
+        own = [Seat.of(ranks.rank, ranks.world, lanes, 0)] if self._start.step else []
+        for seat in own + [Seat(range(lane, lane + 1), 1, 0) for lane in range(lanes)]:
+            cursors = dict.fromkeys(seat.lanes, ())
+            with open_feeds(self._plan, cursors, workers, new_counts()) as feeds:
+                drawn = seat.draw({lane: items(lane, feeds[lane]) for lane in feeds}, [0] * lanes)
+                for lane, number, item in drawn:
+                    return self._finished(item, lane, number)
         raise RuntimeError(
             "this rank's shard of the iterable is empty, so it has no batch to repeat while the"
             ' other ranks finish. Give every rank some rows, or pass uneven="allow" and use Join.'

@@ -1,6 +1,6 @@
 """Where an iteration stands. A position holds counts and cursors, never records."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 # A run that is part-read: its number among the lane's runs, and how many blocks it has given.
 Slot = tuple[int, int] | None
@@ -46,16 +46,20 @@ class Position(NamedTuple):
         return start._replace(taken=self.taken + self.step, repeats=self.repeats + 1)
 
 
-def lane_to_json(lane: LanePosition) -> list[int | list[int]]:
-    return [*lane[:4], *map(_cursor_to_json, lane.cursors)]
+def lane_to_text(lane: LanePosition) -> str:
+    """Numbers between spaces, with a slash before each cursor's. It is shorter than JSON lists."""
+    return "/".join(" ".join(map(str, each)) for each in [lane[:4], *map(_flat, lane.cursors)])
 
 
-def lane_from_json(values: list[Any]) -> LanePosition:
-    given, window, offset, digest, *cursors = values
-    return LanePosition(given, window, offset, digest, tuple(map(_cursor_from_json, cursors)))
+def lane_from_text(text: str) -> LanePosition:
+    if not set(text) <= set("0123456789 /"):
+        raise ValueError(f"not a lane's position: {text!r}")
+    head, *cursors = ([int(word) for word in part.split()] for part in text.split("/"))
+    given, window, offset, digest = head
+    return LanePosition(given, window, offset, digest, tuple(map(_cursor, cursors)))
 
 
-def _cursor_to_json(cursor: Cursor) -> list[int]:
+def _flat(cursor: Cursor) -> list[int]:
     """A slot is how many runs ago it was opened, and its blocks. Zeros at the end are dropped."""
     values = [cursor.started, cursor.skip, cursor.cycle]
     for slot in cursor.slots:
@@ -65,7 +69,7 @@ def _cursor_to_json(cursor: Cursor) -> list[int]:
     return values
 
 
-def _cursor_from_json(values: list[int]) -> Cursor:
+def _cursor(values: list[int]) -> Cursor:
     started, skip, cycle, *rest = values + [0] * (3 - len(values))
     pairs = zip(rest[::2], rest[1::2], strict=True)
     return Cursor(
