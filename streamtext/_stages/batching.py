@@ -1,5 +1,6 @@
 """Window stages that decide which rows share a batch. They move indices, never rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -44,7 +45,7 @@ class Bucketing(Batching):
 
     def _arrange(self, rows: pa.RecordBatch, order: Array, seed: int | None) -> Cut:
         lengths = np.stack([lengths_of(rows[name])[order] for name in self.columns])
-        places = _by_length(lengths, self.size)
+        places = _by_length(lengths, self.size, self.max_tokens)
         if self.max_tokens is None:
             bounds = self._even_bounds(len(order))
         else:
@@ -77,24 +78,25 @@ class Bucketing(Batching):
         return bounds[: _cut_at_budget(frozen(widest), budget, self.size or budget, bounds) + 1]
 
 
-def _by_length(lengths: Array, size: int | None) -> Array:
-    """A stable order with neighbours alike in every column. `lengths` is [columns, rows]."""
-    if len(lengths) == 1:
+def _by_length(lengths: Array, size: int | None, budget: int | None) -> Array:
+    """A stable order with neighbours alike in every column. `lengths` is [columns, rows].
+
+    Rows go into bands by their longest column. A band is sorted by the difference between the two
+    columns that vary most, alternately up and down, so that it ends near where the next begins.
+    """
+    if len(lengths) == 1 or lengths.shape[1] < 2:
         return _stable_order(lengths[0])
-    if size is None:  # under a budget, the longest column decides how many rows fit
-        return np.lexsort((*lengths[::-1], lengths[0] - lengths[1], lengths.max(axis=0)))
-    # Halve again and again, at a multiple of the batch size, along the column that varies most.
-    order = np.arange(lengths.shape[1])
-    parts = [(0, len(order))]
-    while parts:
-        start, stop = parts.pop()
-        if stop - start > size:
-            part = lengths[:, order[start:stop]]
-            column = np.argmax(part.max(axis=1) - part.min(axis=1))
-            order[start:stop] = order[start:stop][_stable_order(part[column])]
-            middle = start + -((start - stop) // size) // 2 * size
-            parts += [(start, middle), (middle, stop)]
-    return order
+    longest = lengths.max(axis=0).astype(np.int64)
+    first, second = lengths[np.argsort(-np.ptp(lengths, axis=1), kind="stable")[:2]]
+    order = _stable_order(longest)
+    longest, difference = longest[order], (first.astype(np.int64) - second)[order]
+    # Wide bands waste cells across and narrow ones along, so make a batch's patch about square.
+    count = len(order)
+    batches = max(count // (size or count), int(longest.sum()) // budget if budget else 1, 1)
+    across = int(longest[count * 9 // 10] - longest[count // 10])
+    along = 3 * int(np.abs(np.diff(difference)).sum()) // count
+    bands = longest // max(math.isqrt(across * along // batches), 1)
+    return order[np.lexsort((np.where(bands % 2, difference, -difference), bands))]
 
 
 def _stable_order(lengths: Array) -> Array:
