@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
-from ._columns import Column, Columns
+from ._columns import Column, Columns, Kind
 from ._errors import at_least, one_of, quoted
 from ._recipe import Phase, Recipe, Split
 from ._stages.batches import ROW_MASK
@@ -14,12 +15,70 @@ from ._stages.batching import Batching, Bucketing
 from ._stages.layouts import Pad
 from ._stages.packing import Pack
 from ._stages.step import Step
+from ._stages.subwords import Encode, TypeIds
+from ._stages.tokens import Tokenize
+from ._text.subword import Engine, engine_of, is_subword
+from ._text.subword.templates import Templates
+from ._text.tokenizers import WordTokenizer
 from ._util.names import as_names, call
 from ._util.randomness import key
+
+_TOKENIZED = "It is tokenized already."
 
 
 def shown(names: tuple[str, ...]) -> str | tuple[str, ...]:
     return names[0] if len(names) == 1 else names
+
+
+class WordOptions(NamedTuple):
+    lower: bool = False
+    ngrams: int = 1
+
+
+class SubwordOptions(NamedTuple):
+    pair: str | None = None
+    max_length: int | None = None
+    add_special_tokens: bool = True
+    parse_special_tokens: bool = False
+
+
+def tokenize(
+    recipe: Recipe, column: str, tokenizer: Any, words: WordOptions, subwords: SubwordOptions
+) -> Recipe:
+    at_least(1, ngrams=words.ngrams)
+    if is_subword(tokenizer):
+        engine = engine_of(tokenizer, subwords.parse_special_tokens)
+        if words != WordOptions():
+            raise ValueError("tokenize: lower and ngrams do not apply to a subword tokenizer")
+        return _encode(recipe, column, engine, subwords)
+    label = call("tokenize", column, tokenizer, **_changed(words))
+    for name in _changed(subwords):
+        raise ValueError(f"{label}: {name} needs a subword tokenizer")
+    known = recipe.require(label, [column], "text", hint=_TOKENIZED)
+    foreign = callable(tokenizer)
+    step = Step(label, Tokenize(column, WordTokenizer(tokenizer, *words)), (column,), foreign)
+    kind: Kind = "unknown" if foreign else "tokens"
+    return recipe.with_row_step(step, known.updated({column: Column(kind)}))
+
+
+def _encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOptions) -> Recipe:
+    # `call` leaves out what is False, so this one is written as 0.
+    given = {name: 0 if value is False else value for name, value in _changed(options).items()}
+    label = call("tokenize", column, engine, **given)
+    names = as_names([column] if options.pair is None else [column, options.pair])
+    known = recipe.require(label, names, "text", hint=_TOKENIZED)
+    templates = engine.templates if options.add_special_tokens else Templates()
+    run = Encode(names, engine, templates[len(names) - 1], options.max_length)
+    at_least(len(run.template), max_length=options.max_length)
+    known = known.without(names[1:]).updated({column: Column("ids", engine)})
+    if options.pair is not None:
+        known = known.updated({run.type_column: Column("ids", TypeIds())})
+    return recipe.with_row_step(Step(label, run, names, foreign=engine.content is None), known)
+
+
+def _changed(options: WordOptions | SubwordOptions) -> dict[str, Any]:
+    defaults = options._field_defaults
+    return {name: value for name, value in options._asdict().items() if value != defaults[name]}
 
 
 def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]:

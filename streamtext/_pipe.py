@@ -12,14 +12,13 @@ from torch.utils.data import IterableDataset, IterDataPipe
 from . import _chaining as chaining
 from ._chaining import shown
 from ._columns import Column, Columns
-from ._errors import at_least, listed, one_of, quoted
+from ._errors import at_least, one_of, quoted
 from ._loading import bare, caching, delivery, passes
 from ._loading.preview import Preview
 from ._recipe import Phase, Recipe, Written
 from ._stages import batches, layouts, rows, tokens
 from ._stages.batching import Batching
 from ._stages.step import Step
-from ._text.tokenizers import DEFINITIONS, WordTokenizer
 from ._text.vocab import Encoder, Vocab
 from ._util.names import as_names, call
 from ._util.pickling import ByValue
@@ -179,28 +178,30 @@ class DataPipe(IterableDataset[Any]):
     def tokenize(
         self,
         column: str,
-        tokenizer: str | Callable[[str], Iterable[Any]] = "basic_english",
+        tokenizer: Any = "basic_english",
         *,
         lower: bool = False,
         ngrams: int = 1,
+        pair: str | None = None,
+        max_length: int | None = None,
+        add_special_tokens: bool = True,
+        parse_special_tokens: bool = False,
     ) -> "DataPipe":
-        """Split text with "basic_english", "whitespace", "characters" or a function.
+        """Split text into tokens with "basic_english", "whitespace", "characters" or a function.
 
         `lower` lower-cases the text first. `ngrams=n` appends the 2-grams up to the n-grams.
+
+        A subword tokenizer gives ids: a name on the model hub, a tokenizer.json, a library's
+        object or a `SubwordTokenizer`. The other options are for these. `pair` names a second text
+        to follow the first, and adds `<column>_type_ids`. `max_length` counts the special tokens.
+        Text that spells a special token is ordinary text, unless `parse_special_tokens` is set.
 
         >>> list(st.from_iterable(["A b"]).tokenize("text", "whitespace", lower=True, ngrams=2))
         [{'text': ['a', 'b', 'a b']}]
         """
-        at_least(1, ngrams=ngrams)
-        label = call("tokenize", column, tokenizer, lower=lower, ngrams=ngrams > 1 and ngrams)
-        known = self._recipe.require(label, [column], "text", hint="It is tokenized already.")
-        built_in = not callable(tokenizer)
-        if built_in and tokenizer not in DEFINITIONS:
-            raise ValueError(f"{label}: the tokenizer must be a function or {listed(DEFINITIONS)}")
-        run = tokens.Tokenize(column, WordTokenizer(tokenizer, lower, ngrams))
-        known = known.updated({column: Column("tokens" if built_in else "unknown")})
-        step = Step(label, run, (column,), foreign=not built_in)
-        return DataPipe(self._recipe.with_row_step(step, known))
+        words = chaining.WordOptions(lower, ngrams)
+        ids = chaining.SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens)
+        return DataPipe(chaining.tokenize(self._recipe, column, tokenizer, words, ids))
 
     def to_ids(self, column: str, vocab: Vocab) -> "DataPipe":
         """Look up each token. A column of plain strings, such as labels, gets one id for each row.

@@ -1,7 +1,9 @@
 """Running the window stages. A window's batches are a pure function of its rows and its number."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -11,7 +13,7 @@ import pyarrow as pa
 from .._errors import StageError, listed
 from .._recipe import Mix
 from .._stages import batches
-from .._stages.layouts import Cut
+from .._stages.layouts import Cut, Laid
 from .._stages.packing import Packed
 from .._stages.step import Counts, Step
 from .._util.arrays import Array
@@ -43,9 +45,16 @@ class Window:
     def _arrange(self, sizes: Sequence[int]) -> None:
         recipe = self._recipe
         order = self._mixed_order(recipe.mix, sizes) if recipe.mix else self._order(len(self._rows))
-        self._contents: batches.Contents = batches.Stored(self._rows, recipe.layouts)
+        layouts = {
+            name: replace(step, run=partial(_timed, self._counts, step.label, step.run))
+            for name, step in recipe.layouts.items()
+        }
+        stored = batches.Stored(self._rows, layouts)
+        self._contents: batches.Contents = stored
+        self._lay: Callable[[Cut], Laid] = stored.lay
         if recipe.packing:
             self._contents = packed = self._apply(recipe.packing, order)
+            self._lay = partial(_timed, self._counts, recipe.packing.label, packed.lay)
             order = self._packed_order(packed, sizes)
         if recipe.batching and len(order):
             seed = None if self._seed is None else key(self._seed, "batching")
@@ -90,13 +99,10 @@ class Window:
         return order
 
     def _apply(self, step: Step[Any], *arguments: Any) -> Any:
-        began = perf_counter()
         try:
-            return step.run(self._rows, *arguments)
+            return _timed(self._counts, step.label, step.run, self._rows, *arguments)
         except (TypeError, ValueError) as error:
             raise step.failure(error, "a window") from None
-        finally:
-            self._counts[SECONDS + step.label] += perf_counter() - began
 
     def items(self, first: int) -> Iterator[batches.Item]:
         """The window's batches, or its rows if the pipe has none, from number `first` on."""
@@ -106,7 +112,14 @@ class Window:
             return batches.each_row(self._contents, self._cut, first)
         if not self._recipe.collated:
             return batches.row_lists(self._contents, self._cut, first)
-        return batches.collate(self._contents, self._cut, first)
+        return batches.collate(self._lay, self._contents.nbytes, self._cut, first)
+
+
+def _timed(counts: Counts, label: str, run: Callable[..., Any], *arguments: Any) -> Any:
+    began = perf_counter()
+    result = run(*arguments)
+    counts[SECONDS + label] += perf_counter() - began
+    return result
 
 
 def _joined(pieces: Sequence[Piece]) -> pa.RecordBatch:

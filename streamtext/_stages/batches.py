@@ -21,6 +21,10 @@ ROW_MASK = "row_mask"
 _GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
 
 
+class _FillerName(str):
+    """A filler's column name. Trainers rebuild a batch from its items, which drops attributes."""
+
+
 class Batch(dict[str, Any]):
     """A dict of columns: numbers as tensors, strings as lists.
 
@@ -31,7 +35,16 @@ class Batch(dict[str, Any]):
     ({'x': tensor([1, 2])}, False)
     """
 
-    is_filler = False
+    @property
+    def is_filler(self) -> bool:
+        return any(isinstance(name, _FillerName) for name in self)
+
+    @is_filler.setter
+    def is_filler(self, filler: bool) -> None:
+        spell = _FillerName if filler else str
+        items = [(spell(k) if isinstance(k, str) else k, v) for k, v in self.items()]
+        self.clear()
+        self.update(items)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
         """A copy with every tensor on `device`."""
@@ -67,8 +80,6 @@ class Contents(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def lay(self, cut: Cut) -> Laid: ...
-
     def dicts(self, order: Array) -> list[dict[str, Any]]: ...
 
 
@@ -97,12 +108,12 @@ class Stored(NamedTuple):
         return self.rows.take(to_arrow(order)).to_pylist()
 
 
-def collate(contents: Contents, cut: Cut, first: int) -> Iterator[Item]:
+def collate(lay: Callable[[Cut], Laid], nbytes: int, cut: Cut, first: int) -> Iterator[Item]:
     """The batches of a window, from number `first` on."""
-    group = min(max(_GROUP_BYTES * cut.batches // max(contents.nbytes, 1), 1), _GROUP_BATCHES)
+    group = min(max(_GROUP_BYTES * cut.batches // max(nbytes, 1), 1), _GROUP_BATCHES)
     for start in range(first, cut.batches, group):
         part = cut.part(start, start + group)
-        values, tokens, cells = contents.lay(part)
+        values, tokens, cells = lay(part)
         sizes = np.diff(part.bounds)
         if part.real is not None:
             _add(values, {ROW_MASK: vectors(part.real, part.bounds)})

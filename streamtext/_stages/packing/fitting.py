@@ -64,8 +64,10 @@ def best_fit(lengths: Array, width: int, most: int) -> Pieces:
     openers, below, held = np.empty((3, len(lengths)), np.int64)
     tops, free = np.full(width + 1, -1), np.zeros(width // 64 + 1, np.uint64)
     _fit(turns, lengths, width, most, tops, below, held, free, openers)
-    # A row stands where the piece that opened it stood, which keeps the documents' rough order.
-    rows = (np.cumsum(openers == np.arange(len(openers))) - 1)[openers]
+    # A row stands at the mean place of its pieces, which keeps the documents' rough order.
+    opened = (np.cumsum(openers == np.arange(len(openers))) - 1)[openers]
+    places = np.bincount(opened, np.arange(len(opened))) / np.bincount(opened)
+    rows = np.argsort(np.argsort(places, kind="stable"))[opened]
     by_row = np.argsort(rows, kind="stable")
     return Pieces(documents[by_row], starts[by_row], lengths[by_row], rows[by_row])
 

@@ -1,0 +1,91 @@
+"""Causal language modelling."""
+
+import os
+from typing import Any, Literal
+
+import torch
+
+from .._errors import one_of
+from .._pipe import DataPipe
+from .._sources.files import Paths
+from .._stages.batches import Batch
+from .._stages.packing import block_diagonal_mask
+from .._text.subword import engine_of, is_subword
+from .ends import delivered, rows_of
+
+
+def language_model_pipeline(
+    source: Paths | DataPipe,
+    tokenizer: Any,
+    *,
+    text: str = "text",
+    length: int = 1024,
+    batch_size: int = 8,
+    mode: Literal["concat", "best_fit"] = "concat",
+    eos: str | int | None = None,
+    attention: Literal["positions", "mask", "flash"] = "positions",
+    fill: bool = False,
+    cache: str | os.PathLike[str] | None = None,
+    shuffle: bool = True,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+    **read_options: Any,
+) -> DataPipe:
+    """Packed batches of "input_ids", "labels" and "position_ids", for `model(**batch)`.
+
+    `source` is a pipe of rows, or paths to read with `read_options`. Each document ends with
+    `eos`, by default the subword tokenizer's end token. A transformers model tells documents apart
+    by the "positions"; `attention` can add a "mask" or the arguments of "flash" attention.
+    `fill` makes every batch `batch_size` rows, and `cache` names a folder for the ids.
+
+    >>> pipe = st.language_model_pipeline("data/topics.csv", "data/tokenizer.json", length=64)
+    >>> batch = next(iter(st.DataLoader(pipe)))
+    >>> list(batch), batch["input_ids"].shape
+    (['input_ids', 'labels', 'position_ids', 'use_cache'], torch.Size([8, 64]))
+    """
+    one_of(_INPUTS, attention=attention)
+    if not is_subword(tokenizer):
+        raise TypeError(f"language_model_pipeline needs a subword tokenizer, got {tokenizer!r}")
+    engine = engine_of(tokenizer)
+    pipe = rows_of(source, [text], read_options).rename({text: "input_ids"})
+    pipe = pipe.tokenize("input_ids", engine)
+    end = engine.find(eos) if isinstance(eos, str) else engine.eos_id if eos is None else eos
+    if end is None:
+        wanted = "end token" if eos is None else f"token {eos!r}"
+        raise ValueError(f"the tokenizer has no {wanted}. Pass one of its tokens or ids as eos=.")
+    if engine.templates.single[-1][0] != end:  # some add it themselves
+        pipe = pipe.add_tokens("input_ids", eos=end)
+    pipe = pipe if cache is None else pipe.cache(cache)
+    pipe = pipe.shuffle(seed) if shuffle else pipe
+    pipe = pipe.pack(
+        "input_ids",
+        length,
+        mode=mode,
+        value=end,
+        labels=True,
+        position_ids=True,
+        document_ids=attention == "mask",
+        cu_seqlens=attention == "flash",
+    )
+    return delivered(pipe.batch(batch_size, fill=fill).map(_INPUTS[attention]), device)
+
+
+def model_inputs(batch: Batch) -> dict[str, Any]:
+    # A model that keeps a cache ignores the boundaries in the position ids, and does not say so.
+    names = ("input_ids", "labels", "position_ids")
+    return {name: batch[name] for name in names} | {"use_cache": False}
+
+
+def masked_inputs(batch: Batch) -> dict[str, Any]:
+    # Eager attention adds its mask to the scores, so a boolean one would hide nothing.
+    mask = block_diagonal_mask(batch["document_ids"], dtype=torch.float32)
+    return model_inputs(batch) | {"attention_mask": mask}
+
+
+def flash_inputs(batch: Batch) -> dict[str, Any]:
+    ends = dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], batch["cu_seqlens"])
+    longest = dict.fromkeys(["max_length_q", "max_length_k"], batch["max_seqlen"])
+    return model_inputs(batch) | ends | longest
+
+
+_INPUTS = {"positions": model_inputs, "mask": masked_inputs, "flash": flash_inputs}

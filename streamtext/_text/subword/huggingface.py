@@ -1,0 +1,147 @@
+"""Both generations of `tokenizers`, and the tokenizers of `transformers`."""
+
+import copy
+import json
+import multiprocessing
+import os
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..._util.arrays import Array
+from .engine import Engine, digest, flattened, lengths_in
+from .native import Native
+from .templates import Templates
+
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
+_UNSPELLABLE = "\ufdd0 "  # a noncharacter, and a space, at which text is split
+
+
+class Tokenizers(Engine):
+    """A private copy, built from the text of a tokenizer.json by whichever version is installed."""
+
+    def __init__(
+        self, text: str | bytes, parse_special: bool, pad: str | None = None, eos: str | None = None
+    ) -> None:
+        config = json.loads(text)
+        if config["model"].get("dropout"):
+            raise ValueError("BPE dropout is random, so no epoch could be resumed. Turn it off.")
+        roles = config.pop("role_to_token", None) or {}
+        pad = pad or roles.get("pad_token") or (config.get("padding") or {}).get("pad_token")
+        # transformers changes these two on each call, and the pipe has stages for both.
+        config |= {"padding": None, "truncation": None}
+        specials = {each["content"] for each in config.get("added_tokens") or () if each["special"]}
+        self._hidden = set() if parse_special else _hide(config, specials)
+        text = json.dumps(config)
+        self.content, self._parse_special = digest(text), parse_special
+        self._native = Native(partial(_build, text, parse_special))
+        self._compiled = not hasattr(self._native.get(), "encode_batch_fast")
+        self.name_roles(specials, pad, eos or roles.get("eos_token"))
+        word = self.decode([len(config["model"]["vocab"]) // 2])
+        self.templates = Templates.learnt(self.encode_text, self._wrap, word)
+
+    def _wrap(self, *texts: str) -> tuple[list[int], list[int]]:
+        given = texts if len(texts) > 1 else texts[0]
+        [encoding] = self._encode([given], add_special_tokens=True)
+        return encoding.ids, encoding.type_ids
+
+    def _encode(self, texts: Sequence[Any], **options: bool) -> list[Any]:
+        _use_one_thread()
+        with self._native.running() as engine:
+            if self._compiled:
+                ordinary = not self._parse_special
+                return engine.encode_batch(texts, encode_special_tokens=ordinary, **options)
+            return engine.encode_batch_fast(texts, **options)
+
+    def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
+        encodings = self._encode(texts.to_pylist(), add_special_tokens=False)
+        if not self._compiled:
+            return flattened(list(map(attrgetter("ids"), encodings)))
+        rows = list(map(np.from_dlpack, map(attrgetter("ids_dlpack"), encodings)))
+        return np.concatenate(rows, dtype=np.int32), lengths_in(rows)
+
+    def find(self, token: str) -> int | None:
+        return self._native.get().token_to_id(_UNSPELLABLE * (token in self._hidden) + token)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = self._native.get().decode(list(ids), skip_special_tokens=False)
+        return text.replace(_UNSPELLABLE, "")
+
+
+def _build(text: str, parse_special: bool) -> Any:
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_str(text)
+    if hasattr(tokenizer, "compile"):
+        return tokenizer.compile()
+    tokenizer.encode_special_tokens = not parse_special
+    return tokenizer
+
+
+def _use_one_thread() -> None:
+    """The pipe's threads and workers fill the cores already. Both settings are process-wide."""
+    import tokenizers
+
+    # A user may ask for the engine's own pool, but a forked worker has none of its threads.
+    asked = os.environ.get(_PARALLELISM, "").lower() in ("true", "1")
+    if asked and multiprocessing.parent_process() is None:
+        return
+    if hasattr(tokenizers, "set_max_threads"):
+        if tokenizers.get_max_threads() != 1:
+            tokenizers.set_max_threads(1)
+    elif os.environ.get(_PARALLELISM) != "false":
+        os.environ[_PARALLELISM] = "false"
+
+
+def _hide(config: dict[str, Any], specials: set[str]) -> set[str]:
+    """Rename the special tokens that the model would match in text by itself, and return them.
+
+    T5's "</s>", say, is also a piece of its vocabulary, where `encode_special_tokens` has no say.
+    """
+    model = config["model"]
+    if "merges" in model:
+        return set()
+    hidden = {token for token in specials if len(token) > 1 and token != model.get("unk_token")}
+
+    def renamed(token: str) -> str:
+        return _UNSPELLABLE + token if token in hidden else token
+
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {renamed(token): index for token, index in model["vocab"].items()}
+    else:
+        model["vocab"] = [(renamed(token), score) for token, score in model["vocab"]]
+    for added in config.get("added_tokens") or ():
+        added["content"] = renamed(added["content"])
+    return hidden
+
+
+class Transformers(Engine):
+    """One that has no `tokenizers` backend. Its ids are decided by code, which has no content."""
+
+    def __init__(self, tokenizer: Any, parse_special: bool) -> None:
+        self._tokenizer, self._ordinary = copy.deepcopy(tokenizer), not parse_special
+        self.name = type(tokenizer).__name__
+        self.own_pad_id, self.eos_id = tokenizer.pad_token_id, tokenizer.eos_token_id
+        self.templates = Templates.learnt(self.encode_text, self._wrap)
+
+    def _call(self, *texts: Any, **options: bool) -> Any:
+        return self._tokenizer(
+            *texts, split_special_tokens=self._ordinary, verbose=False, **options
+        )
+
+    def _wrap(self, *texts: str) -> tuple[list[int], list[int]]:
+        encoded = self._call(*texts, return_token_type_ids=True)
+        return encoded["input_ids"], encoded["token_type_ids"]
+
+    def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
+        return flattened(self._call(texts.to_pylist(), add_special_tokens=False)["input_ids"])
+
+    def find(self, token: str) -> int | None:
+        return self._tokenizer.get_vocab().get(token)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(list(ids))

@@ -1,0 +1,123 @@
+"""From whatever `tokenize` was given to an `Engine`. No library is imported to find out which."""
+
+import difflib
+import json
+import os
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ..._errors import listed, quoted
+from ..tokenizers import DEFINITIONS
+from .engine import Custom, Engine, SubwordTokenizer
+from .huggingface import Tokenizers, Transformers
+from .others import Gigatoken, SentencePiece, Tiktoken
+
+_FILE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
+
+
+def is_subword(tokenizer: Any) -> bool:
+    """Whether it is anything but a built-in name or a plain function."""
+    if isinstance(tokenizer, str):
+        return tokenizer not in DEFINITIONS
+    known = isinstance(tokenizer, SubwordTokenizer) or _library(tokenizer) is not None
+    return known or not callable(tokenizer)
+
+
+def engine_of(tokenizer: Any, parse_special: bool = False) -> Engine:
+    if isinstance(tokenizer, Engine):
+        return tokenizer
+    if isinstance(tokenizer, str | os.PathLike):
+        return _named(tokenizer, parse_special)
+    if isinstance(tokenizer, SubwordTokenizer):
+        if parse_special:
+            raise ValueError("parse_special_tokens cannot be passed on to your own tokenizer.")
+        return Custom(tokenizer)
+    library = _library(tokenizer)
+    if library is None:
+        raise TypeError(
+            f"a {type(tokenizer).__name__} is not a subword tokenizer. Give a name on the model"
+            f" hub, a {_FILE}, an object from {listed(_LIBRARIES)}, or a SubwordTokenizer."
+        )
+    return _LIBRARIES[library](tokenizer, parse_special)
+
+
+def _from_tokenizers(tokenizer: Any, parse_special: bool) -> Engine:
+    # A compiled one shows its JSON only to pickle.
+    text = tokenizer.to_str() if hasattr(tokenizer, "to_str") else tokenizer.__reduce__()[1][0]
+    return Tokenizers(text, parse_special)
+
+
+def _from_transformers(tokenizer: Any, parse_special: bool) -> Engine:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        return Transformers(tokenizer, parse_special)
+    return Tokenizers(backend.to_str(), parse_special, tokenizer.pad_token, tokenizer.eos_token)
+
+
+_LIBRARIES: dict[str, Any] = {
+    "tokenizers": _from_tokenizers,
+    "transformers": _from_transformers,
+    "tiktoken": Tiktoken,
+    "sentencepiece": SentencePiece,
+    "gigatoken": Gigatoken,
+}
+
+
+def _library(tokenizer: Any) -> str | None:
+    homes = (kind.__module__.partition(".")[0] for kind in type(tokenizer).__mro__)
+    library = next((home for home in homes if home in _LIBRARIES), None)
+    return library if hasattr(tokenizer, "encode") or hasattr(tokenizer, "compile") else None
+
+
+def _named(name: str | os.PathLike[str], parse_special: bool) -> Engine:
+    path = Path(name).expanduser()
+    local = not isinstance(name, str) or name.endswith(".json") or name.startswith(tuple("./~"))
+    if path.is_dir() and (local or (path / _FILE).exists()):
+        path, local = path / _FILE, True
+    if not local:
+        _check_spelling(str(name))
+    elif not path.is_file():
+        raise FileNotFoundError(f"there is no tokenizer at {path}")
+    if find_spec("tokenizers") is None:
+        raise ImportError(
+            f"{quoted(name)} is not one of {listed(DEFINITIONS)}, and a subword tokenizer needs"
+            " pip install 'streamtext[tokenizers]'"
+        )
+    path = path if local else _download(str(name))
+    try:
+        return Tokenizers(path.read_bytes(), parse_special, *_roles(path))
+    except Exception as error:  # tokenizers 0.2x raises nothing narrower
+        raise ValueError(f"{path} cannot be used as a {_FILE}: {error!r}") from error
+
+
+def _check_spelling(name: str) -> None:
+    for close in difflib.get_close_matches(name.lower(), DEFINITIONS, 1, cutoff=0.7):
+        if "/" not in name:
+            raise ValueError(f"there is no tokenizer {quoted(name)}. Did you mean {quoted(close)}?")
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        path = Path(hf_hub_download(name, _FILE))
+        # From the same commit, and so into the same folder.
+        with suppress(EntryNotFoundError):
+            hf_hub_download(name, _SETTINGS, revision=path.parent.name)
+    except Exception as error:  # the hub's errors share no class
+        raise ValueError(
+            f"the tokenizer {quoted(name)} is not one of {listed(DEFINITIONS)}, nor a path, and"
+            f" the model hub gave no {_FILE} for it ({str(error).partition(chr(10))[0]})"
+        ) from error
+    return path
+
+
+def _roles(path: Path) -> list[str | None]:
+    """The pad and end tokens, if the settings that transformers saves lie beside it."""
+    beside = path.with_name(_SETTINGS)
+    settings = json.loads(beside.read_bytes()) if path.name == _FILE and beside.exists() else {}
+    tokens = (settings.get(role) for role in ("pad_token", "eos_token"))
+    return [token["content"] if isinstance(token, dict) else token for token in tokens]
