@@ -6,8 +6,8 @@ import json
 import operator
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import fsspec
 import pyarrow as pa
@@ -16,6 +16,9 @@ from .._errors import DataError, quoted
 from .._util.arrays import Array, Spans
 from .._util.threads import Memo
 from .table import MISSING, TokenTable
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 UNK, PAD = "<unk>", "<pad>"
 
@@ -33,6 +36,8 @@ class Vocab:
     """
 
     def __init__(self, tokens: Iterable[str]) -> None:
+        if isinstance(tokens, set | frozenset):
+            raise TypeError("a set has another order in each process. Pass sorted(tokens)")
         self._itos = list(_not_a_string(tokens))
         for kind in set(map(type, self._itos)):
             if not issubclass(kind, str):
@@ -62,9 +67,10 @@ class Vocab:
     def __repr__(self) -> str:
         return f"Vocab({len(self):,} tokens)"
 
-    def lookup_indices(self, tokens: Sequence[str]) -> list[int]:
+    def lookup_indices(self, tokens: Iterable[str]) -> list[int]:
         """The id of each token. Calling the vocabulary, or `forward`, does the same."""
-        return [self[token] for token in _not_a_string(tokens)]
+        known = self._stoi
+        return [known[token] if token in known else self[token] for token in _not_a_string(tokens)]
 
     __call__ = forward = lookup_indices
 
@@ -107,21 +113,57 @@ class Vocab:
             raise RuntimeError(f"id {index} is out of range for {len(self)} tokens")
         return index
 
+    def load_vectors(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        unk_init: "Callable[[Tensor], Tensor] | None" = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> "Tensor":
+        """A [tokens, dimensions] matrix from a GloVe or word2vec text file, maybe compressed.
+
+        Tokens that the file lacks get zeros, or what `unk_init` makes of them, as with
+        `torch.nn.init.normal_`. The file is streamed, and only this vocabulary's rows are kept.
+
+        >>> from pathlib import Path
+        >>> _ = Path("vectors.txt").write_text("dog 1 2\\ncat 3 4\\n")
+        >>> st.Vocab(["<unk>", "cat"]).load_vectors("vectors.txt").tolist()
+        [[0.0, 0.0], [3.0, 4.0]]
+        """
+        from .._sources.whole import one_file
+        from .vectors import WordVectors  # torch is slow to import
+
+        file = one_file(path, storage_options)
+        vectors = WordVectors.read(file, self._stoi)
+        if not vectors.tokens:
+            raise DataError(
+                f"{file.name} has a vector for none of the vocabulary's {len(self):,} tokens."
+                " Check that the two agree in language, case and tokenizer."
+            )
+        return vectors.arranged(self._itos, unk_init)
+
     def save(self, path: str | os.PathLike[str], **storage_options: Any) -> None:
-        """Write a JSON file, to a path or an fsspec URL."""
-        text = json.dumps(self.__getstate__(), ensure_ascii=False, indent=0)
+        """Write a JSON file, to a path or an fsspec URL.
+
+        >>> st.Vocab(["<unk>", "cat"]).save("vocab.json")
+        >>> st.Vocab.load("vocab.json")(["cat", "dog"])
+        [1, 0]
+        """
+        # Encoded first, so that a failure leaves an earlier file whole.
+        content = json.dumps(Vocab.__getstate__(self), ensure_ascii=False, indent=0).encode()
         with fsspec.open(os.fspath(path), "wb", expand=False, **storage_options) as file:
-            file.write(text.encode() + b"\n")
+            file.write(content + b"\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **storage_options: Any) -> "Vocab":
         """Read what `save` wrote."""
         with fsspec.open(os.fspath(path), "rb", expand=False, **storage_options) as file:
             content = file.read()
-        vocab = cls.__new__(cls)
         try:
-            vocab.__setstate__(json.loads(content))
-        except (ValueError, TypeError, KeyError, RuntimeError) as error:
+            tokens, default = _unpacked(json.loads(content))
+            vocab = cls(tokens)
+            vocab.set_default_index(default)
+        except (ValueError, TypeError, RuntimeError) as error:
             name = os.fspath(path).partition("?")[0].rpartition("/")[2]
             raise DataError(
                 f"{name} cannot be loaded as a vocabulary: {error}. Pass a file that Vocab.save"
@@ -138,12 +180,19 @@ class Vocab:
         }
 
     def __setstate__(self, state: Any) -> None:
-        if not isinstance(state, dict) or state.get("format") != _FORMAT:
-            raise ValueError(f'its "format" is not "{_FORMAT}"')
-        if state["version"] != _VERSION:
-            raise ValueError(f"it has version {state['version']}, which needs a newer streamtext")
-        Vocab.__init__(self, state["tokens"])
-        self.set_default_index(state["default_index"])
+        tokens, default = _unpacked(state)
+        Vocab.__init__(self, tokens)
+        self.set_default_index(default)
+
+
+def _unpacked(state: Any) -> tuple[list[str], int | None]:
+    if not isinstance(state, dict) or state.get("format") != _FORMAT:
+        raise ValueError(f'its "format" is not "{_FORMAT}"')
+    if state.get("version") != _VERSION:
+        raise ValueError(f"it has version {state.get('version')}, which needs a newer streamtext")
+    if not isinstance(state.get("tokens"), list) or "default_index" not in state:
+        raise ValueError('it needs a list of "tokens" and a "default_index"')
+    return state["tokens"], state["default_index"]
 
 
 class Encoder:
@@ -156,6 +205,8 @@ class Encoder:
         return vocab._encoder
 
     def __init__(self, tokens: pa.Array, default: int | None) -> None:
+        if default is not None and abs(default) >= -MISSING:
+            raise ValueError(f"the default index must fit in 32 bits, got {default}")
         self.tokens, self.default = tokens, default
         self._table: Memo[TokenTable] = Memo()
 
