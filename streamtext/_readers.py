@@ -1,7 +1,6 @@
 """The functions that start a pipe. Each is lazy: rows are read when the pipe is iterated."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ from ._errors import one_of
 from ._pipe import DataPipe
 from ._recipe import Recipe
 from ._sources.csv import CsvSource
-from ._sources.files import WINDOW_SIZE, Paths
+from ._sources.files import WINDOW_SIZE, Paths, stores_for
 from ._sources.iterable import WINDOW_ROWS, IterableSource
 from ._sources.jsonl import MAX_DEPTH, JsonlSource
 from ._sources.lines import LineSource
@@ -242,12 +241,12 @@ READERS: Mapping[str, Callable[..., DataPipe]] = {
 
 def read_any(paths: Paths, *, format: str | None = None, **options: Any) -> DataPipe:
     """Read as `format`, or else with whichever reader suits the first file and the options."""
-    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    stores = stores_for(paths, options.get("storage_options"))
     if not isinstance(options.get("columns"), str | None):
         options["columns"] = list(options["columns"])
-    format = format or format_of(paths, options)
+    format = format or format_of(stores, options)
     one_of(READERS, format=format)
     reader = READERS[format]
     if unknown := options.keys() - inspect.signature(reader).parameters.keys():
         raise TypeError(f"the files are read with {reader.__name__}, which has no {min(unknown)}=")
-    return reader(paths, **options)
+    return reader(stores, **options)

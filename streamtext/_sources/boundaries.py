@@ -11,7 +11,7 @@ import numpy as np
 from .._util.arrays import Array, frozen
 from .._util.jit import find, inline, kernel
 
-LF, CR = ord("\n"), ord("\r")
+LF, CR, SPACE, TAB = b"\n\r \t"
 NO_QUOTE = -1
 UNKNOWN = -1
 
@@ -19,6 +19,7 @@ UNKNOWN = -1
 class Dialect(NamedTuple):
     delimiter: int = LF
     quote: int = NO_QUOTE
+    spaced: bool = False  # spaces before a field are not part of it
 
 
 LINES = Dialect()
@@ -45,6 +46,13 @@ def closing_quote(data: Array, at: int, quote: int) -> int:
         at += 2
 
 
+@inline
+def _starts_field(data: Array, dialect: Dialect, line: int, at: int) -> bool:
+    while dialect.spaced and at > line and data[at - 1] == SPACE:
+        at -= 1
+    return at == line or data[at - 1] in (dialect.delimiter, LF, CR)
+
+
 @kernel
 def record_start(data: Array, dialect: Dialect, at: int, inside: bool, target: int) -> int:
     """The first record start from `target` on, or UNKNOWN if `data` ends too soon to tell.
@@ -53,8 +61,7 @@ def record_start(data: Array, dialect: Dialect, at: int, inside: bool, target: i
     """
     if not inside and at >= target:
         return at
-    delimiter, quote = dialect
-    line = at
+    quote, line = dialect.quote, at
     while at < len(data):
         if inside:
             at, inside = closing_quote(data, at, quote) + 1, False
@@ -70,6 +77,5 @@ def record_start(data: Array, dialect: Dialect, at: int, inside: bool, target: i
             return at + 1
         if data[at] == CR:
             return UNKNOWN if at + 1 == len(data) else at + 1 + (data[at + 1] == LF)
-        inside = at == line or data[at - 1] == delimiter or data[at - 1] == LF or data[at - 1] == CR
-        at += 1
+        inside, at = _starts_field(data, dialect, line, at), at + 1
     return UNKNOWN

@@ -1,17 +1,18 @@
 """CSV and TSV."""
 
 import codecs
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._errors import DataError, at_least, no_such_column, quoted
+from .._errors import DataError, DataWarning, at_least, no_such_column, quoted
 from .._util.arrays import Array, Spans
 from .._util.names import as_names, spelling_of
 from .base import Records
-from .boundaries import Dialect, as_array
+from .boundaries import NO_QUOTE, Dialect, as_array
 from .cells import TYPE_NAMES, checked_types, convert
 from .csv_fields import BLANK, SOUND, UNCLOSED, Fields
 from .csv_header import CsvLayout, find_table
@@ -58,6 +59,13 @@ class CsvSource(TextSource):
     def _parser(self, file: File, layout: Layout) -> Parser:
         assert isinstance(layout, CsvLayout)
         assert layout.names is not None
+        if layout.seems_quoted:
+            warnings.warn(
+                f"{file.name} seems to quote its fields, but in TSV a quote is text. Pass"
+                " quoting=True to remove them, or quoting=False to keep them without this warning.",
+                DataWarning,
+                stacklevel=1,
+            )
         names, types = [name for name in layout.names if name], {}
         for name in self._hints.expected:
             if spelling_of(name, names) is None:
@@ -76,7 +84,7 @@ class CsvSource(TextSource):
         fields = Fields.of(text, layout.dialect)
         widths = np.diff(fields.first)[fields.states != BLANK][:-1]  # the last is cut short
         fitting = np.count_nonzero(widths == len(layout.names or ()))
-        return bool(fitting >= max(8, len(widths) * 2 / 3))
+        return bool(fitting >= max(min(8, len(widths)), 1, len(widths) * 2 / 3))
 
 
 @dataclass(frozen=True)
@@ -107,13 +115,14 @@ class CsvParser:
 
     def _malformed(self, fields: Fields) -> dict[int, str]:
         widths = fields.first[1:] - fields.first[:-1]
-        ragged = np.flatnonzero((fields.states == SOUND) & (widths != self.width)).tolist()
-        faults = {
-            number: f"expected {self.width} fields, found {widths[number]}." for number in ragged
-        }
-        return faults | dict.fromkeys(
-            np.flatnonzero(fields.states == UNCLOSED).tolist(), UNCLOSED_QUOTE
-        )
+        faults = dict.fromkeys(np.flatnonzero(fields.states == UNCLOSED).tolist(), UNCLOSED_QUOTE)
+        for number in np.flatnonzero((fields.states == SOUND) & (widths != self.width)).tolist():
+            faults[number] = f"expected {self.width} fields, found {widths[number]}."
+            if self.dialect.quote == NO_QUOTE and any(
+                cell.startswith(b'"') or cell.endswith(b'"') for cell in fields.record(number)
+            ):
+                faults[number] += " If quotes enclose fields, pass quoting=True."
+        return faults
 
     def _misplaced(self, fields: Fields, numbers: Array, first: Array) -> dict[int, str]:
         """Text where there should be none, and the headers of files that were joined end to end."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._util.arrays import Array, frozen, scratch
 from .._util.jit import WIDTH, copy_bytes, find, inline, kernel
-from .boundaries import CR, LF, Dialect
+from .boundaries import CR, LF, SPACE, Dialect
 
 # What is known of each record.
 SOUND, BLANK, UNCLOSED = 0, 1, 2
@@ -44,12 +44,14 @@ class Fields(NamedTuple):
 
 @kernel
 def _split(data: Array, dialect: Dialect, out: Fields) -> int:
-    delimiter, quote = dialect
+    delimiter, quote, spaced = dialect
     at = to = records = fields = out.edges[0] = 0
     while at < len(data):
         out.first[records], out.starts[records] = fields, at
         state, record_text = BLANK, to
         while True:
+            while spaced and at < len(data) and data[at] == SPACE:
+                at += 1
             if at < len(data) and data[at] == quote:
                 at, to, closed = _copy_quoted(data, dialect, at + 1, out.text, to)
                 state = SOUND if closed and state != UNCLOSED else UNCLOSED
@@ -74,7 +76,7 @@ def _copy_quoted(
     data: Array, dialect: Dialect, at: int, text: Array, to: int
 ) -> tuple[int, int, bool]:
     """Copy from just inside a quoted field to its end. Also say whether it closed properly."""
-    delimiter, quote = dialect
+    delimiter, quote, _ = dialect
     opened = at
     while True:
         end = find(data, at, len(data), quote, quote, quote)
@@ -93,6 +95,6 @@ def _copy_quoted(
 
 @inline
 def _only_spaces(text: Array, start: int, end: int) -> bool:
-    while start < end and text[start] == ord(" "):
+    while start < end and text[start] == SPACE:
         start += 1
     return start == end

@@ -5,11 +5,10 @@ can be read in two ways the message names the option that chooses.
 """
 
 import re
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .._errors import DataError, DataWarning, listed, quoted
+from .._errors import DataError, listed, quoted
 from .boundaries import NO_QUOTE, Dialect
 from .csv_table import Hints, Table
 from .parsing import UNCLOSED_QUOTE, not_utf8
@@ -22,6 +21,7 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n?|\n|\Z)', re.IGNORECASE)
 _TSV_NAME = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
 _QUOTED_CELL = re.compile(rb'(?<![^\t\r\n])"[^"]*(?:""[^"]*)*"(?![^\t\r\n])')
+_ALL_QUOTED = re.compile(rb'"[^"\t\r\n]*"(\t"[^"\t\r\n]*")+[\r\n]')
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class CsvLayout(Layout):
     """A column that has no name, and nothing in the first rows, is named ""."""
 
     header: Sequence[str] = ()  # as written, if a row like it is a mistake
+    seems_quoted: bool = False  # though its quotes are read as text
 
 
 def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout | None:
@@ -45,9 +46,12 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
     for delimiter in delimiters or [d for d in _DELIMITERS if d == usual or ord(d) in start]:
         quoting = hints.quoting
         if quoting is None:
-            quoting = delimiter != "\t" or (not is_tsv and _quotes_cells(file, start[at:], whole))
+            quoting = delimiter != "\t" or _quotes_cells(file, start[at:], whole, is_tsv)
         dialect = Dialect(ord(delimiter), ord('"') if quoting else NO_QUOTE)
-        tables.append(Table.of(start, at, whole, dialect, hints))
+        table = Table.of(start, at, whole, dialect, hints)
+        if delimiter in ",;" and not hints.names and table.is_spaced(start):
+            table = Table.of(start, at, whole, dialect._replace(spaced=True), hints)
+        tables.append(table)
     table = max(tables, key=lambda each: each.merit)
     if not table.merit[1]:  # no delimiter makes a table of them, so break a tie by the file's name
         table = max(tables, key=lambda each: (each.merit, each.dialect.delimiter == ord(usual)))
@@ -56,12 +60,12 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
     if not table.rows:
         return CsvLayout(len(start), None, table.dialect)
     _check_delimiter(file, table, tables)
-    if is_tsv and hints.quoting is None and table.dialect.quote == NO_QUOTE:
-        _warn_if_quoted(file, _quoted_cells(start[at:], whole), table)
     line = len(_LINE_END.findall(start, 0, table.rows[table.top].start)) + 1
-    if hints.names:
-        return _without_header(f"{file}, line {line}", table, line)
-    return _with_header(f"{file}, line {line}", table, line)
+    layout = (_without_header if hints.names else _with_header)(f"{file}, line {line}", table, line)
+    if hints.quoting is None and table.dialect.quote == NO_QUOTE:
+        cells = _quoted_cells(start[at:], whole) or ()
+        return replace(layout, seems_quoted=any(b'""' in cell[1:-1] for cell in cells))
+    return layout
 
 
 def _without_header(place: str, table: Table, line: int) -> CsvLayout:
@@ -114,18 +118,9 @@ def _quoted_cells(text: bytes, whole: bool) -> list[bytes] | None:
     return _QUOTED_CELL.findall(text) if stray < 0 or cut_short else None
 
 
-def _quotes_cells(file: str, text: bytes, whole: bool) -> bool:
-    """Whether a file with tabs, though not named as TSV, was saved by a spreadsheet's rules."""
+def _quotes_cells(file: str, text: bytes, whole: bool, is_tsv: bool) -> bool:
+    """Whether a file with tabs was saved by the rules of CSV, as spreadsheets save them."""
     cells = _quoted_cells(text, whole)
-    return cells is not None and (bool(cells) or ".csv" in file.lower())
-
-
-def _warn_if_quoted(file: str, cells: Sequence[bytes] | None, table: Table) -> None:
-    first = table.rows[table.top].cells
-    if cells and (any(b'""' in cell[1:-1] for cell in cells) or all(c[:1] == '"' for c in first)):
-        warnings.warn(
-            f"{file} seems to quote its fields, but in TSV a quote is text. Pass quoting=True to"
-            " remove them, or quoting=False to keep them without this warning.",
-            DataWarning,
-            stacklevel=1,
-        )
+    if cells is None:
+        return False
+    return bool(_ALL_QUOTED.match(text) if is_tsv else cells or ".csv" in file.lower())

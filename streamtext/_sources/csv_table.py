@@ -108,6 +108,13 @@ class Table:
         # Any header beats a later one, which could be a row whose text has this delimiter.
         return named, fit >= 0.75, -self.top if fit >= 0.75 else fit, round(fit * 100)
 
+    def is_spaced(self, data: bytes) -> bool:
+        """Whether the header and the row below it were typed with a space after each delimiter."""
+        delimiter = bytes([self.dialect.delimiter])
+        header, *below = [data[row.start : row.end] for row in self.rows[self.top :][:2]] or [b""]
+        count = header.count(delimiter)
+        return count > 0 and all(each.count(delimiter + b" ") >= count for each in [header, *below])
+
     def column(self, index: int, top: int) -> list[str]:
         """The cells below row `top` that are not empty, leaving out repeats of that row."""
         cells = self.rows[top].cells

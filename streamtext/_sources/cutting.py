@@ -15,6 +15,8 @@ from .._util.arrays import Array
 from .boundaries import CR, LF, LINES, NO_QUOTE, UNKNOWN, Dialect, as_array, record_start
 from .storage import File
 
+_GLANCE = 8 << 10
+
 
 class RecordTooLong(Exception):
     """The record that holds this byte offset is over the limit."""
@@ -52,17 +54,25 @@ class Cutter:
     def _high(self, low: int) -> int:
         return min(low + self.block_size, self.file.size)
 
+    @property
+    def _held(self) -> int:
+        return self._start + len(self._data)
+
     def _view(self, start: int, stop: int) -> Array:
         """The bytes in [start, stop), fetching those that are not yet held."""
         if start < self._start:
             self._data, self._start = self.file.read(start, self._start) + self._data, start
-        self._data += self.file.read(self._start + len(self._data), stop)
+        if stop > self._held:
+            self._data += self.file.read(self._held, stop)
         return as_array(self._data)[start - self._start : stop - self._start]
 
     def _seek(self, dialect: Dialect, line: int, inside: bool, target: int, stop: int) -> int:
         """`record_start` in the bytes before `stop`, giving `stop` if there is none."""
-        found = record_start(self._view(line, stop), dialect, 0, inside, target - line)
-        return stop if found == UNKNOWN else line + found
+        for reach in sorted({min(self._held, stop), stop}):  # fetch no more unless it is needed
+            found = record_start(self._view(line, reach), dialect, 0, inside, target - line)
+            if found != UNKNOWN:
+                return line + found
+        return stop
 
     def _finish(self, start: int, high: int, dialect: Dialect) -> int:
         """The first record start from `high` on, given that one is at `start`."""
@@ -86,11 +96,11 @@ class Cutter:
                 return outside
             if outside == self._seek(self.dialect, line, True, low, high):
                 return outside
-            if self.exact:
+            bare = self._find_quote(line, outside) < 0
+            assumed = bare and (reach > self.limit or self._seems_outside(outside, high))
+            if self.exact and (assumed or reach > min(self.block_size, self.limit)):
                 return min(self.exact()[low // self.block_size], high)
-            if self.dialect.quote not in self._view(line, outside) and (
-                reach > self.limit or self._seems_outside(outside, high)
-            ):
+            if assumed:
                 return outside
             if reach > self.limit:
                 raise self._cannot_cut(low)
@@ -99,15 +109,26 @@ class Cutter:
 
     def _seems_outside(self, line: int, high: int) -> bool:
         """Whether the text reads as records, and holds no quote that could close a field."""
-        text = self._view(line, high)
-        at = line - self._start
-        quote = bytes([self.dialect.quote])
-        at = self._data.find(quote, at, high - self._start)
-        if at >= 0:
-            after = self._view(self._start + at + 1, self._start + at + 2)
-            if not len(after) or after[0] in (*self.dialect, LF, CR):
-                return False
-        return self.looks_like_records(text)
+        if not self.looks_like_records(self._view(line, min(line + _GLANCE, high))):
+            return False
+        at = self._find_quote(line, high)
+        if at < 0:
+            return True
+        after = self._view(at + 1, at + 2)
+        return len(after) > 0 and after[0] not in (
+            self.dialect.delimiter,
+            self.dialect.quote,
+            LF,
+            CR,
+        )
+
+    def _find_quote(self, start: int, stop: int) -> int:
+        for reach in sorted({min(self._held, stop), stop}):
+            self._view(start, reach)
+            at = self._data.find(self.dialect.quote, start - self._start, reach - self._start)
+            if at >= 0:
+                return self._start + at
+        return -1
 
     def _cannot_cut(self, offset: int) -> DataError:
         return DataError(

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from .._util.arrays import Array, frozen, scratch
 from .._util.jit import WIDTH, between, copy_bytes, equal, find, inline, kernel, lowest_bit
-from .boundaries import CR, LF, after_mark
+from .boundaries import CR, LF, SPACE, TAB, after_mark
 
 # The kinds of value. ESCAPED is a string with a backslash in it.
 NULL, BOOL, INT, FLOAT, STRING, ESCAPED, ARRAY, OBJECT = range(8)
 # What can be wrong with a line. Each stands where the line's root would.
 INVALID, TOO_DEEP, NOT_OBJECT = -1, -2, -3
 
-_QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB = b'"\\,: \t'
+_QUOTE, _BACKSLASH, _COMMA, _COLON = b'"\\,:'
 _BRACE, _BRACKET, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E, _U = b"{[+-.09eu"
 _TO_CLOSER = 2  # in ASCII, from an opening bracket or brace to its partner
 
@@ -159,7 +159,7 @@ def _ends_line(data: Array, at: int) -> bool:
 
 @inline
 def _skip_spaces(data: Array, at: int) -> int:
-    while _byte(data, at) == _SPACE or _byte(data, at) == _TAB:
+    while _byte(data, at) == SPACE or _byte(data, at) == TAB:
         at += 1
     return at
 
@@ -170,12 +170,12 @@ def _string(data: Array, at: int) -> tuple[int, int]:
     kind = STRING
     while True:
         if at + WIDTH <= len(data):
-            ends = equal(data, at, _QUOTE) | between(data, at, 0, _SPACE - 1)
+            ends = equal(data, at, _QUOTE) | between(data, at, 0, SPACE - 1)
             at += lowest_bit(ends | equal(data, at, _BACKSLASH))
         byte = _byte(data, at)
         if byte == _QUOTE:
             return at, kind
-        if byte < _SPACE:
+        if byte < SPACE:
             return at, INVALID
         if byte == _BACKSLASH:
             if _ESCAPES[_byte(data, at + 1)] == 0 and _code_unit(data, at) < 0:

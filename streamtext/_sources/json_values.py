@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import quoted
-from .._util.arrays import Array, to_arrow, to_numpy
+from .._util.arrays import Array, Spans, to_arrow, to_numpy
 from .._util.names import spelling_of
-from .cells import TYPE_NAMES, convert
-from .json_tape import ARRAY, FLOAT, INT, NULL, OBJECT, Tape
+from .cells import TYPE_NAMES, convert, plain_integers
+from .json_tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, Tape
 
 MAX_KEYS = 4096  # each distinct key of a column of objects costs a value in every row
 
@@ -34,6 +34,10 @@ class Values:
     records: Array  # the number of the record that each is in
     faults: dict[int, str]  # why records are bad, by number. All places add to the same one
     column: str = ""
+
+    @cached_property
+    def _kinds(self) -> Array:
+        return self.tape.kinds.take(self.nodes)
 
     @cached_property
     def _members(self) -> tuple[Array, Array, Array, dict[str, int]]:
@@ -73,6 +77,8 @@ class Values:
         """As `types=` asks. Like a cell of CSV, a value is converted from its text."""
         if kind in (list, dict):
             return self.to_arrow(_TYPES[ARRAY if kind is list else OBJECT])
+        if kind is int and (values := self._plain_integers()):
+            return values
         values, wrong = convert(text := self._text(), kind)
         for row in wrong.tolist():
             name = quoted(self.column)
@@ -81,25 +87,25 @@ class Values:
 
     def to_arrow(self, expected: pa.DataType) -> pa.Array:
         """As `expected`, widened where these values need it: from null, to floats, by new keys."""
-        kinds = self.tape.kinds[self.nodes]
-        counts = np.bincount(kinds, minlength=len(_TYPES))
+        counts = np.bincount(self._kinds, minlength=len(_TYPES))
         if pa.types.is_null(expected):
-            if counts[NULL] == len(kinds):
-                return pa.nulls(len(kinds))
+            if counts[NULL] == len(self.nodes):
+                return pa.nulls(len(self.nodes))
             commonest = 1 + np.bincount(_SORT_OF, counts)[1:].argmax()
             expected = _TYPES[np.flatnonzero((commonest == _SORT_OF) & (counts > 0))[-1]]
         kind = _KIND_OF[expected.id]
-        if counts[NULL] + counts[_SORT_OF[kind] == _SORT_OF].sum() < len(kinds):
-            return self._without_others(_SORT_OF[kinds], _SORT_OF[kind]).to_arrow(expected)
+        if counts[NULL] + counts[_SORT_OF[kind] == _SORT_OF].sum() < len(self.nodes):
+            return self._without_others(_SORT_OF[kind]).to_arrow(expected)
         if kind == ARRAY:
             return self._lists(expected.value_type)
         if kind == OBJECT:
             return self._structs({field.name: field.type for field in expected})
         if kind == INT:
-            return self._whole_numbers(kinds)
-        return self._text().cast(expected)
+            return self._whole_numbers()
+        return self._text() if kind == ESCAPED else self._text().cast(expected)
 
-    def _without_others(self, sorts: Array, sort: int) -> "Values":
+    def _without_others(self, sort: int) -> "Values":
+        sorts = _SORT_OF[self._kinds]
         odd = (sorts != sort) & (sorts != NULL)
         for row in np.flatnonzero(odd).tolist():
             self._fault(
@@ -109,9 +115,12 @@ class Values:
             )
         return replace(self, nodes=self.nodes * ~odd)
 
-    def _whole_numbers(self, kinds: Array) -> pa.Array:
+    def _whole_numbers(self) -> pa.Array:
         """Integers, unless one of them has a fraction. 3.0 has none."""
+        if values := self._plain_integers():
+            return values
         values, wrong = convert(text := self._text(), int)
+        kinds = self._kinds
         too_large = wrong[kinds[wrong] == INT]
         if len(too_large) < len(wrong):
             exact = np.abs(to_numpy(values.fill_null(0))) <= 2**53
@@ -121,6 +130,11 @@ class Values:
             name = quoted(self.column)
             self._fault(row, f"{text[row]} in field {name} is too large. {self._remedy}")
         return values
+
+    def _plain_integers(self) -> pa.Array | None:
+        tape = self.tape
+        starts, ends = tape.starts.take(self.nodes), tape.ends.take(self.nodes)
+        return plain_integers(Spans.over(tape.data, starts, ends))
 
     def _lists(self, expected: pa.DataType) -> pa.Array:
         nodes, offsets = self.tape.children(self.nodes, ARRAY)
@@ -153,7 +167,7 @@ class Values:
         return text
 
     def _validity(self) -> pa.Buffer | None:
-        present = self.tape.kinds[self.nodes] != NULL
+        present = self._kinds != NULL
         return None if present.all() else to_arrow(present).buffers()[1]
 
     def _fault(self, row: int, cause: str) -> None:

@@ -12,13 +12,11 @@ from .._util.arrays import Array, Spans, scratch
 from .._util.jit import find, kernel
 from .._util.names import spelling_of
 from .base import Records
-from .boundaries import CR, LF, after_mark, as_array
+from .boundaries import CR, LF, SPACE, TAB, after_mark, as_array
 from .files import Paths
 from .parsing import Parser, encoding_faults, sound_records
 from .storage import File
 from .textfiles import Layout, TextSource
-
-_SPACE, _TAB = b" \t"
 
 
 class LineSource(TextSource):
@@ -58,12 +56,13 @@ class Lines(NamedTuple):
 
     starts: Array
     ends: Array
+    nexts: Array  # where the following line begins
     filled: Array  # it has more than spaces and tabs
 
     @classmethod
     def of(cls, data: bytes, lone_cr: bool = True) -> "Lines":
         """LF and CRLF end a line. So does a CR by itself, if `lone_cr`."""
-        lines = cls(*(scratch(len(data), kind) for kind in (np.int32, np.int32, np.bool_)))
+        lines = cls(*(scratch(len(data), kind) for kind in [np.int32] * 3 + [np.bool_]))
         count = _split(as_array(data), CR if lone_cr else LF, lines)
         return cls(*(each[:count] for each in lines))
 
@@ -79,8 +78,8 @@ def _split(data: Array, other_end: int, lines: Lines) -> int:
         end = find(data, start, len(data), LF, other_end, other_end)
         at = end + 1 + (end + 1 < len(data) and data[end] == CR and data[end + 1] == LF)
         end -= end > start and data[end - 1] == CR
-        while first < end and (data[first] == _SPACE or data[first] == _TAB):
+        while first < end and (data[first] == SPACE or data[first] == TAB):
             first += 1
         lines.starts[count], lines.ends[count], lines.filled[count] = start, end, first < end
-        count += 1
+        lines.nexts[count], count = min(at, len(data)), count + 1
     return count

@@ -1,7 +1,5 @@
 """Files that are aligned line by line. Each set of them is one run, so they cannot drift apart."""
 
-import codecs
-import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -13,7 +11,7 @@ from .._errors import DataError, no_such_column, quoted
 from .._util.arrays import Array
 from .._util.names import as_names
 from .base import Block, Records
-from .files import FileSource, Paths
+from .files import FileSource, Paths, stores_for
 from .lines import Lines, LineSource
 from .parsing import encoding_faults, sound_records
 from .storage import File
@@ -34,7 +32,9 @@ class ParallelSource(FileSource):
     ) -> None:
         if not isinstance(sides, Mapping):
             raise TypeError('read_parallel takes a path for each column: {"src": ..., "trg": ...}')
-        paths = {name: _listed(sides[name]) for name in as_names(sides)}
+        paths = {
+            name: stores_for(sides[name], options["storage_options"]) for name in as_names(sides)
+        }
         super().__init__(next(iter(paths.values())), columns=columns or paths, **options)
         options |= {"encoding": encoding, "max_record_size": max_record_size, "sequential": True}
         self._sides = {
@@ -105,10 +105,6 @@ class ParallelSource(FileSource):
             _check_ends(sides, block_size)
 
 
-def _listed(paths: Paths) -> Paths:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-
-
 class _Part(NamedTuple):
     data: bytes
     lone_cr: bool
@@ -122,7 +118,6 @@ class _Side:
         self._limit, self._data, self._ended = limit, b"", False
         while not self._ended and b"\n" not in self._data and len(self._data) < 1 << 20:
             self._read(len(self._data) + 1)
-        self._data = self._data.removeprefix(codecs.BOM_UTF8)
         # Web corpora have stray CRs inside lines, and to split there would shift one side.
         self._lone_cr = b"\n" not in self._data and b"\r" in self._data[:-1]
 
@@ -141,9 +136,7 @@ class _Side:
                         f" {self._limit:,} bytes. Pass a larger max_record_size."
                     )
                 # The last line is whole only at the file's end.
-                self._ends = np.append(lines.starts, len(self._data))[
-                    1 : None if self._ended else -1
-                ]
+                self._ends = lines.nexts[: None if self._ended else -1]
                 if self._ended or (len(self._ends) and self._ends[-1] >= size):
                     return self._ends
             self._read(max(size + 4096 - len(self._data), len(self._data) // 2))

@@ -10,9 +10,8 @@ from .._errors import DataError
 from .._util.names import spelling_of
 from .csv_header import find_table
 from .csv_table import Hints, Table
-from .files import Path
-from .storage import store_for
-from .streams import COMPRESSED_SUFFIXES, FIRST_READ, TextStream
+from .storage import Store
+from .streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
 
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
@@ -24,15 +23,12 @@ _OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
 _COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
-def format_of(paths: Sequence[Path], options: Mapping[str, Any]) -> str:
+def format_of(stores: Sequence[Store], options: Mapping[str, Any]) -> str:
     """By the first file that is not empty: its first bytes, else its name, else its first rows."""
-    if not paths:
-        raise ValueError("the list of paths is empty")
-    stores = (store_for(os.fspath(path), options.get("storage_options") or {}) for path in paths)
-    file = next((each for store in stores for each in store.list() if each.size), None)
-    if file is None:
-        return "csv"
-    if file.read(0, 4) == b"PAR1" and file.read(max(file.size - 4, 0), file.size) == b"PAR1":
+    file = stores[0].first()
+    if not file.size:
+        file = next((each for store in stores for each in store.list() if each.size), file)
+    if re.match(PARQUET_MAGIC, file.read(0, 5)):
         return "parquet"
     stem, suffix = os.path.splitext(file.name.lower())
     named = _BY_SUFFIX.get(os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix)

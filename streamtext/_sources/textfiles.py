@@ -75,7 +75,7 @@ class TextSource(FileSource):
     def describe(self) -> dict[str, Any]:
         file = next((each for each in self.files if each.size), self.files[0])
         with closing(self._stream(file, read_ahead=False)) as stream:
-            delimiter, quote = self._read_layout(file, stream)[0].dialect
+            delimiter, quote, _ = self._read_layout(file, stream)[0].dialect
         facts: dict[str, Any] = {
             "format": self.format,
             "codec": stream.codec,
@@ -86,7 +86,8 @@ class TextSource(FileSource):
         return facts | {"columns": list(self.columns or self._first_names())}
 
     def _names_in(self, file: File) -> Sequence[str] | None:
-        return self._read_head(file).layout.names
+        # A local file is also asked while a chain is built, and may be written again after that.
+        return (self._read_head if self.local else self._head)(file).layout.names
 
     def _divide(self, file: File, block_size: int) -> Sequence[int] | Array:
         if not self._in_pieces(file, block_size):
@@ -192,19 +193,35 @@ class TextSource(FileSource):
         )
 
     def place(self, file: str, position: int, *, quick: bool = False) -> str:
-        by_name = self._memo.get("by name", lambda: {each.name: each for each in self.files})
-        return self._place(by_name[file], position, quick)
+        return self._place(self._named(file), position, quick)
+
+    def places(self, file: str, positions: Sequence[int]) -> list[str]:
+        return [f"{file}, line {line}" for line in self._lines_at(self._named(file), positions)]
+
+    def _named(self, name: str) -> File:
+        return self._memo.get("by name", lambda: {each.name: each for each in self.files})[name]
 
     def _place(self, file: File, offset: int, quick: bool) -> str:
         if offset > (_QUICK_COUNT if quick else _LOCAL_COUNT if self.local else _REMOTE_COUNT):
             return f"{file.name}, byte {offset:,}"
-        line, after_cr = 1, False
-        with closing(self._stream(file, read_ahead=False)) as stream:
-            while offset and (data := stream.read(min(offset, 4 << 20))[:offset]):
-                line += data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
-                line -= after_cr and data.startswith(b"\n")
-                offset, after_cr = offset - len(data), data.endswith(b"\r")
-        return f"{file.name}, line {line}"
+        return f"{file.name}, line {self._lines_at(file, [offset])[0]}"
+
+    def _lines_at(self, file: File, offsets: Sequence[int]) -> list[int]:
+        """The numbers of the lines that hold these offsets, which rise."""
+        lines, line, after_cr = [], 1, False
+        with closing(self._stream(file)) as stream:
+            data, held, at = b"", 0, 0  # `data` starts at `held`, and is counted up to `at`
+            for offset in offsets:
+                while at < offset:
+                    if at == held + len(data):
+                        data, held = stream.read(min(offsets[-1] - at, 4 << 20)), at
+                    if not (part := data[at - held : offset - held]):
+                        break
+                    line += part.count(b"\n") + part.count(b"\r") - part.count(b"\r\n")
+                    line -= after_cr and part.startswith(b"\n")
+                    at, after_cr = at + len(part), part.endswith(b"\r")
+                lines.append(line)
+        return lines
 
 
 def _parse(parser: Parser, data: bytes, offset: int) -> Records:
