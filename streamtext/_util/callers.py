@@ -1,7 +1,8 @@
 """What is pulling on a stream. Trainers wrap one without telling it, so the call stack is asked.
 
-Two habits of theirs would lose rows unseen: dividing a stream that has divided itself, and saving
-its state while holding a batch back. The classes are known by name, so nothing is imported.
+Three habits of theirs would lose or repeat rows unseen: dividing a stream that has divided itself,
+saving its state while holding a batch back, and resuming without naming the epoch. The classes are
+known by name, so nothing is imported.
 """
 
 import sys
@@ -78,6 +79,17 @@ def refuse_second_sharding(ranks: int, workers: int = 1) -> None:
 def holds_a_batch_back() -> bool:
     """Whether Lightning is asking. Given no length, it fetches one ahead to find the last batch."""
     return any(name == "_PrefetchDataFetcher" and each.length is None for name, each in _callers())
+
+
+def trainer_epoch() -> int:
+    """The epoch that Lightning is starting, or 0 if it is not the one asking.
+
+    It loads no loader's state from a checkpoint made between epochs, and it sets a sampler's
+    epoch only after fetching the first batch.
+    """
+    callers = dict(_callers())
+    fetching = "_DataFetcher" in callers and "_FitLoop" in callers
+    return callers["_FitLoop"].epoch_progress.current.processed if fetching else 0
 
 
 def _callers() -> Iterator[tuple[str, Any]]:
