@@ -18,10 +18,10 @@ class DataWarning(UserWarning):
     """Records were left out, as an option allowed."""
 
 
-def quoted(value: Any) -> str:
+def quoted(value: Any, limit: int = 80) -> str:
     """Show a name or a cell in double quotes, cut short and with control characters escaped."""
     text = str(value)
-    text = json.dumps(text if len(text) <= 80 else text[:77] + "...", ensure_ascii=False)
+    text = json.dumps(text if len(text) <= limit else text[: limit - 3] + "...", ensure_ascii=False)
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -15,7 +15,7 @@ import uuid
 import warnings
 import zlib
 from collections.abc import Callable, Generator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,7 +87,8 @@ class Entry(NamedTuple):
             warnings.warn(f"{message}. Reading goes on without it.", stacklevel=1)
 
 
-class Hit(NamedTuple):
+@dataclass(frozen=True)
+class Hit:
     """Stands for a block's `decode`. Its rows have been through the cached stages already."""
 
     rows: pa.RecordBatch
@@ -98,7 +99,8 @@ class Hit(NamedTuple):
         return Records(self.rows, np.empty(0, np.int64), problems)
 
 
-class Miss(NamedTuple):
+@dataclass(frozen=True)
+class Miss:
     decode: Callable[[], Records]
     entry: Entry
 

@@ -1,6 +1,5 @@
 """One lane's chunks from one source, prepared about a window ahead of their use."""
 
-import threading
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from .._errors import DataError, DataWarning
 from .._stages.step import Counts
+from .._util.stopping import Stop
 from .._util.threads import Background
 from .caching import through_cache
 from .chunks import Chunk
@@ -52,6 +52,7 @@ class Feed:
         readers: Executor,
         workers: Workers,
         counts: Counts,
+        stop: Stop,
     ) -> None:
         self.cursor = cursor  # of the next row that `take` gives
         self._plan, self._branch, self._lane, self._counts = plan, branch, lane, counts
@@ -60,7 +61,7 @@ class Feed:
         self._latest: tuple[Cursor, Piece, Cursor] | None = None
         self._given_back = False
         self._warned: set[str] = set()
-        self._stop = threading.Event()
+        self._stop = stop  # shared by all the feeds, which end together
         least = self._sizes.window // _MOST_BLOCKS_AHEAD + 1
         self._pending = Background(
             self._submit(cursor, readers, workers),
@@ -71,6 +72,7 @@ class Feed:
     def _submit(
         self, cursor: Cursor, readers: Executor, workers: Workers
     ) -> Generator[_Pending, None, None]:
+        self._stop.heed()
         plan = self._plan
         owner = plan.global_lane(self._lane) if self._source.sharded else 0
         while cursor.cycle == 0 or self._repeats:
@@ -181,17 +183,19 @@ def open_feeds(
     plan: Plan, cursors: Mapping[int, Sequence[Cursor]], workers: Workers, counts: Counts
 ) -> Iterator[dict[int, list[Feed]]]:
     """Start a feed for each source in each of these lanes, and stop them all on leaving."""
-    branches = plan.recipe.branches
+    branches, stop = plan.recipe.branches, Stop()
     with ExitStack() as stack:
         readers = [
-            stack.enter_context(ThreadPoolExecutor(each.source.readers(), "streamtext-reader"))
+            stack.enter_context(
+                ThreadPoolExecutor(each.source.readers(), "streamtext-reader", stop.heed)
+            )
             for each in branches
         ]
         feeds: dict[int, list[Feed]] = {lane: [] for lane in cursors}
         for lane, starts in cursors.items():
             for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):
                 feeds[lane].append(
-                    Feed(plan, branch, lane, cursor, readers[branch], workers, counts)
+                    Feed(plan, branch, lane, cursor, readers[branch], workers, counts, stop)
                 )
                 stack.callback(feeds[lane][-1].close)
         for feed in chain.from_iterable(feeds.values()):

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from .._errors import DataError
 from .._recipe import Mix, Recipe
 from .._stages.batching import Bucketing
-from .._util.arrays import Array, lengths_of
+from .blending import weights_of
 from .feed import Feed, Piece
 from .position import Cursor
 
@@ -48,13 +47,6 @@ def _give_back(feed: Feed, pieces: list[Piece], count: int) -> None:
     if count and (rows := pieces[-1].rows):
         feed.give_back(count)
         pieces[-1] = pieces[-1]._replace(rows=rows[: len(rows) - count])
-
-
-def weights_of(mix: Mix, rows: pa.RecordBatch | None) -> Array:
-    """What each row counts for in the mix."""
-    if rows is None or mix.column is None:
-        return np.ones(len(rows or ()), np.int64)
-    return lengths_of(rows[mix.column]).astype(np.int64)
 
 
 def _mixed(mix: Mix, feeds: Sequence[Feed]) -> list[list[Piece]] | None:

@@ -30,10 +30,10 @@ class Preview(str):
         for number, stage in enumerate(_stages(recipe)):
             written = stage.chain[-1]
             lines.append("." * bool(number) + written.label)
-            if written.phase != Phase.DELIVERY and not written.label.startswith(
-                ("shuffle(", "cache(")
-            ):
-                lines += (f"    {line}" for line in _describe(_first(stage), stage.columns))
+            if written.decisive and not written.label.startswith("shuffle("):
+                # After a batch stage, a tensor's first axis need not be its rows.
+                columns = stage.columns if written.phase < Phase.BATCHES else Columns.named(None)
+                lines += (f"    {line}" for line in _describe(_first(stage), columns))
         return cls("\n".join(lines))
 
 
@@ -65,7 +65,13 @@ def _describe(item: Any, columns: Columns) -> Iterator[str]:
 
 def _show(value: Any, column: Column) -> str:
     if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')} tensor {list(value.shape)}"
+        shape = f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
+        if not (column.codec and value.numel()) or value.is_floating_point():
+            return shape
+        first = value[0] if value.ndim == 2 else value.flatten()
+        return f"{shape}, starting {quoted(column.codec.decode(first[:_SHOWN_ITEMS].tolist()))}"
+    if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):
+        return f"{len(value)} rows, the first {_show(value[0].tolist(), column)}"
     ids = value[:_SHOWN_ITEMS] if isinstance(value, list) else [value]
     if column.codec and all(isinstance(each, int) for each in ids):
         count = f"{len(value)} ids" if isinstance(value, list) else f"id {value}"

@@ -11,21 +11,18 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import StageError, listed
-from .._recipe import Mix
 from .._stages import batches
+from .._stages.batching import Bucketing
 from .._stages.layouts import Cut, Laid
-from .._stages.packing import Packed
 from .._stages.step import Counts, Step
 from .._util.arrays import Array
-from .._util.randomness import key, permutation, uniform
+from .._util.randomness import key, permutation
+from .blending import Blend
 from .chunks import SECONDS
 from .feed import Piece
-from .gathering import weights_of
 from .plan import Plan
 
 FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
-
-_GRADES = 16  # a packed row's amount of a source is rounded to this fraction of an average row
 
 
 class Window:
@@ -43,8 +40,12 @@ class Window:
             self._arrange([sum(len(piece.rows or ()) for piece in each) for each in pieces])
 
     def _arrange(self, sizes: Sequence[int]) -> None:
-        recipe = self._recipe
-        order = self._mixed_order(recipe.mix, sizes) if recipe.mix else self._order(len(self._rows))
+        recipe, order = self._recipe, self._shuffled(len(self._rows), "rows")
+        blend = recipe.mix and Blend(recipe.mix, self._rows, sizes)
+        if blend:
+            order = blend.rows(order, self._key("merge"))
+            for source, amount in enumerate(blend.amounts.tolist()):
+                self._counts[f"{FROM_SOURCE}{source}"] += amount
         layouts = {
             name: replace(step, run=partial(_timed, self._counts, step.label, step.run))
             for name, step in recipe.layouts.items()
@@ -55,48 +56,25 @@ class Window:
         if recipe.packing:
             self._contents = packed = self._apply(recipe.packing, order)
             self._lay = partial(_timed, self._counts, recipe.packing.label, packed.lay)
-            order = self._packed_order(packed, sizes)
+            # Shuffled again, so that the rows of one long document do not share a batch.
+            order = self._shuffled(len(packed), "packed")
+            if blend and self._seed is not None:
+                order = blend.packed_rows(packed, order)
         if recipe.batching and len(order):
-            seed = None if self._seed is None else key(self._seed, "batching")
-            self._cut: Cut = self._apply(recipe.batching, order, seed)
+            self._cut: Cut = self._apply(recipe.batching, order, self._key("batching"))
+            if blend and isinstance(recipe.batching.run, Bucketing):
+                self._cut = blend.batches(self._cut)
             self._counts["rows_dropped"] += max(len(order) - len(self._cut.order), 0)
             self.size = self._cut.batches
         else:
             self._cut, self.size = Cut(order, np.zeros(1, np.int64)), len(order)
 
-    def _order(self, size: int, source: int = 0) -> Array:
-        if self._seed is None:
-            return np.arange(size)
-        return permutation(key(self._seed, "rows", source), size)
+    def _key(self, *choice: str | int) -> int | None:
+        return None if self._seed is None else key(self._seed, *choice)
 
-    def _mixed_order(self, mix: Mix, sizes: Sequence[int]) -> Array:
-        """Merge the sources so that every stretch of the window has their proportions."""
-        weights, start, orders, times = weights_of(mix, self._rows), 0, [], []
-        for source, size in enumerate(sizes):
-            order = start + self._order(size, source)
-            own = weights[order]
-            within = 0.5 if self._seed is None else uniform(key(self._seed, "merge"), order)
-            orders.append(order)
-            times.append((np.cumsum(own) - own * within) / mix.weights[source])
-            self._counts[f"{FROM_SOURCE}{source}"] += int(own.sum())
-            start += size
-        return np.concatenate(orders)[np.argsort(np.concatenate(times), kind="stable")]
-
-    def _packed_order(self, packed: Packed, sizes: Sequence[int]) -> Array:
-        """Shuffle again, so that the rows of one long document do not share a batch."""
-        if self._seed is None:
-            return np.arange(len(packed))
-        order = permutation(key(self._seed, "packed"), len(packed))
-        if self._recipe.mix and len(packed):
-            # Only rows that hold about as much of each source trade places: the proportions stay.
-            documents, starts, lengths, rows = packed.pieces
-            sources = np.cumsum(sizes).searchsorted(documents, "right")
-            weights = lengths if self._recipe.mix.column else starts == 0
-            amounts = np.bincount(rows * len(sizes) + sources, weights, len(packed) * len(sizes))
-            grades = (amounts * (_GRADES * len(packed) / amounts.sum())).round()
-            kinds = grades.reshape(len(packed), -1).T  # [sources, rows]
-            order[np.lexsort(kinds)] = order[np.lexsort(kinds[:, order])]
-        return order
+    def _shuffled(self, size: int, *choice: str | int) -> Array:
+        seed = self._key(*choice)
+        return np.arange(size) if seed is None else permutation(seed, size)
 
     def _apply(self, step: Step[Any], *arguments: Any) -> Any:
         try:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import quoted
-from .._util.arrays import Array, frozen, lengths_of, offsets_of
+from .._util.arrays import Array, frozen, lengths_of
 from .._util.jit import kernel
-from .._util.randomness import uniform
+from .._util.randomness import permutation
 from .layouts import Cut, Pad
 
 
@@ -50,19 +50,11 @@ class Bucketing(Batching):
             bounds = self._even_bounds(len(order))
         else:
             bounds = self._budget_bounds(lengths[:, places], self.max_tokens)
-        sizes = np.diff(bounds)
         if self.longest_first:
-            batch = np.repeat(np.arange(len(sizes)), sizes)
+            batch = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
             places = places[np.lexsort((-lengths[0, places], batch))]
-        if seed is not None:
-            # A batch takes the place of one of its rows, chosen at random. The rows are shuffled,
-            # so the batches are too, and a mix keeps its proportions along the window.
-            chosen = bounds[:-1] + (uniform(seed, np.arange(len(sizes))) * sizes).astype(np.int64)
-            batches = np.argsort(places[chosen], kind="stable")
-            starts, sizes = bounds[batches], sizes[batches]
-            bounds = offsets_of(sizes).astype(np.int64)
-            places = places[np.repeat(starts - bounds[:-1], sizes) + np.arange(len(order))]
-        return Cut(order[places], bounds)
+        cut = Cut(order[places], bounds)
+        return cut if seed is None else cut.reordered(permutation(seed, cut.batches))
 
     def _budget_bounds(self, lengths: Array, budget: int) -> Array:
         widest = np.ones(lengths.shape[1], np.int64)

@@ -37,6 +37,12 @@ class Cut(NamedTuple):
     def batches(self) -> int:
         return len(self.bounds) - 1
 
+    def reordered(self, batches: Array) -> "Cut":
+        sizes = np.diff(self.bounds)[batches]
+        bounds = offsets_of(sizes).astype(np.int64)
+        rows = np.repeat(self.bounds[batches] - bounds[:-1], sizes) + np.arange(len(self.order))
+        return Cut(self.order[rows], bounds, None if self.real is None else self.real[rows])
+
     def part(self, start: int, stop: int) -> "Cut":
         bounds = self.bounds[start : stop + 1]
         rows = slice(bounds[0], bounds[-1])

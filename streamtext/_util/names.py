@@ -36,7 +36,7 @@ def call(name: str, /, *args: Any, **options: Any) -> str:
 
 def _show(value: Any) -> str:
     if isinstance(value, str):
-        return quoted(value)
+        return quoted(value, len(value))
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_show, value))}]"
     if isinstance(value, Mapping):

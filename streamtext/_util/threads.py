@@ -1,6 +1,7 @@
 """Threads: running an iterator ahead, computing a value once, and stopping cleanly."""
 
-import atexit
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401  (their exit hooks must be added before ours)
 import os
 import threading
 import weakref
@@ -125,11 +126,14 @@ def closed_at_exit(loop: Generator[T, None, None]) -> Generator[T, None, None]:
     return loop
 
 
-@atexit.register
 def _close_all() -> None:
     for loop in list(_open):
         if not loop.gi_running:
             loop.close()
+
+
+# Thread pools are joined before `atexit` hooks run. This comes before that, as it is added later.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]
 
 
 def _disown() -> None:
