@@ -5,7 +5,10 @@ BIN := $(VENV)/bin
 # Real corpora and recorded reference outputs. Tests that need them skip where they are absent.
 export STREAMTEXT_TEST_DATA ?= $(abspath $(wildcard ../shared))
 
-.PHONY: demo test lint format
+# `make bench CORPUS=reviews.csv` times your own file, and `BENCH="resume remote"` chooses others.
+BENCH ?= speed scale gpu
+
+.PHONY: demo test lint format bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python pipelines/classify.py data/topics.csv
@@ -17,6 +20,11 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: $(VENV)/.installed
+	for name in $(BENCH); do \
+		$(BIN)/python -m benchmarks.$$name $(if $(CORPUS),--corpus "$(CORPUS)") || exit 1; \
+	done
 
 format: $(VENV)/.installed
 	$(BIN)/ruff check --fix-only .

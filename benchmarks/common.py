@@ -89,3 +89,13 @@ def interleaved(
         }
         for name in contenders
     }
+
+
+def report(title: str, value: float, least: float | None = None, most: float | None = None) -> None:
+    """Print a figure beside its target, if it has one."""
+    line = f"{title:64}{value:9.2f}"
+    if least is not None:
+        line += f"   target {least:g} or more" + ": MISSED" * (value < least)
+    if most is not None:
+        line += f"   target {most:g} or less" + ": MISSED" * (value > most)
+    print(line, flush=True)

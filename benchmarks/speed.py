@@ -1,0 +1,202 @@
+"""The main job against its peers, in each format and script, and on more cores."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import streamtext as st
+
+from . import contenders, corpora
+from .common import WORK, arguments, in_new_process, interleaved, peer, plain_csv, report
+
+SAMPLE = 200_000  # bytes: enough to load every kernel and lazy import
+
+
+def epoch(contender: str, vocabulary: str, path: str, sample: str) -> dict[str, float]:
+    run = getattr(contenders, contender)(vocabulary)
+    return _timed(lambda file: sum(1 for _ in run(file)), path, sample)
+
+
+def _timed(job: Callable[[str], Any], path: str, sample: str) -> dict[str, float]:
+    times = [time.perf_counter()]
+    for file in (sample, path):
+        job(file)
+        times.append(time.perf_counter())
+    return {"start-up": times[1] - times[0], "seconds": times[2] - times[1]}
+
+
+def delivered(contender: str, vocabulary: str, path: str) -> list[int]:
+    """The rows, the tokens and a checksum of each token with its place in its row."""
+    totals = np.zeros(3, np.int64)
+    for batch in getattr(contenders, contender)(vocabulary)(path):
+        ids = np.asarray(batch["text"])
+        real = ids != contenders.PAD
+        totals += len(ids), real.sum(), (ids * real * np.arange(1, ids.shape[1] + 1)).sum()
+    return totals.tolist()
+
+
+def parsing(path: str, sample: str) -> dict[str, float]:
+    return _timed(lambda file: corpora.table_of(Path(file)), path, sample)
+
+
+def counting(contender: str, path: str, sample: str) -> dict[str, float]:
+    def ours(file: str) -> Any:
+        return corpora.read(file).tokenize("text").build_vocab("text")
+
+    def counter(file: str) -> Any:
+        tokenize, counts = contenders.torchtext_tokenizer(), Counter()
+        for _, text in contenders.python_rows(file):
+            counts.update(tokenize(text))
+        return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+
+    return _timed(ours if contender == "streamtext" else counter, path, sample)
+
+
+def slow_tokenizer(vocabulary: str, path: str, sample: str, workers: int) -> dict[str, float]:
+    vocab, tokenize = st.Vocab.load(vocabulary), contenders.torchtext_tokenizer()
+
+    def job(file: str) -> Any:
+        return sum(1 for _ in st.DataLoader(contenders.main_job(file, vocab, tokenize), workers))
+
+    return _timed(job, path, sample)
+
+
+def waiting(vocabulary: str, path: str) -> dict[str, float]:
+    """A step that holds the GIL for 1 ms and sleeps for 4, timed from outside the loader."""
+    batches = iter(st.DataLoader(contenders.main_job(path, st.Vocab.load(vocabulary))))
+    began = time.perf_counter()
+    next(batches)
+    first = now = time.perf_counter()
+    waited = 0.0
+    for _ in batches:
+        received = time.perf_counter()
+        waited += received - now
+        while time.perf_counter() < received + 0.001:
+            pass
+        time.sleep(0.004)
+        now = time.perf_counter()
+    return {"share": waited / (now - first), "first": first - began}
+
+
+class Bench:
+    def __init__(self, corpus: Path, runs: int) -> None:
+        self.corpus, self.runs, self.csv = corpus, runs, plain_csv(corpus)
+        self.sample, self.vocabulary = corpora.head(corpus, SAMPLE), corpora.vocabulary(self.csv)
+        self.peers = [peer("torchtext", "torchtext==0.6.0", "--no-deps")]
+
+    def job(self, name: str, *args: Any, cores: int | None = 1) -> Callable[[], Any]:
+        function = f"benchmarks.speed:{name}"
+        return partial(in_new_process, function, *args, cores=cores, paths=self.peers)
+
+    def race(self, jobs: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
+        results = interleaved(jobs, self.runs)
+        for name, figures in results.items():
+            print(f"  {name}: {figures['seconds']:.3f} s (start-up {figures['start-up']:.2f} s)")
+        return {name: figures["seconds"] for name, figures in results.items()}
+
+    def epochs(self, suffix: str, *others: str) -> dict[str, Callable[[], Any]]:
+        """Timed jobs for the contenders, once they are seen to deliver the same tokens."""
+        names = ["streamtext", "per_row_loop", *others]
+        path, sample = (corpora.in_format(each, suffix) for each in (self.corpus, self.sample))
+        seen = {name: self.job("delivered", name, self.vocabulary, path)() for name in names}
+        if any(each != seen["streamtext"] for each in seen.values()):
+            raise SystemExit(f"the contenders deliver different tokens: {seen}")
+        return {name: self.job("epoch", name, self.vocabulary, path, sample) for name in names}
+
+
+def main_job(bench: Bench) -> None:
+    bench.peers.append(peer("polars", "polars==2.2.0"))
+    bench.peers.append(peer("grain", "grain==0.2.19", f"numpy=={np.__version__}"))
+    jobs = bench.epochs("csv", "polars", "datasets", "grain")
+    took = bench.race(jobs | {"pyarrow": bench.job("parsing", bench.csv, bench.sample)})
+    ours = took["streamtext"]
+    report("CSV against the per-row loop", took["per_row_loop"] / ours, least=25)
+    for name in ("polars", "datasets", "grain"):
+        report(f"against {name}", took[name] / ours, least=1)
+    report("share of pyarrow's bare parsing speed", took["pyarrow"] / ours)
+    megabytes = bench.csv.stat().st_size / 1e6
+    chart({name: megabytes / took[name] for name in jobs}, WORK / "speed.svg")
+
+
+def formats(bench: Bench) -> None:
+    for suffix in ("parquet", "jsonl", "txt"):
+        took = bench.race(bench.epochs(suffix))
+        ratio = took["per_row_loop"] / took["streamtext"]
+        report(f"{suffix} against its per-row loop", ratio, least=20)
+
+
+def cores(bench: Bench) -> None:
+    args = ("streamtext", bench.vocabulary, plain_csv(bench.corpus, 10), bench.sample)
+    took = bench.race({f"{n} cores": bench.job("epoch", *args, cores=n) for n in (1, 2)})
+    report("two cores against one", took["1 cores"] / took["2 cores"], least=1.6)
+
+
+def vocab(bench: Bench) -> None:
+    files = (bench.csv, bench.sample)
+    jobs = {name: bench.job("counting", name, *files) for name in ("streamtext", "Counter")}
+    took = bench.race(jobs | {"all cores": bench.job("counting", "streamtext", *files, cores=None)})
+    report("build_vocab against Counter, one core", took["Counter"] / took["streamtext"], least=15)
+    report("build_vocab on all cores against one", took["streamtext"] / took["all cores"])
+
+
+def scripts(bench: Bench) -> None:
+    paths = {
+        name: corpora.in_script(bench.corpus, name) for name in ("Cyrillic", "Greek", "Chinese")
+    }
+    paths["English"] = bench.csv
+    took = bench.race(
+        {
+            name: bench.job("epoch", "streamtext", corpora.vocabulary(path), path, bench.sample)
+            for name, path in paths.items()
+        }
+    )
+    speeds = {name: path.stat().st_size / took[name] for name, path in paths.items()}
+    for name in list(paths)[:-1]:
+        report(f"{name} against English, in bytes", speeds[name] / speeds["English"], least=0.5)
+
+
+def workers(bench: Bench) -> None:
+    args = (bench.vocabulary, corpora.head(bench.corpus, 10_000_000), bench.sample)
+    took = bench.race(
+        {f"{n} workers": bench.job("slow_tokenizer", *args, n, cores=2) for n in (0, 2)}
+    )
+    report("a Python tokenizer on 2 workers", took["0 workers"] / took["2 workers"], least=1.7)
+
+
+def waits(bench: Bench) -> None:
+    job = bench.job("waiting", bench.vocabulary, plain_csv(bench.corpus, 2), cores=None)
+    figures = interleaved({"loop": job}, bench.runs)["loop"]
+    report("% of a 5 ms step's loop spent waiting", 100 * figures["share"], most=2)
+    report("seconds to its first batch, which that leaves out", figures["first"])
+
+
+def chart(speeds: Mapping[str, float], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    names = sorted(speeds, key=speeds.__getitem__)
+    plt.rcParams["svg.fonttype"] = "none"
+    figure, axes = plt.subplots(figsize=(7, 2.6), layout="constrained")
+    colours = ["#1f6feb" if name == "streamtext" else "#9aa4af" for name in names]
+    bars = axes.barh(
+        [name.replace("_", " ") for name in names], [speeds[n] for n in names], color=colours
+    )
+    axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.set_xlabel("MB of CSV a second, to shuffled, bucketed, padded batches, on one core")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+    print(f"The chart is in {path}")
+
+
+if __name__ == "__main__":
+    parts = [main_job, formats, cores, vocab, scripts, workers, waits]
+    parser = arguments(__doc__)
+    parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in parts])
+    options = parser.parse_args()
+    for part in parts:
+        if not options.only or part.__name__ in options.only:
+            part(Bench(options.corpus, options.runs))
