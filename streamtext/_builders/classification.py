@@ -45,6 +45,8 @@ def classification_pipeline(
     """
     one_of(("padded", "flat"), layout=layout)
     texts = as_names(text)
+    if {label, "label"} & set(texts):
+        raise ValueError(f'text must name neither the label column nor "label", got {list(texts)}')
     rows = rows_of(source, [label, *texts], read_options).join_columns(label, into="label")
     words = rows if texts == ("text",) else rows.join_columns(texts, into="text")
     words = words.tokenize("text", tokenizer, ngrams=ngrams)
@@ -54,6 +56,8 @@ def classification_pipeline(
         vocab = words.build_vocab("text", min_freq=min_freq, specials=[UNK, PAD])
     if labels is None:
         labels = _in_natural_order(rows.build_vocab("label"))
+    if "" in labels:
+        raise ValueError("some rows have no label. Pass a pipe that drops them with filter.")
     pipe = words.to_ids("text", vocab).to_ids("label", labels)
     pipe = pipe.shuffle(seed) if shuffle else pipe
     if layout == "flat":
@@ -63,7 +67,5 @@ def classification_pipeline(
 
 def _in_natural_order(labels: Vocab) -> Vocab:
     """Sorted, so that labels 0 to n keep their numbers whatever their counts."""
-    if "" in labels:
-        raise ValueError("some rows have no label. Pass a pipe that drops them with filter.")
     numbers = all(label.removeprefix("-").isdecimal() for label in labels)
     return Vocab(sorted(labels, key=int) if numbers else sorted(labels))
