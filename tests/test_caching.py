@@ -176,7 +176,7 @@ def test_entries_of_version_1_still_open(folder, monkeypatch):
     monkeypatch.setattr(unicodedata, "unidata_version", "14.0.0")
     fsspec.register_implementation("versioned", Versioned, clobber=True)
     Versioned().pipe("/corpus/rows.csv", b"id,text\n0,W1 w2\n1,new w0\n")
-    # The function that filled the fixture changed nothing. This one runs only if an entry is missed.
+    # The function that filled the fixture changed nothing. This one runs only on a miss.
     rows = st.read_csv("versioned://corpus/rows.csv", types={"id": int}).map(lambda row: 1 / 0)
     cached = rows.tokenize("text").to_ids("text", VOCAB).cache(folder, key="fixture")
     assert list(cached) == [{"id": 0, "text": [3, 4]}, {"id": 1, "text": [0, 2]}]

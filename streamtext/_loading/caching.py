@@ -7,6 +7,7 @@ ranks can share a folder. An entry appears by a rename, whole or not at all.
 import contextlib
 import hashlib
 import json
+import math
 import os
 import threading
 import time
@@ -14,7 +15,7 @@ import unicodedata
 import uuid
 import warnings
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import Path
@@ -33,8 +34,8 @@ from .reading import Marked
 VERSION = 1
 
 _SUFFIX, _PARTIAL = ".arrow", ".partial"
-_ABANDONED_AFTER = 3600  # seconds
-_RECOUNT_EVERY = 100  # the folder is measured again after each hundredth of its cap is written
+_ABANDONED_AFTER, _RECOUNT_AFTER = 3600, 60  # seconds
+_RECOUNTS = 100  # the folder is also measured after each hundredth of its cap is written
 _NOTES = b"streamtext"
 
 
@@ -71,18 +72,13 @@ class Entry(NamedTuple):
         with pa.ipc.new_stream(sink, rows.schema.with_metadata({_NOTES: json.dumps(notes)})) as out:
             out.write_batch(rows)
         data = sink.getvalue()
-        partial_path = Path(f"{self.path}.{uuid.uuid4().hex}{_PARTIAL}")
+        folder = _folders.get(
+            (os.getpid(), self.cache.directory), lambda: _Folder(self.cache.directory)
+        )
         try:
-            if not _has_room(self.cache, data.size + 4):
-                return
-            partial_path.parent.mkdir(parents=True, exist_ok=True)
-            with partial_path.open("wb") as file:
-                file.write(data)
-                file.write(_checksum(data))  # readers of Arrow streams ignore what follows the end
-            partial_path.replace(self.path)
+            # Readers of Arrow streams ignore what follows the end.
+            folder.add(Path(self.path), [data, _checksum(data)], self.cache.max_size)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                partial_path.unlink()
             message = f"cache cannot write to {self.cache.directory}: {error.strerror}"
             warnings.warn(f"{message}. Reading goes on without it.", stacklevel=1)
 
@@ -168,20 +164,37 @@ def _load(path: str) -> Hit | None:
         return None
 
 
-# For each folder: its size when this process last measured it, and what it has written since.
-_usage: dict[str, tuple[int, int]] = {}
-_usage_lock = Memo[threading.Lock]()
+class _Folder:
+    """A cache's size as this process knows it. Others write too, so it is often measured again."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory, self._lock = directory, threading.Lock()
+        self._measured, self._written, self._when = 0, 0, -math.inf
+
+    def add(self, path: Path, parts: Sequence[Any], max_size: int) -> None:
+        """Write the file if it fits. Nothing is evicted: an epoch would evict what comes next."""
+        size = sum(map(len, parts))
+        with self._lock:
+            now = time.monotonic()
+            if self._written * _RECOUNTS > max_size or now - self._when > _RECOUNT_AFTER:
+                self._measured, self._written, self._when = _measure(self._directory), 0, now
+            if self._measured + self._written + size <= max_size:
+                _write_whole(path, parts)
+                self._written += size
 
 
-def _has_room(cache: Cache, size: int) -> bool:
-    """Claim room for an entry. Nothing is evicted: an epoch would evict just what comes next."""
-    with _usage_lock.get(os.getpid(), threading.Lock):
-        measured, since = _usage.get(cache.directory, (0, cache.max_size + 1))
-        if since * _RECOUNT_EVERY > cache.max_size:
-            measured, since = _measure(cache.directory), 0
-        # A refusal counts too, so that room made by deleting files is noticed.
-        _usage[cache.directory] = measured, since + size
-        return measured + since + size <= cache.max_size
+_folders = Memo[_Folder]()
+
+
+def _write_whole(path: Path, parts: Sequence[Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}{_PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(parts)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _measure(directory: str) -> int:
