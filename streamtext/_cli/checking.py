@@ -1,0 +1,146 @@
+"""`streamtext check`: every block is read as training would read it, and nothing stops it."""
+
+import json
+import threading
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from typing import Any, TypeVar
+
+from .._errors import DataError
+from .._loading.progress import progress_bar
+from .._sources.base import Problem
+from .._sources.files import FileSource
+from .._sources.storage import File
+from .._util.stopping import Helpers, pause
+from .arguments import in_flags
+from .corpus import open_corpus
+from .terminal import counted, in_bytes, show
+
+T = TypeVar("T")
+
+_AT_ONCE = 512
+
+
+@dataclass
+class _Findings:
+    rows: int = 0
+    bad_records: int = 0
+    listed: list[tuple[str, Problem]] = field(default_factory=list)  # up to the limit
+    unlisted: int = 0
+    failures: dict[str, str] = field(default_factory=dict)  # by file: what stopped its reading
+
+    def add(self, other: "_Findings", limit: int) -> None:
+        self.rows += other.rows
+        self.bad_records += other.bad_records
+        room = limit - len(self.listed)
+        self.listed += other.listed[:room]
+        self.unlisted += other.unlisted + len(other.listed[room:])
+        for file, cause in other.failures.items():
+            self.failures.setdefault(file, cause)
+
+
+def run(arguments: Namespace) -> int:
+    corpus = open_corpus(arguments)
+    source = corpus.source
+    assert isinstance(source, FileSource)
+    identity = source.identity()
+    with progress_bar(corpus.pipe._recipe, "checking", wanted=True) as show_done:
+        found = _Checker(source, arguments.limit, show_done).read_all()
+    facts = {
+        "files": identity["files"],
+        "bytes": identity["bytes"],
+        "rows": found.rows,
+        "bad_records": found.bad_records,
+        "problems": list(_placed(source, found.listed)),
+        "unlisted": found.unlisted,
+        "unreadable": [{"file": file, "cause": cause} for file, cause in found.failures.items()],
+    }
+    if arguments.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        show(_report(facts))
+    return 1 if found.bad_records or found.failures else 0
+
+
+class _Checker:
+    def __init__(
+        self, source: FileSource, limit: int, show_done: Callable[[float], None] | None
+    ) -> None:
+        self._source, self._limit, self._show_done = source, limit, show_done
+        self._block_size = source.block_size(source.window_size)
+        self._done, self._lock = 0, threading.Lock()
+
+    def read_all(self) -> _Findings:
+        found, files = _Findings(), self._source.files
+        with closing(Helpers(self._source.readers())) as helpers:
+            # File by file: the source's own table of runs fails whole if one file is damaged.
+            counts = (
+                count for some in _in_groups(files) for count in helpers.map(self._runs, some)
+            )
+            runs = (
+                (file, n) for file, count in zip(files, counts, strict=True) for n in range(count)
+            )
+            for some in _in_groups(runs):
+                for each in helpers.map(self._read, some):
+                    found.add(each, self._limit)
+        return found
+
+    def _runs(self, file: File) -> int:
+        try:
+            return len(self._source._divide(file, self._block_size))
+        except DataError:
+            return 1  # which fails in the same way when it is read
+
+    def _read(self, run: tuple[File, int]) -> _Findings:
+        found, (file, part) = _Findings(), run
+        try:
+            with closing(self._source._read(file, part, self._block_size)) as blocks:
+                for block in blocks:
+                    pause(0)  # raises after Ctrl-C
+                    rows, _, problems = block.decode()
+                    listed = [(file.name, problem) for problem in problems]
+                    bad = sum(problem.records for problem in problems)
+                    found.add(_Findings(len(rows), bad, listed), self._limit)
+                    self._advance(block.stored)
+        except DataError as error:
+            # The fault may lie in the first file, which gives the others their columns.
+            named = file.name in str(error)
+            found.failures[file.name] = str(error) if named else f"{file.name}: {error}"
+        return found
+
+    def _advance(self, stored: int) -> None:
+        with self._lock:
+            self._done += stored
+            if self._show_done:
+                self._show_done(self._done)
+
+
+def _in_groups(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, _AT_ONCE)), [])
+
+
+def _placed(source: FileSource, listed: list[tuple[str, Problem]]) -> Iterator[dict[str, Any]]:
+    for file, group in groupby(listed, lambda each: each[0]):
+        problems = sorted(problem for _, problem in group)
+        places = source.places(file, [problem.position for problem in problems])
+        for place, problem in zip(places, problems, strict=True):
+            line = int(place.rpartition(" ")[2].replace(",", ""))
+            yield {"file": file, "line": line, "place": place, "cause": problem.cause}
+
+
+def _report(facts: dict[str, Any]) -> Iterator[str]:
+    yield from (f"{each['place']}: {in_flags(each['cause'])}" for each in facts["problems"])
+    if facts["unlisted"]:
+        yield f"... and {facts['unlisted']:,} more. Raise --limit to list them."
+    yield from (in_flags(each["cause"]) for each in facts["unreadable"])
+    verdict = (
+        counted(facts["bad_records"], "bad record") if facts["bad_records"] else "no bad records"
+    )
+    if facts["unreadable"]:
+        verdict += f", {counted(len(facts['unreadable']), 'file')} not read to the end"
+    size = f"{counted(facts['files'], 'file')}, {in_bytes(facts['bytes'])}"
+    yield f"{size}: {counted(facts['rows'], 'sound row')}, {verdict}."

@@ -1,0 +1,108 @@
+"""The files that a command was given, and the call that reads them."""
+
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from .._errors import DataError
+from .._pipe import DataPipe
+from .._readers import read_any, read_parallel
+from .._sources.base import Source
+from .._sources.files import stores_for
+from .._sources.sniffing import format_of
+from .._sources.storage import Store
+from .arguments import READ_OPTIONS
+from .columns import label_column, profiles_of, text_columns
+from .sampling import SAMPLE_SIZE, sample_of
+from .terminal import note
+
+GLANCE = SAMPLE_SIZE // 8  # enough to tell which column is which
+
+_NAMED_PATH = re.compile(r"(\w+)=(.+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    format: str  # the reader is read_<format>
+    paths: list[str] | dict[str, str]
+    options: dict[str, Any]
+    stores: Sequence[Store] = ()  # for a list of paths, so that the files are listed only once
+
+    @cached_property
+    def pipe(self) -> DataPipe:
+        if isinstance(self.paths, dict):
+            return read_parallel(self.paths, **self.options)
+        return read_any(self.stores, format=self.format, **self.options)
+
+    @property
+    def source(self) -> Source:
+        return self.pipe._recipe.branches[0].source
+
+    def describe(self) -> dict[str, Any]:
+        """How the first file is stored."""
+        if not isinstance(self.paths, dict):
+            return self.source.describe()
+        options = {name: self.options.get(name) for name in ("encoding", "storage_options")}
+        side = read_any(next(iter(self.paths.values())), format="text", **options)
+        return side._recipe.branches[0].source.describe()
+
+    def with_options(self, **options: Any) -> "Corpus":
+        return replace(self, options=self.options | options)
+
+
+def open_corpus(arguments: Namespace) -> Corpus:
+    given = {name: getattr(arguments, name) for name in READ_OPTIONS}
+    options = {name: value for name, value in given.items() if value is not None}
+    if arguments.parallel:
+        corpus = Corpus("parallel", _sides(arguments.paths), options)
+    else:
+        stores = stores_for(arguments.paths, arguments.storage_options)
+        form = arguments.format or format_of(stores, options)
+        corpus = Corpus(form, arguments.paths, options, stores)
+    try:
+        corpus.pipe  # noqa: B018
+    except TypeError as error:  # an option that this format does not have
+        raise ValueError(str(error)) from None
+    return _named(corpus) if _lacks_header(corpus) else corpus
+
+
+def _sides(paths: list[str]) -> dict[str, str]:
+    usual = ["src", "trg"] if len(paths) == 2 else [f"text_{n + 1}" for n in range(len(paths))]
+    sides = {}
+    for name, path in zip(usual, paths, strict=True):
+        named = _NAMED_PATH.fullmatch(path)
+        sides[named[1] if named else name] = named[2] if named else path
+    if len(sides) < max(len(paths), 2):
+        raise ValueError("--parallel takes two or more paths, as in: de=train.de en=train.en")
+    return sides
+
+
+def _lacks_header(corpus: Corpus) -> bool:
+    """The reader judges this, and refuses to go on without names."""
+    if corpus.format != "csv" or corpus.options.keys() & {"names", "columns", "types"}:
+        return False
+    try:
+        corpus.source.describe()
+    except DataError as error:
+        return "names=" in str(error)
+    return False
+
+
+def _named(corpus: Corpus) -> Corpus:
+    """Name the columns for what they seem to hold."""
+    width = len(corpus.with_options(skip_lines=0).source.describe()["columns"])
+    numbered = [f"column_{n + 1}" for n in range(width)]
+    rows = sample_of(corpus.with_options(names=numbered).source, GLANCE).rows
+    profiles = profiles_of(rows)
+    texts = text_columns(profiles, None)
+    better = {name: f"text_{n}" if texts[1:] else "text" for n, name in enumerate(texts, 1)}
+    better[label_column(profiles, texts, len(rows)) or ""] = "label"
+    names = [better.get(name, name) for name in numbered]
+    note(
+        f"the first row looks like data, so this assumes --names {','.join(names)}"
+        " (for a header, pass --skip-lines 0)"
+    )
+    return corpus.with_options(names=names)

@@ -1,0 +1,99 @@
+"""The picture that `inspect --plot` draws: lengths, and batches with and without bucketing."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from .._util.arrays import Array
+from .lengths import is_heavy_tailed
+from .terminal import fitted
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+_COLORS, _PADDING = ("#2b6cb0", "#2f9e7d", "#805ad5", "#718096"), "#f6c9a0"
+_BATCHES_SHOWN, _BINS = 8, 60
+
+
+def check(path: str) -> None:
+    """Fail before the corpus is read."""
+    if find_spec("matplotlib") is None:
+        raise ImportError(
+            '--plot needs matplotlib. Install it with: pip install "streamtext[plot]"'
+        )
+    if not path.lower().endswith(_SUFFIXES):
+        raise ValueError(f"--plot {path}: the name must end in one of {', '.join(_SUFFIXES)}")
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise ValueError(f"--plot {path}: there is no such folder")
+
+
+def draw(
+    path: str,
+    facts: Mapping[str, Any],
+    lengths: Mapping[str, Array],
+    batches: Mapping[str, Sequence[Array]],
+) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    if not lengths:
+        raise ValueError("--plot: no column holds text, so there is nothing to draw")
+    style = {"axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+    with rc_context(style | {"axes.titlelocation": "left"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # names in scripts that the font lacks
+        figure = Figure(figsize=(13, 4.4), layout="constrained")
+        first, *others = figure.subplots(1, 3, width_ratios=[1.25, 1, 1])
+        _draw_lengths(first, lengths, facts["tokenizer"])
+        others[1].sharex(others[0])
+        for axes, (way, each) in zip(others, batches.items(), strict=True):
+            _draw_batches(axes, each, fitted(next(iter(lengths)), 30))
+            axes.set_title(f"{way.capitalize()}: {facts['padding'][way]:.1%} padding")
+        others[0].set_xlim(left=0)
+        others[1].legend(loc="upper right", frameon=False)
+        files = ", ".join(
+            os.path.basename(each.partition("?")[0].rstrip("/")) for each in facts["paths"]
+        )
+        rows = f"{'all' if facts['sample']['whole'] else 'a sample of'} {facts['sample']['rows']:,}"
+        title = f"{fitted(files, 70)}: {rows} rows, in batches of {facts['batch_size']}"
+        figure.suptitle(title, fontweight="bold")
+        figure.savefig(path, dpi=130)
+
+
+def _draw_lengths(axes: Any, lengths: Mapping[str, Array], tokenizer: str) -> None:
+    every = np.concatenate(list(lengths.values()))
+    heavy, top = is_heavy_tailed(every), int(every.max()) + 1
+    if heavy:
+        edges = 2 ** np.arange(top.bit_length() + 1)
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+    else:
+        step = -(-top // _BINS)
+        edges = np.arange(0, top + step, step) - 0.5
+    for number, (name, each) in enumerate(lengths.items()):
+        counts = np.histogram(np.maximum(each, heavy), edges)[0]
+        look = {"color": _COLORS[number % len(_COLORS)], "fill": len(lengths) == 1}
+        label = f"{fitted(name, 30)} (median {np.median(each):,.0f})"
+        axes.stairs(
+            counts / len(each), edges, label=label, linewidth=2 * (len(lengths) > 1), **look
+        )
+    axes.yaxis.set_major_formatter(lambda share, _: f"{share * 100:g}%")
+    axes.set(title="Lengths", xlabel=f"{tokenizer} tokens", ylabel="share of rows")
+    axes.margins(x=0, y=0.15)
+    axes.legend(loc="upper right", frameon=False)
+
+
+def _draw_batches(axes: Any, batches: Sequence[Array], name: str) -> None:
+    """Typical batches from narrow to wide, each as the rectangle that it fills in memory."""
+    ordered = sorted((batch[0] for batch in batches), key=np.max)
+    count, height = min(_BATCHES_SHOWN, len(ordered)), max(map(len, ordered))
+    for number in range(count):
+        rows = np.sort(ordered[int((number + 0.5) * len(ordered) / count)])
+        edges = number + 0.6 + 0.8 * np.arange(len(rows) + 1) / height
+        look = {"orientation": "horizontal", "fill": True}
+        labels = [None, None] if number else ["padding", "tokens"]
+        axes.stairs(rows[-1:], edges[[0, -1]], color=_PADDING, label=labels[0], **look)
+        axes.stairs(rows, edges, color=_COLORS[0], label=labels[1], **look)
+    axes.set(xlabel=f"position in {name}", ylabel=f"{count} typical batches", yticks=[])
+    axes.set_ylim(count + 0.5, 0.5)

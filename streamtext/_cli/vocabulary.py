@@ -1,0 +1,136 @@
+"""`streamtext vocab`."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._errors import DataError, listed
+from .._loading.passes import count_tokens
+from .._stages.step import Step
+from .._stages.tokens import CountTokens
+from .._text.counting import TokenCounts
+from .._text.vocab import Vocab
+from .columns import profiles_of, text_columns
+from .corpus import GLANCE, Corpus, open_corpus
+from .sampling import sample_of
+from .terminal import counted, fitted, screen_width, show, table
+
+_DEFAULT_OUTPUT = "vocab.json"
+_MIN_FREQS = (1, 2, 5, 10, 100)
+
+
+def run(arguments: Namespace) -> int:
+    specials, most = list(Vocab(arguments.specials)), arguments.max_tokens
+    if most is not None and most <= len(specials):
+        raise ValueError(f"--max-tokens must be more than the {len(specials)} specials, got {most}")
+    output = _checked_output(arguments)
+    corpus = open_corpus(arguments)
+    if arguments.on_error == "skip":
+        corpus = corpus.with_options(on_error="skip")
+    texts = _texts(corpus, arguments.text)
+    counts = _count(corpus, texts, arguments.tokenizer)
+    vocab = Vocab(counts.ranked(arguments.min_freq, most, specials, True))
+    facts = {"output": output, "columns": texts, "tokenizer": arguments.tokenizer}
+    facts |= _coverage(counts, vocab, specials)
+    vocab.save(output, **(arguments.storage_options or {}) if "://" in output else {})
+    if arguments.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        show(_report(facts))
+    return 0
+
+
+def _checked_output(arguments: Namespace) -> str:
+    """Fail before the corpus is read."""
+    output = arguments.output or _DEFAULT_OUTPUT
+    if "://" in output:
+        return output
+    if os.path.exists(output):
+        if not arguments.output:
+            raise ValueError(f"{output} exists. Pass --output {output} to replace it.")
+        inputs = filter(os.path.exists, arguments.paths)
+        if os.path.isdir(output) or any(os.path.samefile(output, path) for path in inputs):
+            raise ValueError(f"--output {output} is a folder or an input. Name a new file.")
+    if not os.path.isdir(os.path.dirname(output) or "."):
+        raise ValueError(f"--output {output}: there is no such folder")
+    return output
+
+
+def _texts(corpus: Corpus, asked: Sequence[str] | None) -> list[str]:
+    sample = sample_of(corpus.source, GLANCE)
+    rows = sample.rows
+    if not len(rows):
+        raise DataError("the corpus has no sound rows. streamtext check lists any bad ones.")
+    every = rows.column_names if corpus.format == "parallel" else None
+    if not (texts := text_columns(profiles_of(rows), asked or every)):
+        raise DataError(f"no column holds text; the columns are {listed(rows.column_names)}")
+    return texts
+
+
+def _count(corpus: Corpus, texts: list[str], tokenizer: str) -> TokenCounts:
+    """What `build_vocab` does, keeping the counts."""
+    # Other columns are left unread, unless the user has said how to read them.
+    chosen = corpus.options.keys() & {"columns", "types"}
+    pipe = (corpus if chosen else corpus.with_options(columns=texts)).pipe
+    for name in texts:
+        pipe = pipe.tokenize(name, tokenizer)
+    step = Step("counting tokens", CountTokens(dict.fromkeys(texts)), tuple(texts))
+    recipe = pipe._recipe.with_row_step(step, pipe._recipe.columns)
+    return count_tokens(recipe, processes=0, progress=True)
+
+
+def _coverage(counts: TokenCounts, vocab: Vocab, specials: Sequence[str]) -> dict[str, Any]:
+    tokens, numbers = counts.to_arrow().columns
+    times = numbers.to_numpy()
+    known = pc.is_in(tokens, pa.array(vocab.get_itos(), pa.string())).to_numpy(False)
+    special = pc.is_in(tokens, pa.array(specials, pa.string())).to_numpy(False)
+
+    def share(kept: Any) -> float:
+        return int(times[kept].sum()) / int(times.sum()) if len(times) else 1.0
+
+    return {
+        "tokens": int(times.sum()),
+        "distinct": len(times),
+        "size": len(vocab),
+        "coverage": share(known),
+        "commonest": vocab.get_itos()[len(specials) :][:10],
+        "by_min_freq": [
+            {
+                "min_freq": least,
+                "size": int(np.count_nonzero((times >= least) & ~special)) + len(specials),
+                "coverage": share((times >= least) | special),
+            }
+            for least in _MIN_FREQS
+        ],
+    }
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that 100% means every token."""
+    return f"{share * 10000 // 1 / 100:.2f}%"
+
+
+def _report(facts: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Saved {counted(facts['size'], 'token')} to {facts['output']}"
+    yield from table(
+        [
+            ["Columns", ", ".join(facts["columns"])],
+            [
+                "Corpus",
+                f"{facts['tokens']:,} {facts['tokenizer']} tokens, {facts['distinct']:,} distinct",
+            ],
+            ["Coverage", f"{_percent(facts['coverage'])} of the corpus's tokens"],
+            ["Commonest", fitted("  ".join(facts["commonest"]), screen_width() - 14)],
+        ]
+    )
+    rows = [
+        [str(each["min_freq"]), f"{each['size']:,}", _percent(each["coverage"])]
+        for each in facts["by_min_freq"]
+    ]
+    yield from ("", "Other choices", *table([["--min-freq", "size", "coverage"], *rows], range(3)))
