@@ -7,14 +7,15 @@ can be read in two ways the message names the option that chooses.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .._errors import DataError, listed, quoted
-from .boundaries import NO_QUOTE, Dialect
+from .boundaries import NO_QUOTE, TAB, Dialect
 from .csv_table import Hints, Table
 from .parsing import UNCLOSED_QUOTE, not_utf8
 from .textfiles import Layout
 
-_DELIMITERS = "\t,;|"  # a tie goes to the earlier
+_DELIMITERS = "\t,;|"
 _FEWEST_ROWS, _ENOUGH_BYTES = 20, 64 << 10
 
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -42,19 +43,15 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
         at, delimiters = sep.end(), delimiters or sep[1].decode()
     is_tsv = hints.delimiter == "\t" or bool(_TSV_NAME.search(file))
     usual = "\t" if is_tsv else ","
-    tables = []
-    for delimiter in delimiters or [d for d in _DELIMITERS if d == usual or ord(d) in start]:
-        quoting = hints.quoting
-        if quoting is None:
-            quoting = delimiter != "\t" or _quotes_cells(file, start[at:], whole, is_tsv)
-        dialect = Dialect(ord(delimiter), ord('"') if quoting else NO_QUOTE)
-        table = Table.of(start, at, whole, dialect, hints)
-        if delimiter in ",;" and not hints.names and table.is_spaced(start):
-            table = Table.of(start, at, whole, dialect._replace(spaced=True), hints)
-        tables.append(table)
-    table = max(tables, key=lambda each: each.merit)
-    if not table.merit[1]:  # no delimiter makes a table of them, so break a tie by the file's name
-        table = max(tables, key=lambda each: (each.merit, each.dialect.delimiter == ord(usual)))
+    read = partial(_table, file, start, at, whole, hints, is_tsv)
+    tables = [read(delimiters or usual)]
+    if not delimiters:
+        # If the usual one gives even rows, a rival must at least be in the first of them.
+        merit = tables[0].merit
+        reach = tables[0].rows[0].end if merit.even and not merit.height else len(start)
+        tables += [read(d) for d in _DELIMITERS if d != usual and ord(d) in start[at:reach]]
+    # Tabs that give even rows are hardly text. Any other tie goes to the usual delimiter.
+    table = max(tables, key=lambda t: (t.merit, t.merit.even and t.dialect.delimiter == TAB))
     if not whole and len(table.rows) < (1 if len(start) >= _ENOUGH_BYTES else _FEWEST_ROWS):
         return None
     if not table.rows:
@@ -66,6 +63,19 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
         cells = _quoted_cells(start[at:], whole) or ()
         return replace(layout, seems_quoted=any(b'""' in cell[1:-1] for cell in cells))
     return layout
+
+
+def _table(
+    file: str, start: bytes, at: int, whole: bool, hints: Hints, is_tsv: bool, delimiter: str
+) -> Table:
+    quoting = hints.quoting
+    if quoting is None:
+        quoting = delimiter != "\t" or _quotes_cells(file, start[at:], whole, is_tsv)
+    dialect = Dialect(ord(delimiter), ord('"') if quoting else NO_QUOTE)
+    table = Table.of(start, at, whole, dialect, hints)
+    if delimiter in ",;" and not hints.names and table.is_spaced(start):
+        return Table.of(start, at, whole, dialect._replace(spaced=True), hints)
+    return table
 
 
 def _without_header(place: str, table: Table, line: int) -> CsvLayout:
@@ -103,7 +113,7 @@ def _with_header(place: str, table: Table, line: int) -> CsvLayout:
 def _check_delimiter(file: str, best: Table, tables: Sequence[Table]) -> None:
     """With decimal commas and no header, commas and semicolons can both give even rows."""
     tied = {chr(each.dialect.delimiter) for each in tables if each.merit == best.merit}
-    if best.hints.names and best.merit[1] and len(best.rows) > 2 and tied == {",", ";"}:
+    if best.hints.names and best.merit.even and len(best.rows) > 2 and tied == {",", ";"}:
         raise DataError(
             f"{file}: both {' and '.join(map(quoted, sorted(tied)))} divide the first rows into"
             f" {len(best.hints.names)} fields. Say which with delimiter=."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from .boundaries import Dialect, as_array
 from .csv_fields import BLANK, UNCLOSED, Fields
 
 _MOST_ROWS, _MOST_TITLES = 32, 16
+_EVEN = 0.75  # the share of its first rows that must have a table's width
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -32,13 +34,19 @@ class Row(NamedTuple):
     end: int
     after_blank: bool
     unclosed: bool
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
+    filled: int  # how many cells are not empty
 
     def has(self, names: Sequence[str]) -> bool:
         return bool(names) and all(spelling_of(name, self.cells) is not None for name in names)
+
+
+class Merit(NamedTuple):
+    """How likely a dialect is to be the file's. The earlier fields count for more."""
+
+    named: bool = False  # the header has the names that were asked for
+    even: bool = False
+    height: int = 0  # a lower header could be just a row whose text has this delimiter
+    fit: float = 0
 
 
 @dataclass(frozen=True)
@@ -52,18 +60,21 @@ class Table:
     @classmethod
     def of(cls, data: bytes, at: int, whole: bool, dialect: Dialect, hints: Hints) -> "Table":
         fields = Fields.of(as_array(data)[at:], dialect)
-        edges = at + np.append(fields.starts, len(data) - at)
-        states = fields.states[: None if whole else -1]
-        rows = [
-            Row(
-                [cell.decode(errors="surrogateescape").strip() for cell in fields.record(i)],
-                start=int(edges[i]),
-                end=int(edges[i + 1]),
-                after_blank=i > 0 and states[i - 1] == BLANK,
-                unclosed=states[i] == UNCLOSED,
-            )
-            for i in np.flatnonzero(states != BLANK)[:_MOST_ROWS].tolist()
-        ]
+        states, rows = fields.states[: None if whole else -1], []
+        numbers = np.flatnonzero(states != BLANK)[:_MOST_ROWS].tolist()
+        count = max(numbers, default=0) + 2
+        first, starts = (
+            fields.first[:count].tolist(),
+            [*fields.starts[:count].tolist(), len(data) - at],
+        )
+        edges, kinds = fields.edges[: first[-1] + 1].tolist(), states[:count].tolist()
+        text = fields.text[: edges[-1]].tobytes()
+        for i in numbers:
+            spans = pairwise(edges[first[i] : first[i + 1] + 1])
+            cells = [text[a:b].decode(errors="surrogateescape").strip() for a, b in spans]
+            after_blank, filled = i > 0 and kinds[i - 1] == BLANK, len(cells) - cells.count("")
+            span = at + starts[i], at + starts[i + 1]
+            rows.append(Row(cells, *span, after_blank, kinds[i] == UNCLOSED, filled))
         return cls(rows, dialect, hints)
 
     @cached_property
@@ -73,21 +84,39 @@ class Table:
             return 0
         numbers = range(min(len(self.rows), _MOST_TITLES + 1))
         named = [i for i in numbers if self.rows[i].has(self.hints.expected)]
-        if named[:1] == [0]:
-            return 0
-        return next((i for i in named or numbers[1:] if self._follows_titles(i, bool(named))), 0)
+        if named:
+            return next((i for i in named if self._has_titles_above(i)), 0)
+        found = [i for i in numbers[1:] if self._is_header_below_titles(i)]
+        return max(found, key=lambda i: self.rows[i].after_blank, default=0)
 
-    def _follows_titles(self, number: int, named: bool) -> bool:
+    def _has_titles_above(self, number: int) -> bool:
         row, above = self.rows[number], self.rows[:number]
         if any(each.unclosed for each in above):
             return False
-        set_apart = row.after_blank or all(not any(each.cells[1:]) for each in above)
-        fuller = row.filled > max(each.filled for each in above)
-        if named:
-            return set_apart or fuller or self._fit(0) < self._fit(number)
-        if number + 1 == len(self.rows) or self._fit(number) < 0.75 or self.is_data(number):
+        fuller = all(each.filled < row.filled for each in above)
+        return fuller or self._is_set_apart(number) or self._fit(0) < self._fit(number)
+
+    def _is_set_apart(self, number: int) -> bool:
+        """Whether a blank row lies just above it, or only rows that fill just their first cell."""
+        lone = (each.filled == bool(each.cells[0]) for each in self.rows[:number])
+        return self.rows[number].after_blank or all(lone)
+
+    def _is_header_below_titles(self, number: int) -> bool:
+        """With no names to go by. To pass over rows of data would be worse than to fail."""
+        if number + 1 == len(self.rows) or not self._is_set_apart(number):
             return False
-        return set_apart and (fuller or (row.after_blank and self._names_numbers(number)))
+        row, above = self.rows[number], self.rows[:number]
+        if any(each.unclosed or each.cells == row.cells for each in above):
+            return False
+        if any(each.filled >= row.filled for each in above):
+            gap = row.after_blank and not self.rows[number + 1].after_blank
+            likely = gap and self._names_numbers(number) and not self._names_numbers(0)
+        elif len(above[0].cells) == 1 and above[0].cells[0].isidentifier() and not row.after_blank:
+            # The first row could as well name the file's only column.
+            likely = self._names_numbers(number) or self._names_labels(number)
+        else:
+            likely = True
+        return likely and self._fit(number) >= _EVEN and not self.is_data(number)
 
     def _fit(self, top: int) -> float:
         """The share of the rows from `top` on that have the width they should."""
@@ -96,17 +125,13 @@ class Table:
         return sum(len(row.cells) == width for row in below) / len(below) if below else 1
 
     @cached_property
-    def merit(self) -> tuple[bool, bool, float, int]:
-        """Higher is a likelier dialect. One that divides nothing has no merit but its names."""
+    def merit(self) -> Merit:
         if not self.rows:
-            return False, False, 0, 0
+            return Merit()
         header = self.rows[self.top]
-        named = not self.hints.names and header.has(self.hints.expected)
         fit = self._fit(self.top) if len(self.hints.names or header.cells) > 1 else 0
-        if self.hints.names or not fit:
-            return named, fit >= 0.75, fit, 0
-        # Any header beats a later one, which could be a row whose text has this delimiter.
-        return named, fit >= 0.75, -self.top if fit >= 0.75 else fit, round(fit * 100)
+        named = not self.hints.names and header.has(self.hints.expected)
+        return Merit(named, fit >= _EVEN, -self.top * (fit >= _EVEN), fit)
 
     def is_spaced(self, data: bytes) -> bool:
         """Whether the header and the row below it were typed with a space after each delimiter."""
@@ -129,6 +154,11 @@ class Table:
                 if below and all(map(_NUMBER.fullmatch, below)):
                     return True
         return False
+
+    def _names_labels(self, number: int) -> bool:
+        """Whether a column below the row repeats a few values."""
+        columns = (self.column(index, number) for index in range(len(self.rows[number].cells)))
+        return any(len(set(cells)) * 2 <= len(cells) > 0 for cells in columns)
 
     def is_data(self, number: int) -> bool:
         """Whether the row reads as a record: by a number, a sentence, or a label that recurs."""

@@ -1,5 +1,6 @@
 """JSON Lines. The start of the first file gives the columns and their types."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -24,6 +25,7 @@ from .textfiles import Layout, TextSource
 MAX_DEPTH = 128
 
 _SAMPLE = 256 << 10
+_ARRAY = re.compile(rb"\s*\[\s*\{")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class JsonlSource(TextSource):
         records, lines = _records(start, self.max_depth)
         if not len(lines.starts):
             return Layout(0, None) if whole else None
+        if _ARRAY.match(start):
+            raise DataError(
+                f"{file.name} starts with a JSON array, but JSON Lines has one whole object on each"
+                " line. Convert it, or load it with json and pass it to from_iterable."
+            )
         paths = {name: records.path_to(name) for name in self.columns or ()}
         missing = [name for name in paths if not paths[name] and name not in self.types]
         in_first_line = len(lines.starts) == 1 and not records.keys
@@ -96,7 +103,7 @@ class JsonlSource(TextSource):
             given[spelling] = kind
         fields = {}
         for name in names:
-            key = spelling_of(name, layout.names or ())
+            key = spelling_of(name, [k for k in layout.names or () if k == name or k not in names])
             unseen = name.split(".") if self.columns or name in self.types else [name]
             path = layout.paths.get(name) or (unseen if key is None else [key])
             fields[name] = Field(path, given.get(name), types.get(name, pa.null()))
@@ -121,7 +128,10 @@ class JsonParser:
         for name, (path, given, seen) in self.fields.items():
             values = replace(records.at(path), column=name)
             columns[name] = values.converted(given) if given else values.to_arrow(seen)
-        if not self.chosen:
+        if not self.fields:
+            cause = "the first records have no fields. Name the fields in columns= and types=."
+            records.faults.update(dict.fromkeys(records.records.tolist(), cause))
+        elif not self.chosen:
             self._warn_of_others(records.keys)
         return sound_records(columns, records.records, lines.starts, records.faults)
 

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .._errors import DataError
-from .._util.arrays import Lists, Spans, is_list, plain
+from .._errors import DataError, quoted
+from .._util.arrays import Lists, Spans, is_list, plain, to_arrow
 from .base import Block, Records
 from .files import FEW_FILES, FileSource
+from .parsing import is_valid, sound_records
 from .storage import File, Reader, is_storage_failure
 
 # A footer gives encoded sizes, and dictionary-encoded rows can be far larger once decoded.
@@ -64,13 +65,14 @@ class ParquetSource(FileSource):
             position = 0 if known is None else self._first_rows(file, known)[part]
             for number, group in groups.items():
                 size = sum(chunk.total_uncompressed_size for chunk in chunks[number])
+                total = _stored(group)
                 count = min(max(block_size * group.num_rows // max(size, 1), 1), _MAX_BLOCK_ROWS)
-                for rows in parquet.iter_batches(count, [number], spellings, use_threads=False):
-                    rows = plain(rows.select(spellings).rename_columns(list(chosen)))
-                    stored = _stored(group) * len(rows) // group.num_rows
-                    decode = partial(Records, rows, np.arange(position, position + len(rows)))
-                    yield Block(file.name, sum(map(_size, rows.columns)), stored, decode)
-                    position += len(rows)
+                for batch in parquet.iter_batches(count, [number], spellings, use_threads=False):
+                    batch = plain(batch.select(spellings).rename_columns(list(chosen)))
+                    for rows, size in _divided(batch, block_size):
+                        stored = total * len(rows) // group.num_rows
+                        yield Block(file.name, size, stored, partial(_checked, rows, position))
+                        position += len(rows)
 
     def _first_rows(self, file: File, footer: pq.FileMetaData) -> Sequence[int]:
         counts = (footer.row_group(i).num_rows for i in range(footer.num_row_groups))
@@ -94,6 +96,28 @@ def _opened(file: File, footer: pq.FileMetaData | None) -> Iterator[tuple[pq.Par
                 f"{file.name} cannot be read as Parquet ({str(error).strip()}). Check its format,"
                 " and that it was copied whole."
             ) from None
+
+
+def _divided(rows: pa.RecordBatch, block_size: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """The rows and their size, in parts if they are far larger than the footer suggested."""
+    size = sum(map(_size, rows.columns))
+    if size <= 4 * block_size:
+        yield rows, size
+        return
+    for indices in np.array_split(np.arange(len(rows)), min(size // block_size, len(rows))):
+        part = rows.take(to_arrow(indices))  # a slice would be pickled with all of its buffers
+        yield part, sum(map(_size, part.columns))
+
+
+def _checked(rows: pa.RecordBatch, first: int) -> Records:
+    """pyarrow takes a writer's word that strings are UTF-8."""
+    columns, faults = dict(zip(rows.schema.names, rows.columns, strict=True)), {}
+    for name, column in columns.items():
+        if not is_valid(column):
+            cause = f"column {quoted(name)} holds text that is not valid UTF-8."
+            faults |= {row: cause for row in range(len(rows)) if not is_valid(column.take([row]))}
+    numbers = np.arange(len(rows))
+    return sound_records(columns, numbers, first + numbers, faults)
 
 
 def _chunks(group: pq.RowGroupMetaData, names: Sequence[str]) -> list[pq.ColumnChunkMetaData]:

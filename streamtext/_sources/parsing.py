@@ -1,4 +1,4 @@
-"""What the parsers of text share: checking the encoding, and setting bad records aside."""
+"""What the parsers share: checking the encoding, and setting bad records aside."""
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
@@ -20,9 +20,9 @@ def sound_records(
 ) -> Records:
     """Row i of `columns` is record `numbers[i]`. `positions` and `faults` go by record."""
     rows = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-    if faults and len(rows):
+    if faults:
         kept = ~np.isin(numbers, list(faults))
-        rows, numbers = rows.filter(to_arrow(kept)), numbers[kept]
+        rows, numbers = rows.filter(to_arrow(kept)) if columns else rows, numbers[kept]
     problems = [Problem(int(positions[number]), faults[number]) for number in sorted(faults)]
     return Records(rows, positions[numbers], problems)
 
@@ -30,11 +30,7 @@ def sound_records(
 def encoding_faults(data: bytes, starts: Array) -> dict[int, str]:
     """The records that are not UTF-8, by number. Record i starts at `starts[i]`."""
     buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data)]
-    try:
-        pa.Array.from_buffers(pa.string(), 1, buffers).validate(full=True)
-    except pa.ArrowInvalid:
-        pass
-    else:
+    if is_valid(pa.Array.from_buffers(pa.string(), 1, buffers)):
         return {}
     faults = {}
     for number, (start, end) in enumerate(pairwise([*starts.tolist(), len(data)])):
@@ -43,6 +39,14 @@ def encoding_faults(data: bytes, starts: Array) -> dict[int, str]:
         except UnicodeDecodeError as error:
             faults[number] = not_utf8(data[start + error.start])
     return faults
+
+
+def is_valid(array: pa.Array) -> bool:
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def not_utf8(byte: int) -> str:

@@ -21,6 +21,7 @@ from .storage import File
 from .streams import COMPRESSED_SUFFIXES, TextStream
 
 MAX_RECORD_SIZE = 64 << 20
+_LARGEST_LIMIT = 1 << 30  # offsets within a block are int32
 
 # How many bytes can be scanned in a moment: for exact cuts, or to count lines for a message.
 _EXACT_SCAN = 64 << 20
@@ -57,6 +58,8 @@ class TextSource(FileSource):
     ) -> None:
         super().__init__(paths, **options)
         at_least(1, max_record_size=max_record_size)
+        if max_record_size > _LARGEST_LIMIT:
+            raise ValueError(f"max_record_size must be at most 2**30, got {max_record_size}")
         self.encoding = encoding and codecs.lookup(encoding).name
         self.max_record_size, self.sequential = max_record_size, sequential
 
@@ -92,7 +95,9 @@ class TextSource(FileSource):
     def _divide(self, file: File, block_size: int) -> Sequence[int] | Array:
         if not self._in_pieces(file, block_size):
             return [file.size]
-        return np.diff(np.arange(0, file.size, block_size), append=file.size)
+        sizes = np.full(-(-file.size // block_size), block_size)
+        sizes[-1] -= -file.size % block_size
+        return sizes
 
     def _in_pieces(self, file: File, block_size: int) -> bool:
         if self.sequential or file.size <= block_size:
@@ -186,10 +191,10 @@ class TextSource(FileSource):
         raise self._too_long(file, 0)
 
     def _too_long(self, file: File, offset: int) -> DataError:
+        cause = "a quote that is never closed" if self.format == "csv" else "missing line ends"
         return DataError(
             f"{self._place(file, offset, False)}: the record is longer than"
-            f" {self.max_record_size:,} bytes. Look for a quote that is never closed, or pass a"
-            " larger max_record_size."
+            f" {self.max_record_size:,} bytes. Look for {cause}, or pass a larger max_record_size."
         )
 
     def place(self, file: str, position: int, *, quick: bool = False) -> str:
