@@ -15,6 +15,7 @@ from ._loading.stats import Stats
 from ._loading.workers import Workers
 from ._pipe import DataPipe
 from ._recipe import Limits, Phase, Recipe
+from ._util.callers import trainer_epoch
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -93,6 +94,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._driver = Driver(_collated(pipe._recipe, batch_size, collate_fn), options)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self._driver.default_epoch(trainer_epoch())
         return self._driver.iterate()
 
     def __len__(self) -> int:

@@ -36,6 +36,7 @@ class Options:
     uneven: str = "fill"
     rank_timeout: float = 600
     progress: bool = False
+    title: str | None = None  # of the progress bar, in place of the epoch
 
 
 class _Step(NamedTuple):
@@ -108,6 +109,11 @@ class Driver:
                     stacklevel=3,
                 )
         self.start_at(start.at_epoch(epoch))
+
+    def default_epoch(self, epoch: int) -> None:
+        """Start at this epoch, unless a loop, a state or `set_epoch` has chosen another."""
+        if not self._iteration.begun and self._iteration.start == Position(0):
+            self.start_at(Position(epoch))
 
     def state_dict(self, *, roll_over: bool = True) -> dict[str, Any]:
         """After a loop has ended, `roll_over` gives the next epoch's start, not this one's end."""
@@ -185,11 +191,12 @@ class Driver:
         plan = Plan(self.recipe, start.sizes, start.epoch, len(start.lanes), options.part)
         board = Board.open(ranks, options.rank_timeout)
         epoch = Epoch(plan, start, ranks, board, options.uneven, counts)
+        title = options.title or f"epoch {start.epoch}"
         try:
             if board:
                 board.agree(self._facts(start))
             with (
-                progress_bar(self.recipe, f"epoch {start.epoch}", options.progress) as show,
+                progress_bar(self.recipe, title, options.progress) as show,
                 closing(epoch.run(workers)) as steps,
             ):
                 asked = perf_counter()

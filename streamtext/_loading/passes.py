@@ -49,7 +49,8 @@ def count_steps(driver: Driver) -> int:
     """Run the coming epoch from its start, leaving out the work that cannot change the count."""
     limits = Limits(per_epoch=driver.recipe.limits.per_epoch)
     recipe = replace(driver.recipe, batch_steps=(), pinned=False, device=None, limits=limits)
-    counter = Driver(recipe, replace(driver.options, persistent_workers=False))
+    options = replace(driver.options, persistent_workers=False, progress=True, title="counting")
+    counter = Driver(recipe, options)
     start = driver.upcoming()
     counter.start_at(start.at_epoch(start.epoch))
     return sum(1 for _ in counter.iterate())
