@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import posixpath
 import threading
 import time
 from collections.abc import Coroutine, Mapping, Sequence
@@ -31,6 +32,7 @@ class FsspecStore(RemoteStore):
         self._opened: Memo[tuple[Any, str]] = Memo()
         self._on_hub = url.startswith("hf://")
         self._checked: dict[str, float] = {}
+        self._spellings: dict[str, str] = {}
 
     def _open(self) -> tuple[Any, str]:
         return self._opened.get(os.getpid(), self._connect)
@@ -57,8 +59,8 @@ class FsspecStore(RemoteStore):
         filesystem.invalidate_cache()
         try:
             info = self._call("info", path)
-        except (FileNotFoundError, PermissionError):
-            if not is_pattern(path):
+        except Exception as error:
+            if not is_pattern(path) or self._diagnose(error).passing:
                 raise
             found = self._call("glob", path, detail=True)
         else:
@@ -91,24 +93,38 @@ class FsspecStore(RemoteStore):
         exactly = {"cache_type": "none"} if self._on_hub else {}  # or it fetches megabytes more
         data = self._call("cat_file", path, start=start, end=stop, **exactly)
         # fsspec has no conditional read. If the version is the same afterwards, it was during.
-        if time.time() >= self._checked.get(path, 0) + _HUB_CHECKS:
-            if self._on_hub:
-                self._checked[path] = time.time()
-            info = self._call("info", path, **({"refresh": True} if self._on_hub else {}))
-            if info["size"] != file.size or _version(info) not in ("", file.version):
-                raise file.changed()
+        if not self._on_hub:
+            self._check(file, self._call("info", path))
+        elif time.time() >= self._checked[path] + _HUB_CHECKS:
+            self._checked[path] = time.time()
+            self._check(file, self._call("info", path, refresh=True, expand_info=True))
         return data
+
+    def _check(self, file: File, info: Mapping[str, Any]) -> None:
+        path, version = _path(file), _version(info)
+        if info["size"] != file.size:
+            raise file.changed()
+        if file.version and version not in ("", file.version, self._spellings.get(path)):
+            # Some filesystems spell a version one way in a listing and another way for one file.
+            self._open()[0].invalidate_cache()
+            folder = self._call("ls", posixpath.dirname(path), detail=True)
+            self._open()[0].invalidate_cache()
+            if (path, file.version) not in ((each["name"], _version(each)) for each in folder):
+                raise file.changed()
+            self._spellings[path] = version
 
     def _diagnose(self, error: Exception) -> Failure:
         chain = [*causes(error)]
+        # This comes first, as aiohttp gives a body that is cut short a status of its own, 400.
+        if any(map(_is_network_error, chain)):
+            return Failure(f"{type(error).__name__}: {error}", passing=True)
         for each in chain:
             if answer := _answer(each):
-                return Failure.of_status(*answer, detail=str(error).strip())
+                return Failure.of_status(*answer, detail=str(error).strip().partition("\n")[0])
         if isinstance(error, FileNotFoundError):
             return Failure("no such file or folder", passing=False, kind=FileNotFoundError)
         kind = PermissionError if isinstance(error, PermissionError) else ConnectionError
-        passing = kind is ConnectionError and any(map(_is_network_error, chain))
-        return Failure(f"{type(error).__name__}: {error}", passing=passing, kind=kind)
+        return Failure(f"{type(error).__name__}: {error}", passing=False, kind=kind)
 
 
 class S3Store(FsspecStore):
