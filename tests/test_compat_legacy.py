@@ -9,6 +9,8 @@ from itertools import islice
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as some
 
 from streamtext import DataError
 from streamtext.compat.legacy import data, datasets
@@ -118,13 +120,57 @@ def test_a_state_gives_the_rest(options, steps):
     assert ids(islice(restored, 8)) == ids(islice(batches, 8))
 
 
+def assert_equals_process(iterator):
+    """An iterator looks ids up once, and `Batch` alone does so anew through `Field.process`."""
+    dataset = iterator.dataset
+    by_id = {example.id: example for example in dataset}
+    for batch in iterator:
+        expected = data.Batch([by_id[n] for n in batch.id], dataset).text
+        torch.testing.assert_close(batch.text, expected, rtol=0, atol=0)
+
+
+@given(
+    some.fixed_dictionaries(
+        {},
+        optional={
+            "init_token": some.just("<s>"),
+            "eos_token": some.sampled_from(["<s>", "<pad>"]),
+            "pad_token": some.sampled_from([None, "w1"]),
+            "unk_token": some.just(None),
+            "fix_length": some.just(4),
+            "dtype": some.just(torch.float32),
+            "tokenize": some.just(lambda text: text.split()[12:]),  # many rows are empty
+            **dict.fromkeys(["pad_first", "batch_first", "include_lengths"], some.just(True)),
+        },
+    ).filter(lambda options: options.get("pad_token", 1) or options.get("unk_token", 1))
+)
+def test_iterators_agree_with_process(options):
+    assert_equals_process(data.BucketIterator(numbered(10, **options), 3))
+
+
 def test_edits_between_epochs_reach_the_batches():
-    dataset = numbered(1)
-    iterator = data.Iterator(dataset, 1)
+    dataset = numbered(6)
+    iterator, field = data.Iterator(dataset, 2), dataset.fields["text"]
+    edits = [
+        dataset[0].text.reverse,
+        lambda: dataset[1].text.insert(0, dataset[0].text.pop()),
+        lambda: dataset[1].text.append("new"),
+        lambda: field.vocab.stoi.update(new=77),
+        lambda: setattr(field, "eos_token", "new"),
+        lambda: field.build_vocab(dataset, max_size=3),
+        lambda: dataset.examples.append(numbered(7)[6]),
+        lambda: setattr(field, "pad", lambda rows: [row[:1] for row in rows]),
+    ]
+    for edit in edits:
+        assert_equals_process(iterator)
+        edit()
+    assert_equals_process(iterator)
+
+
+def test_a_copy_of_a_used_iterator_works():
+    iterator = data.Iterator(numbered(6), 2, shuffle=False)
     list(iterator)
-    dataset[0].text[:] = ["new"]
-    dataset.fields["text"].vocab.stoi["new"] = 77
-    assert next(iter(iterator)).text.tolist() == [[77]]
+    assert_equals_process(pickle.loads(pickle.dumps(iterator)))
 
 
 @pytest.mark.parametrize("device", [None, -1, "cpu", torch.device("cpu"), "meta"])

@@ -14,7 +14,7 @@ from ._vectors import Vectors
 __all__ = ["Vectors", "Vocab", "build_vocab_from_iterator", "vocab"]
 
 
-class Vocab(torch.nn.Module, NativeVocab):  # type: ignore[misc]
+class Vocab(torch.nn.Module, NativeVocab):
     """A `st.Vocab` that is a torch module, and has no default index until one is set.
 
     Both generations of torchtext used this name. Given a counter, it makes the earlier kind.

@@ -1,8 +1,9 @@
 """A batch of the earlier interface, with an attribute for each field."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ._encoded import EncodedColumn
 from .example import Example
 from .field import Device, train_flag
 
@@ -29,6 +30,7 @@ class Batch:
         dataset: Any = None,
         device: Device = None,
         train: bool = True,
+        _encoded: Mapping[str, EncodedColumn] | None = None,
     ) -> None:
         if data is None:
             return
@@ -37,11 +39,15 @@ class Batch:
         self.input_fields: list[str] = []
         self.target_fields: list[str] = []
         for name, field in dataset.fields.items():
-            if field is not None:
-                (self.target_fields if field.is_target else self.input_fields).append(name)
+            if field is None:
+                continue
+            (self.target_fields if field.is_target else self.input_fields).append(name)
+            if _encoded and name in _encoded:
+                processed = _encoded[name].process(data, device)
+            else:
                 values = [getattr(example, name) for example in data]
                 processed = field.process(values, device=device, **train_flag(field, train))
-                setattr(self, name, processed)
+            setattr(self, name, processed)
 
     @classmethod
     def fromvars(cls, dataset: Any, batch_size: int, train: Any = None, **kwargs: Any) -> "Batch":

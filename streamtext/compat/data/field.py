@@ -1,13 +1,11 @@
 """Fields: how one column's text becomes tokens, and a batch of those becomes a tensor."""
 
 import inspect
-import operator
 import struct
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -35,6 +33,18 @@ def as_device(device: Device) -> torch.device | None:
     if target.type == "cuda" and not torch.cuda.is_available():
         raise RuntimeError(f"no CUDA device is available for {target}. Pass device=-1 for the CPU.")
     return target
+
+
+def end_to_end(rows: Iterable[Sequence[Any]]) -> list[Any]:
+    tokens: list[Any] = []
+    for row in rows:
+        tokens.extend(row)
+    return tokens
+
+
+def packed_ids(tokens: Sequence[Any], stoi: Mapping[Any, int]) -> bytes:
+    """The ids as int64s. `struct` converts Python's integers faster than NumPy does."""
+    return struct.pack(f"{len(tokens)}q", *map(stoi.__getitem__, tokens))
 
 
 def train_flag(field: Any, train: bool) -> dict[str, bool]:
@@ -206,35 +216,33 @@ class Field(RawField):
         if self.include_lengths and not isinstance(arr, tuple):
             raise ValueError("include_lengths needs a sequential Field, and (rows, lengths) here")
         rows, lengths = arr if isinstance(arr, tuple) else (arr, None)
-        device = as_device(device)
         values = self._ids(rows) if self.use_vocab else self._numbers(rows)
         if self.postprocessing is not None:
             values = values.tolist() if self.use_vocab else values
             vocab = self.vocab if self.use_vocab else None
             values = self.postprocessing(values, vocab, *train_flag(self, train).values())
+        return self._tensors(values, lengths, as_device(device))
+
+    def _tensors(self, values: Any, lengths: Any, device: Device) -> Any:
+        by_column = self.sequential and not self.batch_first
         if isinstance(values, np.ndarray):  # NumPy transposes small arrays faster than torch
-            by_column = self.sequential and not self.batch_first
             tensor = torch.from_numpy((values.T if by_column else values).copy())
         else:
             tensor = torch.as_tensor(values, dtype=self.dtype)
-            if self.sequential and not self.batch_first:
-                tensor = tensor.t().contiguous()
+            tensor = tensor.t().contiguous() if by_column else tensor
         tensor = tensor.to(device, self.dtype)
         if self.include_lengths:
-            return tensor, torch.tensor(lengths, dtype=self.dtype, device=device)
+            return tensor, torch.tensor(list(lengths), dtype=self.dtype, device=device)
         return tensor
 
     def _ids(self, rows: Sequence[Any]) -> Array:
-        """Looked up anew for each batch, as programs edit examples and `stoi` between epochs."""
         shape, tokens = [len(rows)], rows
         if self.sequential:
             shape += set(map(len, rows)) or {0}
             if len(shape) > 2:
                 raise ValueError("the rows differ in length. Call process, which pads them")
-            tokens = reduce(operator.iadd, rows, [])
-        # The quickest way from Python's integers to an array.
-        ids = struct.pack(f"{len(tokens)}q", *map(self.vocab.stoi.__getitem__, tokens))
-        return np.frombuffer(ids, np.int64).reshape(shape)
+            tokens = end_to_end(rows)
+        return np.frombuffer(packed_ids(tokens, self.vocab.stoi), np.int64).reshape(shape)
 
     def _numbers(self, rows: Sequence[Any]) -> Any:
         if not self.sequential:
@@ -261,4 +269,5 @@ class LabelField(Field):
     """
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"sequential": False, "unk_token": None, "is_target": True})
+        kwargs.update(sequential=False, unk_token=None, is_target=True)
+        super().__init__(**kwargs)

@@ -14,6 +14,7 @@ import numpy as np
 from ..._errors import at_least
 from ..._stages.batching import _by_length
 from ..._util.arrays import Array
+from ._encoded import EncodedColumn, encoded_columns
 from .batch import Batch
 from .dataset import Dataset, generator
 from .example import Example
@@ -131,6 +132,7 @@ class Iterator:
         self.batches: Iterable[Any] = ()
         self._calls_before_epoch = self._given_in_epoch = 0
         self._resuming = False
+        self._encoded: dict[str, EncodedColumn] = {}
 
     @classmethod
     def splits(
@@ -182,6 +184,8 @@ class Iterator:
         while True:
             self.init_epoch()
             self._resuming = False
+            if type(self) in (Iterator, BucketIterator):  # a subclass may edit examples as it goes
+                self._encoded = encoded_columns(self.dataset, self._encoded)
             for group in islice(self.batches, self._given_in_epoch, None):
                 self.iterations += 1
                 self._given_in_epoch += 1
@@ -192,7 +196,10 @@ class Iterator:
     def _make(self, group: Any) -> Batch:
         if self.sort_within_batch:
             group = group[::-1] if self.sort else sorted(group, key=self._key(), reverse=True)
-        return Batch(group, self.dataset, self.device, self.train)
+        return Batch(group, self.dataset, as_device(self.device), self.train, self._encoded)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"batches": (), "_encoded": {}}  # a generator, and keyed by addresses
 
     def state_dict(self) -> dict[str, int]:
         return {
