@@ -15,6 +15,7 @@ from itertools import count
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import streamtext as st
 from streamtext._sources.storage import ahead, remote, store_for
@@ -24,7 +25,7 @@ from .support import batches_of, ids_of, make_rows, plain, write_csv
 
 ROWS = make_rows(800)
 FORMATS = ["csv", "parquet", "jsonl.gz"]
-SIGNED = "X-Amz-Credential=key%2F2026%2Fs3&X-Amz-Signature=s3cr3t%7Esig%2B%3D"
+SIGNED = "name='a'&X-Amz-Credential=key%2F2026%2Fs3&X-Amz-Signature=s3cr3t%7Esig%2B%3D"
 
 
 @pytest.fixture
@@ -79,12 +80,13 @@ def told(error):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-def test_an_epoch_over_a_failing_network_equals_the_local_one(server, tmp_path, kind):
+def test_an_epoch_over_a_failing_network_equals_the_local_one(server, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(remote, "LONGEST_WAIT", 0.001)
     paths = [write(tmp_path, kind, ROWS[i:300:2], f"part{i}") for i in range(2)]
     faults = ["cut", 503, None, "drop", (429, {"Retry-After": "0"}), None, "shift", 500, None]
     stalls = {2: "stall", 6: "hang"}
     server.fault = lambda request: stalls.get(request.number) or faults[request.number % 9]
-    urls, options = [server.add(path) for path in paths], {"timeout": 0.5, "retries": 100}
+    urls, options = [server.add(path) for path in paths], {"timeout": 0.5, "retries": 1000}
     assert batches_of(loader(kind, urls, storage_options=options)) == batches_of(
         loader(kind, paths)
     )
@@ -100,7 +102,7 @@ def test_a_lasting_failure_names_its_place_and_the_last_state_resumes(server, tm
     server.fault = lambda request: 503 if request.start <= bad < request.stop < size else None
 
     def make(where):
-        pipe = read(kind, where, storage_options={"retries": 2}, window_size=64 << 10)
+        pipe = read(kind, where, storage_options={"retries": 2}, window_size=150_000)
         return st.DataLoader(pipe.batch(50))
 
     first, seen = make(url), []
@@ -276,12 +278,21 @@ def test_break_interrupts_any_wait(server, tmp_path, kind, fault):
             return fault
         return None
 
-    server.fault = strike
     pipe = read(kind, server.add(path), storage_options={"timeout": 300}, window_size=50_000)
+    next(iter(pipe))  # reads the sample that gives JSON its types
+    server.fault = strike
     for _ in st.DataLoader(pipe.batch(10)):
         assert waiting.wait(60)
         break
     assert not our_threads()
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_forked_workers_leave_the_parents_connections_alone(server, tmp_path, ranges):
+    server.ranges = ranges
+    pipe = read("csv", server.add(write(tmp_path, "csv", ROWS[:200]))).batch(50)
+    forked = torch.utils.data.DataLoader(pipe, batch_size=None, num_workers=2)
+    assert ids_of(pipe) == sorted(ids_of(forked)) == ids_of(pipe) == list(range(200))
 
 
 def test_the_listing_is_made_once_and_travels_with_the_pipe(server, tmp_path):

@@ -15,7 +15,7 @@ import fsspec
 from ..._util.stopping import on_stop
 from ..._util.threads import Memo
 from .base import File, is_pattern, visible
-from .remote import Failure, RemoteStore, causes, without_secrets
+from .remote import Failure, RemoteStore, causes, shown
 
 # The names under which filesystems report a version, best first.
 _VERSIONS = ("ETag", "etag", "generation", "blob_id", "sha", "CRC", "mtime", "modify", "created")
@@ -85,7 +85,7 @@ class FsspecStore(RemoteStore):
 
     def _origin(self) -> str:
         """Tells apart equal paths on two hosts, or in two archives."""
-        *_, outermost = links = without_secrets(self._url).split("::")
+        *_, outermost = links = shown(self._url).split("::")
         return outermost if len(links) > 1 else "/".join(outermost.split("/")[:3])
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:

@@ -16,7 +16,7 @@ from ..._util.threads import Memo
 from .base import File
 from .connections import Client, check_options
 from .download import Download
-from .remote import Failure, RemoteStore, causes, without_secrets
+from .remote import Failure, RemoteStore, causes, shown
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 # The parameters by which S3, Google Cloud, Azure and CloudFront sign a URL.
@@ -34,9 +34,7 @@ class HttpStore(RemoteStore):
         check_options(options)
         path = urlsplit(url).path
         if "*" in path or (path.endswith("/") and "?" not in url):
-            raise ValueError(
-                f"{without_secrets(url)}: HTTP cannot list files. Pass a list of their URLs."
-            )
+            raise ValueError(f"{shown(url)}: HTTP cannot list files. Pass a list of their URLs.")
         self._ranges = True
         self._memo: Memo[Any] = Memo()
 
@@ -65,7 +63,7 @@ class HttpStore(RemoteStore):
                 response.raw.drain_conn()  # so that the connection can be used again
         if size is None:
             size = self._download(None).finish()
-        name = unquote(without_secrets(self._url.partition("#")[0]))
+        name = unquote(shown(self._url))
         return [File(name, size, version, name + _selector(self._url), self)]
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:

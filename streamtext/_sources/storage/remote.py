@@ -24,7 +24,7 @@ FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.1, 30.0, 300.0  # seconds
 # A server that has never answered is more likely misspelt than down.
 _RETRIES_TO_REACH = 5
 
-_QUERY_OR_USER = re.compile(r"\?[^\s'\"]+|(?<=://)[^/\s]*@")
+_USER = re.compile(r"(?<=://)[^/]*@")
 _REMEDIES: dict[type[OSError], str] = {
     PermissionError: " Check the credentials, and that a signed URL has not expired.",
     FileNotFoundError: " Check the path.",
@@ -85,7 +85,7 @@ class RemoteStore(Store):
 
     def list(self) -> Sequence[File]:
         if not self._listed:
-            self._listed = self._persist(self._list, without_secrets(self._url))
+            self._listed = self._persist(self._list, shown(self._url))
         return self._listed
 
     def read(self, file: File, start: int, stop: int) -> bytes:
@@ -120,7 +120,7 @@ class RemoteStore(Store):
             retries += 1
 
     def _error(self, failure: Failure, place: str, attempts: int) -> OSError:
-        cause = without_secrets(failure.cause)
+        cause = _USER.sub("", re.sub(r"\?\S+", "", failure.cause))
         for secret in sorted(_words(self._options), key=len, reverse=True):
             cause = cause.replace(secret, "***")
         remedy = _REMEDIES.get(failure.kind, "")
@@ -132,9 +132,10 @@ class RemoteStore(Store):
         return failure.kind(f"{place}: {cause.rstrip('.')}.{remedy}")
 
 
-def without_secrets(text: str) -> str:
-    """Drop the query and the user of every URL in the text."""
-    return _QUERY_OR_USER.sub("", text)
+def shown(url: str) -> str:
+    """Without its user and its query. Outside HTTP, a question mark may be a wildcard instead."""
+    query = r"(?s)[?#].*" if re.search("https?://", url) else r"(?s)\?.*=.*"
+    return re.sub(query, "", _USER.sub("", url))
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
