@@ -129,11 +129,14 @@ def _placed(source: FileSource, listed: list[tuple[str, Problem]]) -> Iterator[d
         places = source.places(file, [problem.position for problem in problems])
         for place, problem in zip(places, problems, strict=True):
             line = int(place.rpartition(" ")[2].replace(",", ""))
-            yield {"file": file, "line": line, "place": place, "cause": problem.cause}
+            cause, records = problem.cause, problem.records
+            yield {"file": file, "line": line, "place": place, "cause": cause, "records": records}
 
 
 def _report(facts: dict[str, Any]) -> Iterator[str]:
-    yield from (f"{each['place']}: {in_flags(each['cause'])}" for each in facts["problems"])
+    for each in facts["problems"]:
+        extent = f" ({each['records']:,} lines)" if each["records"] > 1 else ""
+        yield f"{each['place']}{extent}: {in_flags(each['cause'])}"
     if facts["unlisted"]:
         yield f"... and {facts['unlisted']:,} more. Raise --limit to list them."
     yield from (in_flags(each["cause"]) for each in facts["unreadable"])

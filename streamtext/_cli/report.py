@@ -28,6 +28,8 @@ def report(facts: Facts) -> Iterator[str]:
         yield from ("", "First rows", *_first_rows(facts))
     for name, lengths in facts["lengths"].items():
         yield from ("", f"Length of {name}, in {facts['tokenizer']} tokens", *_histogram(lengths))
+    if not facts["lengths"]:
+        yield from ("", "No column holds text. For a nested JSON field, pass --columns outer.inner")
     if facts["padding"]:
         yield from ("", f"Padding, in batches of {facts['batch_size']}")
         shares = facts["padding"].items()
@@ -44,7 +46,8 @@ def _overview(facts: Facts) -> Iterator[str]:
         form.append(f"{facts['codec']} compression")
     sample, rows = facts["sample"], f"{facts['rows']:,}"
     if not sample["whole"]:
-        starts = "the start of row groups" if facts["format"] == "parquet" else "the start of files"
+        starts = "the start" if facts["files"] == 1 else "the start of files"
+        starts = "the start of row groups" if facts["format"] == "parquet" else starts
         where = starts if sample["from_starts"] else "all parts"
         rows = f"about {rows}, judging by {sample['rows']:,} from {where}"
     lines = [

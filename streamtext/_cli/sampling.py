@@ -40,7 +40,9 @@ def sample_of(source: Source, size: int) -> Sample:
     runs: Sequence[int] = range(len(sizes))
     if len(sizes) > count:
         # Evenly spaced in bytes, so that a corpus sorted by label or by source shows all its parts.
-        points = np.arange(count) * (total / count)
+        # The offsets keep the points from falling at the same place in each of many equal files.
+        numbers = np.arange(count)
+        points = (numbers + numbers * 0.618034 % 1) * (total / count)
         runs = np.unique(np.cumsum(sizes).searchsorted(points, "right")).tolist()
     with closing(Helpers(source.readers())) as helpers:
         allowance = max(size // max(len(runs), 1), 1)

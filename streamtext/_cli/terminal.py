@@ -27,7 +27,7 @@ def note(message: str) -> None:
 
 
 def screen_width() -> int:
-    return min(max(shutil.get_terminal_size((100, 0)).columns, 60), _WIDEST)
+    return min(max(shutil.get_terminal_size().columns, 60), _WIDEST)
 
 
 def width_of(text: str) -> int:
