@@ -1,8 +1,8 @@
 """Train and evaluate a bag-of-embeddings text classifier on CSV or Parquet files.
 
-    python pipelines/classify.py data/topics.csv
-    python pipelines/classify.py train.csv --valid test.csv --names label title body --text title body
-    torchrun --nproc-per-node 4 pipelines/classify.py train.parquet --checkpoint run/last.pt --resume
+python pipelines/classify.py data/topics.csv
+python pipelines/classify.py train.csv --valid test.csv --names label title body --text title body
+torchrun --nproc-per-node 4 pipelines/classify.py train.parquet --checkpoint run/last.pt --resume
 """
 
 import argparse

@@ -16,6 +16,7 @@ import time
 import traceback
 import warnings
 from datetime import timedelta
+from itertools import zip_longest
 
 import cloudpickle
 import torch
@@ -45,11 +46,12 @@ def on_ranks(world, function, *args, timeout=120, check=True, **options):
         for number, rank in enumerate(ranks):
             results.append(rank.result(number, deadline))
     finally:
-        failures = [each for each in results if isinstance(each, RankError)]
-        if failures or len(results) < world:
-            _stop(ranks)
-        else:
-            _idle.extend(ranks)
+        for rank, result in zip_longest(ranks, results, fillvalue=RankError()):
+            if isinstance(result, RankError):
+                _stop([rank])
+            else:
+                _idle.append(rank)
+    failures = [each for each in results if isinstance(each, RankError)]
     if failures and check:
         raise RankError("\n".join(map(str, failures)))
     return results
