@@ -84,7 +84,7 @@ def main():
             for number, seed in enumerate(SEEDS):
                 Path(corpus, f"{target}-{number}").write_bytes(bytes([target, 0, 7]) + seed)
         replays = any(not argument.startswith("-") for argument in sys.argv[1:])
-        defaults = ["-max_len=300", "-timeout=60", *([] if replays else [corpus])]
+        defaults = ["-max_len=300", "-len_control=0", "-timeout=60", *([] if replays else [corpus])]
         atheris.Setup([sys.argv[0], *defaults, *sys.argv[1:]], check)
         atheris.Fuzz()
 

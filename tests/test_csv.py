@@ -33,7 +33,7 @@ def test_csv_spectrum(shared, read):
 
 def test_ag_news_asks_for_names_and_then_equals_python(shared):
     path = shared / "data" / "ag_news" / "test.csv"
-    with pytest.raises(st.DataError, match="line 1: .* looks like data.*names="):
+    with pytest.raises(st.DataError, match=r"line 1: .* looks like data.*names="):
         list(st.read_csv(path))
     with open(path, newline="", encoding="utf-8") as file:
         assert list(st.read_csv(path, names=[*"abc"])) == list(csv.DictReader(file, [*"abc"]))
@@ -82,7 +82,7 @@ def test_tsv_that_a_csv_writer_quoted_names_the_option(read):
     with pytest.warns(st.DataWarning, match="quoting=True"):
         assert read(saved, "a.tsv")[0]["text"] == '"say ""hi"""'
     assert read(saved, "a.tsv", quoting=True)[0]["text"] == 'say "hi"'
-    with pytest.raises(st.DataError, match="line 3: .*quoting=True"):
+    with pytest.raises(st.DataError, match=r"line 3: .*quoting=True"):
         read('id\ttext\n1\t"two\nlines"\n', "a.tsv")
 
 
@@ -103,7 +103,7 @@ def test_a_missing_header_names_both_options(read, saved):
 
 def test_a_header_despite_names_is_not_read_as_a_row(read):
     saved = "Label,Text\n1,good\n"
-    with pytest.raises(st.DataError, match="looks like a header.*skip_lines=1"):
+    with pytest.raises(st.DataError, match=r"looks like a header.*skip_lines=1"):
         read(saved, names=["label", "text"])
     assert read(saved, names=["label", "text"], skip_lines=1) == [{"label": "1", "text": "good"}]
 
@@ -201,6 +201,6 @@ def test_an_unclosed_quote_in_a_large_file_stops_at_the_limit():
     data = b'id,text\n0,x\n1,"open\n' + b"2,y\n" * 500_000
     for cuts in ("inferred", "sequential"):
         source = records.csv_source(data, cuts, max_record_size=10_000)
-        with pytest.raises(st.DataError, match="line 3: .* 10,000 bytes.*quote.*max_record_size"):
+        with pytest.raises(st.DataError, match=r"line 3: .* 10,000 bytes.*quote.*max_record_size"):
             records.read_blocks(source, 4096)
         assert source.files[0].store.fetched < len(data) / 4

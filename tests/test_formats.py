@@ -100,7 +100,7 @@ def test_an_archive_is_never_unpacked_whole(codec):
     data = CODECS[codec](b"ok\n") + CODECS[codec](b"x" * (1 << 18)) * 1024 + b"damage"
     source = LineSource(records.Bytes(data), columns=None, keep_blank=False, **records.OPTIONS)
     blocks = source.read(0, 1 << 16)
-    with pytest.raises(st.DataError, match="line 2: .*1,048,576 bytes"):
+    with pytest.raises(st.DataError, match=r"line 2: .*1,048,576 bytes"):
         list(blocks)
 
 
@@ -143,7 +143,7 @@ def test_files_may_order_their_columns_differently(tmp_path, format):
 def test_files_with_other_columns_are_named(tmp_path, format):
     save(tmp_path / "a", format, ["one"])
     save(tmp_path / "b", format, ["two"], columns=["text"])
-    with pytest.raises(st.DataError, match='b: no such column "size".*columns='):
+    with pytest.raises(st.DataError, match=r'b: no such column "size".*columns='):
         list(READERS[format](tmp_path))
     assert texts_of(READERS[format](tmp_path, columns="text").batch(2)) == ["one", "two"]
 

@@ -80,10 +80,10 @@ def test_given_types_convert(pipe_of):
 
 def test_a_late_field_is_never_dropped_in_silence(pipe_of):
     lines = [{"pad": PADDING}] * MANY + [{"pad": "", "late": 1}]
-    with pytest.warns(st.DataWarning, match='"late".*types='):
+    with pytest.warns(st.DataWarning, match=r'"late".*types='):
         assert list(pipe_of(lines))[-1] == {"pad": ""}
     assert list(pipe_of(lines, types={"late": int}))[-1] == lines[-1]
-    with pytest.raises(st.DataError, match='no such field "late".*"pad".*types='):
+    with pytest.raises(st.DataError, match=r'no such field "late".*"pad".*types='):
         list(pipe_of(lines, columns="late"))
     assert list(pipe_of(lines, columns="late", types={"late": int}))[-1] == {"late": 1}
 

@@ -71,7 +71,7 @@ class JsonlSource(TextSource):
 
     def _types_in(self, file: File) -> dict[str, pa.DataType]:
         """The columns and their types, as the start of this file shows them."""
-        with closing(self._stream(file, read_ahead=False)) as stream:
+        with closing(self._stream(file)) as stream:
             start = self._read_layout(file, stream, _SAMPLE)[1]
         records, types = _records(start, self.max_depth)[0], {}
         if not records.keys:

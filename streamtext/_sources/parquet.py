@@ -111,7 +111,8 @@ def _divided(rows: pa.RecordBatch, block_size: int) -> Iterator[tuple[pa.RecordB
 
 def _checked(rows: pa.RecordBatch, first: int) -> Records:
     """pyarrow takes a writer's word that strings are UTF-8."""
-    columns, faults = dict(zip(rows.schema.names, rows.columns, strict=True)), {}
+    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    faults: dict[int, str] = {}
     for name, column in columns.items():
         if not is_valid(column):
             cause = f"column {quoted(name)} holds text that is not valid UTF-8."
