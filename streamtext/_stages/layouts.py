@@ -15,7 +15,7 @@ import torch
 from .._util.arrays import (
     Array,
     Lists,
-    frozen,
+    copy_ranges,
     is_list,
     is_number,
     offsets_of,
@@ -23,7 +23,6 @@ from .._util.arrays import (
     to_arrow,
     to_numpy,
 )
-from .._util.jit import kernel, prefetch
 
 
 class Cut(NamedTuple):
@@ -154,22 +153,14 @@ class Ranges(NamedTuple):
     def place(self, targets: Array, size: int, background: float) -> Array:
         """A buffer of `size` cells with each row at its target."""
         out = scratch(size, _widened(self.values[:0]).dtype)
-        _place(self, frozen(targets), out.dtype.type(background), out)
+        if self.lengths.sum() < size:
+            out.fill(background)
+        copy_ranges(*self, targets, out)
         return out
 
     def end_to_end(self) -> tuple[Array, Array]:
         offsets = offsets_of(self.lengths).astype(np.int64)
         return self.place(offsets[:-1], int(offsets[-1]), 0), offsets
-
-
-@kernel
-def _place(rows: Ranges, targets: Array, background: Any, out: Array) -> None:
-    out[:] = background
-    for row in range(len(targets)):
-        prefetch(rows.values, rows.starts[min(row + 8, len(targets) - 1)])
-        start, to = rows.starts[row], targets[row]
-        for i in range(rows.lengths[row]):
-            out[np.uint64(to + i)] = rows.values[np.uint64(start + i)]
 
 
 def numbers_in(column: pa.Array) -> tuple[Array, Array]:

@@ -8,8 +8,16 @@ import pyarrow as pa
 
 from .._text.subword import Engine
 from .._text.subword.templates import FIRST, SECOND, Template
-from .._util.arrays import Array, Lists, as_text, frozen, offsets_of, scratch, to_arrow, with_column
-from .._util.jit import kernel
+from .._util.arrays import (
+    Array,
+    Lists,
+    as_text,
+    copy_ranges,
+    offsets_of,
+    scratch,
+    to_arrow,
+    with_column,
+)
 from .step import Context
 
 
@@ -64,7 +72,8 @@ class Encode:
         for part, _ in self.template:
             if part in (FIRST, SECOND):
                 text = int(part == SECOND)
-                _copy_rows(*map(frozen, (*texts[text], kept[text], at)), out)
+                ids, lengths = texts[text]
+                copy_ranges(ids, np.cumsum(lengths) - lengths, kept[text], at, out)
                 at += kept[text]
             else:
                 out[at] = part
@@ -92,13 +101,3 @@ def _shortened(lengths: Array, room: int) -> Array:
     shorter = np.minimum(lengths.min(axis=0), room // 2)
     longer = np.minimum(lengths.max(axis=0), room - shorter)
     return np.where(lengths[0] > lengths[1], [longer, shorter], [shorter, longer])
-
-
-@kernel
-def _copy_rows(ids: Array, lengths: Array, kept: Array, targets: Array, out: Array) -> None:
-    start = 0
-    for row in range(len(lengths)):
-        to = targets[row]
-        for i in range(kept[row]):
-            out[np.uint64(to + i)] = ids[np.uint64(start + i)]
-        start += lengths[row]

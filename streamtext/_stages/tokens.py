@@ -9,8 +9,17 @@ import pyarrow as pa
 from .._text.counting import TokenCounts
 from .._text.tokenizers import Tokens, WordTokenizer
 from .._text.vocab import Encoder
-from .._util.arrays import Array, Lists, frozen, is_list, offsets_of, scratch, to_arrow, with_column
-from .._util.jit import kernel
+from .._util.arrays import (
+    Array,
+    Lists,
+    copy_ranges,
+    is_list,
+    offsets_of,
+    scratch,
+    to_arrow,
+    to_numpy,
+    with_column,
+)
 from .step import Context
 
 
@@ -99,29 +108,20 @@ def _rebuild(
     last: str | int | None = None,
 ) -> pa.Array:
     """Lists of the values in the given ranges, between `first` and `last` where those are given."""
-    values, added = lists.values, [token for token in (first, last) if token is not None]
-    if added:
-        extra = pa.array(added, None if pa.types.is_null(values.type) else values.type)
-        values = pa.concat_arrays([values.cast(extra.type), extra])
-    offsets = offsets_of(lengths + len(added))
-    indices = scratch(int(offsets[-1]), np.int32)
-    before = -1 if first is None else len(lists.values)
-    after = -1 if last is None else len(values) - 1
-    starts, lengths = (frozen(a.astype(np.int32)) for a in (starts, lengths))
-    _list_indices(starts, lengths, before, after, indices)
-    return Lists(values.take(to_arrow(indices)), offsets).to_arrow()
-
-
-@kernel
-def _list_indices(starts: Array, lengths: Array, before: int, after: int, out: Array) -> None:
-    to = 0
-    for row in range(len(starts)):
-        if before >= 0:
-            out[to] = before
-            to += 1
-        for i in range(lengths[row]):
-            out[np.uint64(to + i)] = starts[row] + i
-        to += lengths[row]
-        if after >= 0:
-            out[to] = after
-            to += 1
+    ends = {place: token for place, token in [(0, first), (1, last)] if token is not None}
+    added = pa.array(
+        ends.values(), None if pa.types.is_null(lists.values.type) else lists.values.type
+    )
+    values, offsets = lists.values.cast(added.type), offsets_of(lengths + len(ends))
+    direct = pa.types.is_integer(values.type) and not values.null_count
+    # Anything but ids is rearranged by its indices, with the added tokens numbered last.
+    if direct:
+        items, extra = to_numpy(values), to_numpy(added)
+    else:
+        items, extra = np.split(np.arange(len(values) + len(ends), dtype=np.int32), [len(values)])
+    out = scratch(int(offsets[-1]), items.dtype)
+    copy_ranges(items, starts, lengths, offsets[:-1] + (first is not None), out)
+    for place, item in zip(ends, extra, strict=True):
+        out[offsets[1:] - 1 if place else offsets[:-1]] = item
+    result = to_arrow(out) if direct else pa.concat_arrays([values, added]).take(to_arrow(out))
+    return Lists(result, offsets).to_arrow()

@@ -40,6 +40,8 @@ class Tokens(NamedTuple):
         """From lists of strings, or from strings, each of which is then one token."""
         if is_list(array.type):
             values, offsets = Lists.of(array)
+            if values.null_count:
+                raise TypeError("a list of tokens holds None. Drop it in the tokenizer or in map")
         else:
             values, offsets = array, frozen(np.arange(len(array) + 1, dtype=np.int32))
         return cls(Spans.of(as_text(values)).padded(), offsets)

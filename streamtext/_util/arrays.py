@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from .jit import ONE, WIDTH, copy_bytes, kernel, load_word
+from .jit import ONE, WIDTH, copy_bytes, kernel, load_word, prefetch
 
 Array = NDArray[Any]
 
@@ -152,6 +152,21 @@ def _gather(data: Array, starts: Array, ends: Array, out: Array) -> None:
     to = 0
     for i in range(len(starts)):
         to = copy_bytes(out, to, data, starts[i], ends[i])
+
+
+def copy_ranges(values: Array, starts: Array, lengths: Array, targets: Array, out: Array) -> None:
+    """Copy values[starts[i]:][:lengths[i]] to out[targets[i]:], for each i."""
+    ranges = (frozen(np.ascontiguousarray(each, np.int64)) for each in (starts, lengths, targets))
+    _copy_ranges(frozen(values), *ranges, out)
+
+
+@kernel
+def _copy_ranges(values: Array, starts: Array, lengths: Array, targets: Array, out: Array) -> None:
+    for row in range(len(targets)):
+        prefetch(values, starts[min(row + 8, len(targets) - 1)])
+        start, to = starts[row], targets[row]
+        for i in range(lengths[row]):
+            out[np.uint64(to + i)] = values[np.uint64(start + i)]
 
 
 def with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:
