@@ -104,7 +104,7 @@ def pack(
     value: int | None,
     companions: str | Iterable[str] | Mapping[str, float],
     max_documents: int | None,
-    **extras: bool,
+    extras: Mapping[str, bool],
 ) -> Recipe:
     at_least(1, length=length, max_documents=max_documents)
     one_of(("concat", "best_fit"), mode=mode)

@@ -353,11 +353,10 @@ class DataPipe(IterableDataset[Any]):
         >>> list(pipe)
         [{'x': [5, 6, 7, 0], 'labels': [-100, 6, -100, -100], 'x_lengths': 3}]
         """
-        options = (mode, value, companions, max_documents)
         ids = {"position_ids": position_ids, "document_ids": document_ids, "labels": labels}
-        return DataPipe(
-            chaining.pack(self._recipe, column, length, *options, **ids, cu_seqlens=cu_seqlens)
-        )
+        extras = {**ids, "cu_seqlens": cu_seqlens}
+        options = (mode, value, companions, max_documents)
+        return DataPipe(chaining.pack(self._recipe, column, length, *options, extras))
 
     def batch(self, size: int, *, drop_last: bool = False, fill: bool = False) -> "DataPipe":
         """Group rows into batches of `size`. A window may end with a short one.

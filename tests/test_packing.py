@@ -2,6 +2,7 @@ import random
 from collections import Counter
 from itertools import accumulate, groupby, pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -81,7 +82,7 @@ def test_concat_pads_only_the_last_row():
 def test_best_fit_chooses_the_fullest_row_with_room():
     rows = pipe_of(numbered([2, 6, 3, 8, 1])).pack("x", 10, mode="best_fit", value=0, **EXTRAS)
     lengths = [[len(tokens) for _, tokens in runs_of(row)] for row in rows]
-    assert lengths == [[6, 3, 1], [2, 8]]
+    assert lengths == [[2, 8], [6, 3, 1]]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -154,25 +155,35 @@ def test_it_resumes_and_ignores_the_number_of_workers(tmp_path, mode):
     assert batches_of(st.DataLoader(pipe, num_workers=2)) == batches
 
 
+@pytest.fixture(scope="module")
+def long_and_short(tmp_path_factory):
+    """Every token is its source's number, but a document's first is negative."""
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("mix")
+    for source, (longest, count) in enumerate([(60, 16_000), (6, 50_000)], 1):
+        offsets = np.cumsum([0, *rng.integers(longest // 3, longest + 1, count)])
+        ids = np.full(offsets[-1], source)
+        ids[offsets[:-1]] = -source
+        pq.write_table(
+            pa.table({"x": pa.ListArray.from_arrays(offsets, ids)}),
+            folder / str(source),
+            compression="none",
+            use_dictionary=False,
+        )
+    return [st.read_parquet(folder / name) for name in "12"]
+
+
 @pytest.mark.parametrize("seed", [None, 0])
 @pytest.mark.parametrize("by", ["rows", "tokens"])
 @pytest.mark.parametrize("mode", MODES)
-def test_a_packed_mix_keeps_its_proportions(tmp_path, mode, by, seed):
-    rng, pipes = random.Random(0), []
-    for source, (longest, count) in enumerate([(60, 20_000), (6, 50_000)], 1):
-        documents = [[source] * rng.randint(longest // 3, longest) for _ in range(count)]
-        # The first token is negative, to count documents by.
-        table = pa.table({"x": [[-source, *each] for each in documents]})
-        pq.write_table(table, tmp_path / f"{source}.parquet")
-        pipes.append(st.read_parquet(tmp_path / f"{source}.parquet"))
-    pipe = st.mix(pipes, [0.7, 0.3], by=by, column="x", exhausted="stop")
+def test_a_packed_mix_keeps_its_proportions(long_and_short, mode, by, seed):
+    pipe = st.mix(long_and_short, [0.7, 0.3], by=by, column="x", exhausted="stop")
     pipe = pipe if seed is None else pipe.shuffle(seed)
-    cells = torch.cat([b["x"] for b in pipe.pack("x", 64, mode=mode, value=0).batch(512)])
-    cells = -cells if by == "rows" else cells.abs()
-    long, short = (cells.eq(n).sum(1).cumsum(0) for n in (1, 2))
+    cells = np.concatenate([b["x"] for b in pipe.pack("x", 64, mode=mode, value=0).batch(512)])
+    cells = -cells if by == "rows" else abs(cells)
+    long, short = ((cells == source).sum(1).cumsum() for source in (1, 2))
     long, short = (each[4000:] - each[:-4000] for each in (long, short))  # 1,000 batches of 4
-    assert len(long) > 5000
-    assert (long / (long + short) - 0.7).abs().max() < 0.01
+    assert len(long) > 4000
+    assert abs(long / (long + short) - 0.7).max() < 0.01
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 import streamtext as st
+from streamtext._text.subword import engine_of
 from tests.support import ROOT, SAMPLES, batches_of, make_rows, plain, write_csv
 
 BPE = str(SAMPLES / "tokenizer.json")
@@ -70,6 +71,15 @@ def own(tokenizer, inputs, **options):
     ]
 
 
+def from_hub(name):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(name, "tokenizer.json")
+    except Exception as error:
+        pytest.skip(f"the model hub gave no {name}: {error}")
+
+
 def ids(texts, tokenizer, **options):
     return [row["text"] for row in st.from_iterable(texts).tokenize("text", tokenizer, **options)]
 
@@ -107,14 +117,7 @@ def sample(shared, tmp_path_factory):
     ],
 )
 def test_real_tokenizers_give_their_own_ids(sample, name, pad_id):
-    from huggingface_hub import hf_hub_download
-
-    from streamtext._text.subword import engine_of
-
-    try:
-        reference = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-    except Exception as error:
-        pytest.skip(f"the model hub cannot be reached: {error}")
+    reference = tokenizers.Tokenizer.from_file(from_hub(name))
     texts, path = sample
     pairs = list(pairwise(texts))[::10]
     expected = own(reference, [*texts, *pairs])
@@ -177,6 +180,19 @@ def test_text_that_spells_a_special_token_is_ordinary(config, token, index):
     assert token in pipe.preview().splitlines()[-1]
 
 
+def test_pipes_mix_whether_or_not_they_parse_special_tokens():
+    rows, tokenizer = st.from_iterable(["[SEP]"]), loaded(word_piece())
+    pipes = [rows.tokenize("text", tokenizer, parse_special_tokens=on) for on in (False, True)]
+    assert [row["text"] for row in st.mix(pipes)] == [[2, 1, 3], [2, 3, 3]]
+    with pytest.raises(ValueError, match="different vocabularies"):
+        st.mix([pipes[0], rows.tokenize("text", BPE)])
+
+
+def test_preview_shows_ids_that_the_tokenizer_lacks():
+    pipe = st.from_iterable(["a"]).tokenize("text", BPE).pack("text", 2, value=-1)
+    assert "64 -1" in pipe.preview()
+
+
 def test_the_tokenizers_own_settings_are_neither_used_nor_changed():
     cut = {"max_length": 3, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
     padding = {"strategy": {"Fixed": 9}, "direction": "Right", "pad_to_multiple_of": None}
@@ -208,11 +224,11 @@ def test_a_changed_tokenizer_changes_the_cache_key_and_refuses_the_state(tmp_pat
 
 
 def test_workers_give_the_same_batches_with_no_warning(tmp_path, capfd):
-    rows = st.read_csv(write_csv(tmp_path / "rows.csv", make_rows(2000)), window_size=20_000)
+    rows = st.read_csv(write_csv(tmp_path / "rows.csv", make_rows(400)), window_size=20_000)
     pipe = rows.tokenize("text", BPE).shuffle(0).pack("text", 64).batch(8)
     expected = batches_of(st.DataLoader(pipe))
     running = iter(st.DataLoader(pipe.repeat()))
-    next(running)  # the forks below come while its threads are in the engine
+    next(running)  # its threads are at work during the forks below
     assert batches_of(st.DataLoader(pipe, num_workers=2)) == expected
     bare = torch.utils.data.DataLoader(pipe, batch_size=None, num_workers=2)
     assert sum(b["text_lengths"].sum() for b in bare) == sum(

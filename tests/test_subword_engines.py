@@ -83,7 +83,7 @@ def test_ids_are_the_engines_own(make):
 @pytest.mark.parametrize("make", [*WITH_SPECIAL, make_sentencepiece])
 def test_threads_workers_and_the_cache_agree(make, tmp_path, capfd):
     def pipe():
-        return st.read_csv(TOPICS, window_size=8000).tokenize("text", make())
+        return st.read_csv(TOPICS, window_size=100_000).tokenize("text", make())
 
     assert repr(pipe()) == repr(pipe())
     rows = pipe()

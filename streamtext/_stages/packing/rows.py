@@ -32,13 +32,13 @@ class Pack:
 
     def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         """A row stage, so that an error names its file and no unused column reaches the window."""
-        lengths = Lists.of(rows[self.column]).lengths
-        for name, value in self.padding.items():
-            values, offsets = numbers_in(rows[name])
+        lists = {name: numbers_in(rows[name]) for name in self.padding}
+        for name, (values, offsets) in lists.items():
+            value = self.padding[name]
             if values.dtype.kind != "f" and value != int(value):
                 raise TypeError(f"{quoted(name)} holds whole numbers, so {value} cannot pad it")
-            own = np.diff(offsets)
-            if (own != lengths).any():
+            if name != self.column and (offsets != lists[self.column][1]).any():
+                own, lengths = np.diff(offsets), np.diff(lists[self.column][1])
                 row = (own != lengths).argmax()
                 raise ValueError(
                     f"a row has {lengths[row]} values in {quoted(self.column)} but {own[row]} in"

@@ -59,7 +59,13 @@ class Engine(ABC):
     def find(self, token: str) -> int | None: ...
 
     @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
+    def _decode(self, ids: Sequence[int]) -> str: ...
+
+    def decode(self, ids: Sequence[int]) -> str:
+        try:
+            return self._decode(ids)
+        except Exception:  # an id that the user added, for which each library has its own error
+            return " ".join(map(str, ids))
 
     @property
     def pad_id(self) -> int | None:
@@ -87,7 +93,7 @@ class Engine(ABC):
 class Custom(Engine):
     """The user's own `SubwordTokenizer`. It is called by one thread at a time."""
 
-    def __init__(self, tokenizer: SubwordTokenizer) -> None:
+    def __init__(self, tokenizer: Any) -> None:
         self._tokenizer, self._lock = tokenizer, Memo[threading.Lock]()
         self.content = getattr(tokenizer, "fingerprint", None)
         if not isinstance(self.content, str | None):
@@ -116,8 +122,8 @@ class Custom(Engine):
     def find(self, token: str) -> int | None:
         return getattr(self._tokenizer, "token_to_id", lambda _: None)(token)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return getattr(self._tokenizer, "decode", lambda _: " ".join(map(str, ids)))(ids)
+    def _decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids)
 
 
 def flattened(rows: Sequence[Sequence[int]]) -> tuple[Array, Array]:

@@ -30,17 +30,19 @@ class Tokenizers(Engine):
         config = json.loads(text)
         if config["model"].get("dropout"):
             raise ValueError("BPE dropout is random, so no epoch could be resumed. Turn it off.")
-        roles = config.pop("role_to_token", None) or {}
-        pad = pad or roles.get("pad_token") or (config.get("padding") or {}).get("pad_token")
+        config.pop("role_to_token", None)  # it names tokens that `_hide` may rename
+        pad = pad or (config.get("padding") or {}).get("pad_token")
         # transformers changes these two on each call, and the pipe has stages for both.
         config |= {"padding": None, "truncation": None}
         specials = {each["content"] for each in config.get("added_tokens") or () if each["special"]}
         self._hidden = set() if parse_special else _hide(config, specials)
         text = json.dumps(config)
-        self.content, self._parse_special = digest(text), parse_special
+        # Without the renaming, so that pipes can be mixed whether or not they parse.
+        self.content = digest(text.replace(json.dumps(_UNSPELLABLE).strip('"'), ""))
+        self._parse_special = parse_special
         self._native = Native(partial(_build, text, parse_special))
         self._compiled = not hasattr(self._native.get(), "encode_batch_fast")
-        self.name_roles(specials, pad, eos or roles.get("eos_token"))
+        self.name_roles(specials, pad, eos)
         word = self.decode([len(config["model"]["vocab"]) // 2])
         self.templates = Templates.learnt(self.encode_text, self._wrap, word)
 
@@ -67,7 +69,7 @@ class Tokenizers(Engine):
     def find(self, token: str) -> int | None:
         return self._native.get().token_to_id(_UNSPELLABLE * (token in self._hidden) + token)
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def _decode(self, ids: Sequence[int]) -> str:
         text = self._native.get().decode(list(ids), skip_special_tokens=False)
         return text.replace(_UNSPELLABLE, "")
 
@@ -143,5 +145,5 @@ class Transformers(Engine):
     def find(self, token: str) -> int | None:
         return self._tokenizer.get_vocab().get(token)
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def _decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(list(ids))

@@ -3,7 +3,6 @@
 import difflib
 import json
 import os
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -99,19 +98,22 @@ def _check_spelling(name: str) -> None:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub import constants, errors, hf_hub_download
 
     try:
         path = Path(hf_hub_download(name, _FILE))
-        # From the same commit, and so into the same folder.
-        with suppress(EntryNotFoundError):
-            hf_hub_download(name, _SETTINGS, revision=path.parent.name)
     except Exception as error:  # the hub's errors share no class
+        cause = str(error).partition("\n")[0]
         raise ValueError(
             f"the tokenizer {quoted(name)} is not one of {listed(DEFINITIONS)}, nor a path, and"
-            f" the model hub gave no {_FILE} for it ({str(error).partition(chr(10))[0]})"
+            f" the model hub gave no {_FILE} for it ({cause})"
         ) from error
+    try:
+        hf_hub_download(name, _SETTINGS, revision=path.parent.name)  # into the same folder
+    except errors.EntryNotFoundError as error:
+        # A model need not have the file, but a failed download must not change the end token.
+        if isinstance(error, errors.LocalEntryNotFoundError) and not constants.HF_HUB_OFFLINE:
+            raise
     return path
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._errors import quoted
-from ..._util.arrays import Array, Spans
+from ..._util.arrays import Array
 from .engine import Engine, digest, flattened
 from .native import Native
 from .templates import Templates
@@ -34,7 +34,7 @@ class Tiktoken(Engine):
         except KeyError:
             return None
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def _decode(self, ids: Sequence[int]) -> str:
         return self._encoding.decode(ids)
 
 
@@ -61,7 +61,7 @@ class SentencePiece(Engine):
         index = self._native.get().piece_to_id(token)
         return index if self._native.get().id_to_piece(index) == token else None
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def _decode(self, ids: Sequence[int]) -> str:
         return self._native.get().decode(list(ids))
 
 
@@ -86,8 +86,8 @@ class Gigatoken(Engine):
             config = json.loads(tokenizer._hf_json)
             added = config.get("added_tokens") or ()
             config["added_tokens"] = [t for t in added if parse_special or not t.get("special")]
-            text = json.dumps(config)
-            self.content, self._native = digest(text), Native(partial(_gigatoken, text))
+            self.content = digest(tokenizer._hf_json)
+            self._native = Native(partial(_gigatoken, json.dumps(config)))
             self._native.get()
         named = tokenizer._named_specials
         self.name_roles(self._specials, named.get("pad_token"), named.get("eos_token"))
@@ -97,8 +97,10 @@ class Gigatoken(Engine):
             )
 
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
+        # For one block, an awkward array of the same buffer costs more than these copies.
+        encoded = texts.view(pa.binary()).to_pylist()
         with self._native.running() as engine:
-            rows = engine.encode_batch(_awkward(texts), parallel=False).layout
+            rows = engine.encode_batch(encoded, parallel=False).layout
         ids = rows.content.data.view(np.int32)
         if self._refused and (found := ids[np.isin(ids, self._refused)]).size:
             raise ValueError(
@@ -112,7 +114,7 @@ class Gigatoken(Engine):
         ids = [self._specials[token]] if token in self._specials else self.encode_text(token)
         return ids[0] if len(ids) == 1 else None
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def _decode(self, ids: Sequence[int]) -> str:
         engine, names = self._native.get(), {i: name for name, i in self._specials.items()}
         pieces = (names[i].encode() if i in names else engine.decode([i]) for i in ids)
         return b"".join(pieces).decode(errors="replace")
@@ -122,15 +124,3 @@ def _gigatoken(text: str) -> Any:
     import gigatoken
 
     return gigatoken.Tokenizer.from_json(text)
-
-
-def _awkward(texts: pa.StringArray) -> Any:
-    """The same buffer of text as an awkward array."""
-    import awkward as ak
-
-    data, starts, ends = Spans.of(texts)
-    offsets = ak.index.Index64(np.append(starts, ends[-1]).astype(np.int64) - starts[0])
-    letters = ak.contents.NumpyArray(data[starts[0] : ends[-1]], parameters={"__array__": "char"})
-    return ak.Array(
-        ak.contents.ListOffsetArray(offsets, letters, parameters={"__array__": "string"})
-    )
