@@ -130,7 +130,7 @@ def many_shards(name: str, table: pa.Table, count: int, vocab: st.Vocab, runs: i
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.set_defaults(runs=1)
+    parser.set_defaults(runs=2)
     parser.add_argument("--megabytes", type=int, default=400, help="at least this much, as CSV")
     parser.add_argument("--formats", nargs="*", choices=list(READERS), default=list(READERS))
     parser.add_argument("--shards", type=int, default=10_000)

@@ -45,7 +45,7 @@ class FsspecStore(RemoteStore):
         if filesystem.async_impl:
             return self._wait(getattr(filesystem, f"_{method}")(*args, **kwargs))
         # FTP, SFTP and archives have one connection or file position, which threads must not share.
-        turn = nullcontext() if self._on_hub else _lock(os.getpid(), type(filesystem))
+        turn = nullcontext() if self._on_hub else _lock(os.getpid(), type(filesystem).__name__)
         with turn:
             return getattr(filesystem, method)(*args, **kwargs)
 
@@ -164,7 +164,7 @@ class S3Store(FsspecStore):
 
 
 @cache
-def _lock(process: int, filesystem: type) -> AbstractContextManager[Any]:
+def _lock(process: int, filesystem: str) -> AbstractContextManager[Any]:
     return threading.Lock()
 
 
