@@ -23,7 +23,7 @@ def large(tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
     rows = make_rows(9000, longest=4) + make_rows(3000, longest=60)
     write_csv(folder / "all.csv", rows)
-    pq.write_table(pa.Table.from_pylist(rows), folder / "groups.parquet", row_group_size=100)
+    pq.write_table(pa.Table.from_pylist(rows), folder / "groups.parquet", row_group_size=25)
     even = make_rows(12000)
     text = write_csv(folder / "even.csv", even).read_bytes()
     (folder / "even.csv.gz").write_bytes(gzip.compress(text))

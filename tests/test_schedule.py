@@ -112,6 +112,6 @@ def test_the_ledger_finds_each_lane_s_window_also_after_forgetting(windows):
 
 
 def test_a_lane_survives_being_written():
-    cursors = (Cursor(), Cursor(9, 0, 2, ((8, 1), None, (3, 40))), Cursor(0, 5))
+    cursors = (Cursor(), Cursor(9, 0, 2, (None, None, (8, 1), None, (3, 40))), Cursor(0, 5))
     for lane in [LanePosition(), LanePosition(7, 2, 3, 99, cursors)]:
         assert lane_from_text(lane_to_text(lane)) == lane

@@ -26,8 +26,8 @@ def mixed():
 
 
 def packed():
-    rows = coarse(st.read_parquet(FIXTURE / "one-group.parquet", window_size=2048))
-    return as_ids(rows).shuffle(2).pack("text", 32).batch(3)
+    rows = coarse(st.read_parquet(FIXTURE / "one-group.parquet", window_size=1024))
+    return as_ids(rows).shuffle(2).pack("text", 32).batch(4)
 
 
 PIPES = {
@@ -59,7 +59,7 @@ def write_fixture():
         loader = st.DataLoader(make(), lanes=3)
         loader.set_epoch(1)
         batches = iter(loader)
-        for _ in range(13):
+        for _ in range(15):
             next(batches)
         recorded = {"state": loader.state_dict(), "batches": batches_of(batches)}
         assert len(recorded["batches"]) > 3

@@ -61,7 +61,9 @@ class _Iteration:
 
     def following(self) -> Position:
         """Where the next loop starts."""
-        return self.start.at_epoch(self.start.epoch + 1) if self.begun else self.start
+        only_fetched = self.lags and self.latest is None and not self.ended
+        used = self.begun and not only_fetched
+        return self.start.at_epoch(self.start.epoch + 1) if used else self.start
 
 
 class Driver:

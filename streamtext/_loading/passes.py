@@ -1,23 +1,28 @@
 """Reading for a result other than batches: token counts, and the number of steps."""
 
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
 import torch.distributed as dist
 
 from .._recipe import Limits, Recipe
+from .._sources.base import Source
 from .._stages.step import new_counts
 from .._text.counting import TokenCounts
 from .board import Ranks
 from .driver import Driver
-from .feed import open_feeds
+from .feed import Piece, open_feeds
 from .gathering import gather
 from .plan import Plan, default_sizes
 from .position import Sizes
 from .progress import progress_bar
 from .windows import Window
 from .workers import Workers
+
+# How many compressed runs, and how much of each, are read to measure their expansion.
+_PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
 
 
 def count_tokens(recipe: Recipe, processes: int, progress: bool) -> TokenCounts:
@@ -74,7 +79,7 @@ def estimate_steps(driver: Driver) -> int:
         return 0
     steps = Window(plan, 0, 0, pieces, new_counts()).size
     scales = [
-        branch.source.runs(each.block).sum() / max(sum(piece.stored for piece in own), 1)
+        _scale(branch.source, each, own)
         for branch, each, own in zip(recipe.branches, sizes, pieces, strict=True)
     ]
     scale = max(scales)
@@ -84,3 +89,22 @@ def estimate_steps(driver: Driver) -> int:
         scale = sum(each * weight for each, weight in zip(scales, recipe.mix.weights, strict=True))
     estimate = math.ceil(steps * scale / driver.options.ranks().world)
     return estimate if recipe.limits.per_epoch is None else min(estimate, recipe.limits.per_epoch)
+
+
+def _scale(source: Source, sizes: Sizes, sample: Sequence[Piece]) -> float:
+    """How many times larger the source is than the sample."""
+    runs = source.runs(sizes.block)
+    if all(piece.stored for piece in sample):
+        return runs.sum() / max(sum(piece.stored for piece in sample), 1)
+    # A decompressor reads in gulps, so a few blocks say little about the bytes behind them.
+    size = stored = 0
+    for run in range(0, len(runs), -(-len(runs) // _PROBED_RUNS)):
+        own_size = own_stored = 0
+        with closing(source.read(run, sizes.block)) as blocks:
+            for block in blocks:
+                if block.stored and own_size > _PROBED_BYTES:
+                    break
+                own_size, own_stored = own_size + block.size, own_stored + block.stored
+        size, stored = size + own_size, stored + own_stored
+    sampled = sum(piece.fill for piece in sample) * sizes.window
+    return runs.sum() * size / max(stored, 1) / max(sampled, 1)

@@ -1,5 +1,6 @@
 """Where an iteration stands. A position holds counts and cursors, never records."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 # A run that is part-read: its number among the lane's runs, and how many blocks it has given.
@@ -60,10 +61,12 @@ def lane_from_text(text: str) -> LanePosition:
 
 
 def _flat(cursor: Cursor) -> list[int]:
-    """A slot is how many runs ago it was opened, and its blocks. Zeros at the end are dropped."""
+    """A slot is how many runs ago it was opened, and its blocks; 0 and n stand for n empty ones."""
     values = [cursor.started, cursor.skip, cursor.cycle]
-    for slot in cursor.slots:
-        values += (cursor.started - slot[0], slot[1]) if slot else (0, 0)
+    for slot, alike in groupby(cursor.slots):
+        values += (cursor.started - slot[0], slot[1]) if slot else (0, len(list(alike)))
+    if cursor.slots and cursor.slots[-1] is None:
+        del values[-2:]
     while values and not values[-1]:
         values.pop()
     return values
@@ -71,7 +74,7 @@ def _flat(cursor: Cursor) -> list[int]:
 
 def _cursor(values: list[int]) -> Cursor:
     started, skip, cycle, *rest = values + [0] * (3 - len(values))
-    pairs = zip(rest[::2], rest[1::2], strict=True)
-    return Cursor(
-        started, skip, cycle, tuple((started - age, n) if age else None for age, n in pairs)
-    )
+    slots: list[Slot] = []
+    for age, count in zip(rest[::2], rest[1::2], strict=True):
+        slots += [(started - age, count)] if age else [None] * count
+    return Cursor(started, skip, cycle, tuple(slots))
