@@ -101,10 +101,16 @@ def check_training(train, folder, lengths, stops):
     assert torch.equal(*from_all_ranks(weights))
     for stop, save_every in stops:
         run = partial(train, folder / f"stop-{stop}-{save_every}", save_every)
-        _, before = watch(run, kill_after=stop)
-        resumed, after = watch(run)
-        assert before + after == steps, f"after {stop} of {lengths} steps, {len(after)} followed"
-        assert torch.equal(resumed, weights), f"other weights after stopping at {stop}"
+        check_resume(run, stop, (weights, steps))
+
+
+def check_resume(run, stop, unbroken):
+    weights, steps = unbroken
+    _, before = watch(run, kill_after=stop)
+    resumed, after = watch(run)
+    assert len(before) == stop
+    assert before + after == steps, f"other batches after stopping at {stop} of {len(steps)}"
+    assert torch.equal(resumed, weights), f"other weights after stopping at {stop}"
 
 
 def run_main(recipe, folder, *arguments):
@@ -126,6 +132,12 @@ def check_lightning(recipe, folder):
 
     stops = [(n, n) for n in (3, first - 1, first, first + 2)]
     check_training(train, folder, lengths, [*stops, (first, None)])
+
+    # Told to count steps, Lightning resumes the end of an epoch in another way.
+    by_steps = partial(recipe.train, pipe, valid, max_steps=first + 2, **options)
+    check_resume(
+        partial(by_steps, folder / "steps"), first, watch(partial(by_steps, folder / "all"))
+    )
 
     model = train(folder / "unbroken", 1000)
     trainer = recipe.lightning.Trainer(enable_checkpointing=False, **options)
@@ -181,11 +193,8 @@ def check_transformers(recipe, folder):
     check_training(train, folder, lengths, [(n, n) for n in (first, first + 2)])
 
     more = {"gradient_accumulation_steps": 2, "restore_callback_states_from_checkpoint": True}
-    weights, steps = watch(partial(train, folder / "accumulated", 1000, 4, **more))
-    run = partial(train, folder / "accumulated-stop", 2, 4, **more)
-    (_, before), (resumed, after) = watch(run, kill_after=4), watch(run)
-    assert before + after == steps
-    assert torch.equal(resumed, weights)
+    unbroken = watch(partial(train, folder / "accumulated", 1000, 4, **more))
+    check_resume(partial(train, folder / "accumulated-stop", 2, 4, **more), 4, unbroken)
 
     arguments = recipe.transformers.TrainingArguments(folder / "plain", max_steps=2, **options)
     plain = recipe.transformers.Trainer(

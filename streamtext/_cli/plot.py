@@ -15,6 +15,12 @@ from .terminal import fitted
 _SUFFIXES = (".png", ".svg", ".pdf")
 _COLORS, _PADDING = ("#2b6cb0", "#2f9e7d", "#805ad5", "#718096"), "#f6c9a0"
 _BATCHES_SHOWN, _BINS = 8, 60
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "text.parse_math": False,  # names may hold dollar signs
+}
 
 
 def check(path: str) -> None:
@@ -40,8 +46,7 @@ def draw(
 
     if not lengths:
         raise ValueError("--plot: no column holds text, so there is nothing to draw")
-    style = {"axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
-    with rc_context(style | {"axes.titlelocation": "left"}), warnings.catch_warnings():
+    with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # names in scripts that the font lacks
         figure = Figure(figsize=(13, 4.4), layout="constrained")
         first, *others = figure.subplots(1, 3, width_ratios=[1.25, 1, 1])
@@ -65,7 +70,7 @@ def _draw_lengths(axes: Any, lengths: Mapping[str, Array], tokenizer: str) -> No
     every = np.concatenate(list(lengths.values()))
     heavy, top = is_heavy_tailed(every), int(every.max()) + 1
     if heavy:
-        edges = 2 ** np.arange(top.bit_length() + 1)
+        edges: Array = 2 ** np.arange(top.bit_length() + 1)
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:,.0f}")
     else:

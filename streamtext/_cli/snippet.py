@@ -27,7 +27,7 @@ def pipeline_for(
     if labels and labels.digits and corpus.format == "csv":
         options["types"] = {**options.get("types", {}), label: int}
         labels = None
-    paths = corpus.paths
+    paths: Any = corpus.paths
     paths = paths[0] if isinstance(paths, list) and len(paths) == 1 else paths
     lines = [
         "import streamtext as st",
