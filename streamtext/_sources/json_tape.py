@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from .._util.arrays import Array, frozen, scratch
 from .._util.jit import WIDTH, between, copy_bytes, equal, find, inline, kernel, lowest_bit
+from .._util.utf8 import encode
 from .boundaries import CR, LF, SPACE, TAB, after_mark
 
 # The kinds of value. ESCAPED is a string with a backslash in it.
@@ -266,7 +267,7 @@ def _copy_text(tape: Tape, nodes: Array, text: Array, offsets: Array, broken: Ar
             at, code = _unescape(data, escape)
             if 0xD800 <= code < 0xE000:
                 broken[i], code = True, 0xFFFD
-            to = _encode(text, to, code)
+            to = encode(text, to, code)
         offsets[i + 1] = to = copy_bytes(text, to, data, at, end)
 
 
@@ -281,13 +282,3 @@ def _unescape(data: Array, at: int) -> tuple[int, int]:
         if 0 <= low < 0x400:
             return at + 12, 0x10000 + ((code - 0xD800) << 10) + low
     return at + 6, code
-
-
-@inline
-def _encode(text: Array, to: int, code: int) -> int:
-    """Write a code point as UTF-8."""
-    more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
-    for i in range(more, 0, -1):
-        text[to + i], code = 0x80 | code & 0x3F, code >> 6
-    text[to] = code | (0xFF80 >> more) & 0xFF if more else code
-    return to + more + 1

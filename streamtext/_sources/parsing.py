@@ -6,8 +6,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from .._util.arrays import Array, to_arrow
+from .._util.arrays import Array, Spans, to_arrow
+from .._util.utf8 import is_utf8
 from .base import Problem, Records
+from .boundaries import as_array
 
 # Turns whole records into rows. Positions are offsets in the bytes given.
 Parser = Callable[[bytes], Records]
@@ -29,8 +31,7 @@ def sound_records(
 
 def encoding_faults(data: bytes, starts: Array) -> dict[int, str]:
     """The records that are not UTF-8, by number. Record i starts at `starts[i]`."""
-    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data)]
-    if is_valid(pa.Array.from_buffers(pa.string(), 1, buffers)):
+    if is_utf8(as_array(data)):
         return {}
     faults = {}
     for number, (start, end) in enumerate(pairwise([*starts.tolist(), len(data)])):
@@ -42,6 +43,10 @@ def encoding_faults(data: bytes, starts: Array) -> dict[int, str]:
 
 
 def is_valid(array: pa.Array) -> bool:
+    if array.type == pa.string() and len(array) and not array.null_count:
+        data, starts, ends = Spans.of(array)
+        first_bytes = data[starts[starts < ends]]
+        return is_utf8(data[starts[0] : ends[-1]]) and not (first_bytes & 0xC0 == 0x80).any()
     try:
         array.validate(full=True)
     except pa.ArrowInvalid:

@@ -22,7 +22,8 @@ from .._util.jit import (
     load_word,
     lowest_bit,
 )
-from .unicode import DOTTED_I, FLIP, SIGMA, SPACE, decode, encode, is_final_sigma
+from .._util.utf8 import decode, encode
+from .unicode import DOTTED_I, FLIP, SIGMA, SPACE, is_final_sigma
 
 # Marks the end of a row, or white space that was not ASCII. A space could complete "<br />".
 GAP = ord("\t")

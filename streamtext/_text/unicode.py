@@ -10,6 +10,7 @@ import numpy as np
 
 from .._util.arrays import Array, frozen
 from .._util.jit import inline
+from .._util.utf8 import decode
 
 # An entry holds flags, and below them the bits that lower-casing flips in the code point.
 FLIP = (1 << 21) - 1
@@ -42,43 +43,6 @@ def _lowered(*columns: Any) -> Array:
     grid = np.column_stack(np.broadcast_arrays(*columns)).astype("<u4")
     lowered = grid.tobytes().decode("utf-32-le").lower().encode("utf-32-le")
     return np.frombuffer(lowered, "<u4").reshape(grid.shape)
-
-
-@inline
-def decode(data: Array, at: int) -> tuple[int, int]:
-    """The code point at `at` in valid UTF-8, and its size in bytes."""
-    lead = int(data[at])
-    if lead < 0x80:
-        return lead, 1
-    second = int(data[at + 1]) & 0x3F
-    if lead < 0xE0:
-        return (lead & 0x1F) << 6 | second, 2
-    third = int(data[at + 2]) & 0x3F
-    if lead < 0xF0:
-        return (lead & 0x0F) << 12 | second << 6 | third, 3
-    code = (lead & 0x07) << 18 | second << 12 | third << 6 | int(data[at + 3]) & 0x3F
-    return min(code, 0x10FFFF), 4
-
-
-@inline
-def encode(out: Array, to: int, code: int) -> int:
-    """Write a code point as UTF-8 and return where it ends."""
-    if code < 0x80:
-        out[to] = code
-        return to + 1
-    if code < 0x800:
-        out[to] = 0xC0 | code >> 6
-        out[to + 1] = 0x80 | code & 0x3F
-        return to + 2
-    if code < 0x10000:
-        out[to] = 0xE0 | code >> 12
-    else:
-        out[to] = 0xF0 | code >> 18
-        to += 1
-        out[to] = 0x80 | code >> 12 & 0x3F
-    out[to + 1] = 0x80 | code >> 6 & 0x3F
-    out[to + 2] = 0x80 | code & 0x3F
-    return to + 3
 
 
 @inline

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 
 from .._errors import DataError, quoted
@@ -245,7 +246,7 @@ class Encoder:
         table = self._table.get(None, self._build)
         ids = table.look_up(spans, MISSING if self.default is None else self.default)
         if self.default is not None:
-            return ids, int((ids == self.default).sum())
+            return ids, int(np.count_nonzero(ids == self.default))
         if len(ids) and ids.min() == MISSING:
             at = ids.argmin()
             token = spans.data[spans.starts[at] : spans.ends[at]].tobytes().decode()

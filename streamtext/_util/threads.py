@@ -5,10 +5,10 @@ import concurrent.futures.thread  # noqa: F401  (their exit hooks must be added 
 import os
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import closing, suppress
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -23,7 +23,8 @@ def usable_cores() -> int:
 class Background(Iterator[T]):
     """Runs a generator on a thread, until the items waiting weigh `capacity`.
 
-    An exception reaches the consumer in its place, after the items before it.
+    An exception reaches the consumer in its place, after the items before it. No lock is taken for
+    each item: each of the two weights has one writer.
     """
 
     def __init__(
@@ -32,67 +33,73 @@ class Background(Iterator[T]):
         capacity: int,
         weigh: Callable[[T], int] = lambda _: 1,
     ) -> None:
-        self._capacity, self._weigh, self._weight = capacity, weigh, 0
-        self._waiting: deque[T] = deque()
+        self._capacity, self._weigh = capacity, weigh
+        self._made = self._taken = 0
+        self._waiting: SimpleQueue[T | None] = SimpleQueue()  # None follows the last item
         self._ending: BaseException | None = None
         self._cancelled = False
-        self._changed = threading.Condition()
+        self._room = threading.Event()
+        self._room.set()
         self._thread = threading.Thread(
             target=self._produce, args=(items,), name="streamtext-prefetch", daemon=True
         )
         self._thread.start()
 
     def _produce(self, items: Generator[T, None, None]) -> None:
-        ending: BaseException = StopIteration()
         try:
             with closing(items):
                 for item in items:
-                    with self._changed:
-                        self._waiting.append(item)
-                        self._weight += self._weigh(item)
-                        self._changed.notify_all()
-                        while self._weight >= self._capacity and not self._cancelled:
-                            self._changed.wait()
-                        if self._cancelled:
-                            break
+                    self._made += self._weigh(item)
+                    self._waiting.put(item)
+                    if self._made - self._taken >= self._capacity:
+                        self._wait_for_room()
+                    if self._cancelled:
+                        break
         except BaseException as error:
-            ending = error
-        with self._changed:
-            self._ending = ending
-            self._changed.notify_all()
+            self._ending = error
+        self._waiting.put(None)
+
+    def _has_room(self) -> bool:
+        # Waking a thread is slow, so it is woken for several items at a time.
+        return self._made - self._taken < self._capacity * 7 / 8
+
+    def _wait_for_room(self) -> None:
+        self._room.clear()
+        if not (self._has_room() or self._cancelled):
+            self._room.wait()
 
     def __next__(self) -> T:
-        with self._changed:
-            while not (self._waiting or self._ending or self._cancelled):
-                self._changed.wait()
-            if self._cancelled:
-                raise CancelledError
-            if not self._waiting:
-                # Keeping the exception would tie its frames, and their data, into a cycle.
-                raise self._take_ending()
-            item = self._waiting.popleft()
-            self._weight -= self._weigh(item)
-            self._changed.notify_all()
-            return item
+        item = None if self._cancelled else self._waiting.get()
+        if item is None:
+            self._waiting.put(None)
+            # Keeping the exception would tie its frames, and their data, into a cycle.
+            raise CancelledError if self._cancelled else self._take_ending()
+        self._taken += self._weigh(item)
+        if not self._room.is_set() and self._has_room():
+            self._room.set()
+        return item
 
     def _take_ending(self) -> BaseException:
-        ending, self._ending = self._ending, StopIteration()
-        assert ending is not None
-        return ending
+        ending, self._ending = self._ending, None
+        return ending or StopIteration()
 
     def cancel(self) -> None:
         """Ask the thread to stop. The consumer's next request raises `CancelledError`."""
-        with self._changed:
-            self._cancelled = True
-            self._changed.notify_all()
+        self._cancelled = True
+        self._room.set()
+        self._waiting.put(None)
 
     def close(self) -> list[T]:
         """Stop the thread, wait for it, and return the items that were never taken."""
         self.cancel()
         if self._thread is not threading.current_thread():
             self._thread.join()
-        left, self._waiting = list(self._waiting), deque()
-        return left
+        left = []
+        with suppress(Empty):
+            while True:
+                left.append(self._waiting.get_nowait())
+        self._waiting.put(None)
+        return [item for item in left if item is not None]
 
 
 class Memo(Generic[T]):
