@@ -8,13 +8,19 @@ export STREAMTEXT_TEST_DATA ?= $(abspath $(wildcard ../shared))
 # `make bench CORPUS=reviews.csv` times your own file, and `BENCH="resume remote"` chooses others.
 BENCH ?= speed scale gpu
 
-.PHONY: demo test lint format bench
+REQUIREMENTS ?= requirements-dev.txt
+
+.PHONY: demo test test-lowest lint format bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python pipelines/classify.py data/topics.csv
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -q
+
+test-lowest:
+	$(MAKE) VENV=.venv-lowest REQUIREMENTS=requirements-lowest.txt .venv-lowest/.installed
+	.venv-lowest/bin/pytest -n 2 --dist worksteal -q
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -30,8 +36,8 @@ format: $(VENV)/.installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-$(VENV)/.installed: pyproject.toml requirements-dev.txt
+$(VENV)/.installed: pyproject.toml $(REQUIREMENTS)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e .
+	$(BIN)/pip install --quiet --no-compile -r $(REQUIREMENTS) -e .
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/tokenizers-1 tokenizers==1.0.0
 	touch $@

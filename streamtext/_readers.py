@@ -219,9 +219,9 @@ def from_iterable(
 ) -> DataPipe:
     """Read dicts, strings (as column "text") or tuples (with `names`) from Python.
 
-    Give something that can be iterated again in the same order, or a function that returns an
-    iterator. `sharded` says that it divides itself among ranks and workers. `window_size` counts
-    rows.
+    Give something that can be iterated again in the same order, such as a list, a data frame or a
+    Hugging Face dataset, or a function that returns an iterator. `sharded` says that it divides
+    itself among ranks and workers. `window_size` counts rows.
 
     >>> list(st.from_iterable([(1, "good")], names=["label", "text"]))
     [{'label': 1, 'text': 'good'}]

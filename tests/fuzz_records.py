@@ -1,7 +1,7 @@
 """Coverage-guided fuzzing of the code that finds and parses records, against Python's readers.
 
-    pip install --target /tmp/atheris atheris
-    PYTHONPATH=/tmp/atheris python -m tests.fuzz_records -max_total_time=600
+    pip install atheris
+    python -m tests.fuzz_records -max_total_time=600
 
 Other arguments are libFuzzer's, so a saved failure is replayed by giving its path. The kernels
 run as plain Python, where the fuzzer can see their branches and every index is checked. Their
@@ -77,6 +77,10 @@ def main():
         from streamtext._util import jit
 
         use_plain_python(jit)
+        from streamtext._util import utf8
+
+        # Its masks need full-width vectors, and it has tests of its own.
+        utf8.is_utf8 = lambda data: len(data) == len(bytes(data).decode(errors="ignore").encode())
         from . import records  # noqa: F401
 
     with tempfile.TemporaryDirectory() as corpus:

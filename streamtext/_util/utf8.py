@@ -56,7 +56,7 @@ def is_utf8(data: Array) -> bool:
 
 @kernel
 def _check(data: Array, stop: int, carried: int) -> int:
-    """-1 for a fault before `stop`, or else a mask of the later bytes that must be continuations."""
+    """-1 for a fault before `stop`, or else a mask of the next bytes that must be continuations."""
     owed = np.uint64(carried)
     for at in range(0, stop, WIDTH):
         high = between(data, at, 0x80, 0xFF)
