@@ -9,6 +9,7 @@ import fsspec
 import pytest
 
 import streamtext as st
+from streamtext._loading.position import Cursor, LanePosition, lane_to_text
 
 from .ranks import on_ranks
 from .recipes import (
@@ -81,7 +82,7 @@ def test_a_loader_that_is_restored_at_every_step_gives_the_unbroken_run(folder, 
 
 
 def test_a_state_resumes_in_another_process_with_other_workers(folder):
-    workers = {"augmented": 1, "mix": 2, "two gzip files": 2, "one row group": 1}
+    workers = {"augmented": 1, "mix": 2, "two gzip files": 3, "one row group": 2}
     states = {name: state_after(13, RECIPES[name](folder), lanes=2) for name in workers}
 
     def rest():
@@ -285,3 +286,11 @@ def test_a_state_of_64_lanes_is_small_and_holds_no_records(folder):
     text = json.dumps(state_after(70, read(folder, window_size=512).shuffle(), lanes=64))
     assert len(text) < 4000
     assert "w1" not in text
+
+
+def test_a_state_of_64_lanes_is_still_small_a_terabyte_into_compressed_shards(folder):
+    lane = LanePosition(
+        999_999, 499, 1999, 2**20 - 1, (Cursor(200, 0, 0, ((198, 500), (199, 500))),)
+    )
+    state = state_after(1, RECIPES["gzip shards"](folder))
+    assert len(json.dumps(state | {"lanes": [lane_to_text(lane)] * 64})) < 4000
