@@ -12,6 +12,8 @@ call costs little more than its own work. Each call gets a new process group and
 import atexit
 import multiprocessing
 import os
+import socket
+import sys
 import time
 import traceback
 import warnings
@@ -23,6 +25,7 @@ import torch
 import torch.distributed as dist
 
 _PRELOADED = ["torch.distributed", "streamtext._loader", "streamtext._readers", "tests.ranks"]
+_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _idle = []
 
 
@@ -57,10 +60,53 @@ def on_ranks(world, function, *args, timeout=120, check=True, **options):
     return results
 
 
+def torchrun(nodes, folder, *command, **environment):
+    """Run a job with an agent and a worker for each node. Give the exit codes and all output."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = [f"--nnodes={nodes}", "--nproc-per-node=1", "--local-addr=127.0.0.1"]
+    options += ["--master-addr=127.0.0.1", f"--master-port={port}", *map(str, command)]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": _LOOPBACK} | environment
+    log = folder / "torchrun.log"
+    log.write_text("")
+    agents = [
+        _forkserver().Process(
+            target=_agent, args=([f"--node-rank={n}", *options], log, environment)
+        )
+        for n in range(nodes)
+    ]
+    for agent in agents:
+        agent.start()
+    try:
+        for agent in agents:
+            agent.join()
+    finally:
+        for agent in agents:
+            agent.terminate()  # it stops its worker
+    return [agent.exitcode for agent in agents], log.read_text()
+
+
+def _agent(arguments, log, environment):
+    from torch.distributed.run import main
+
+    os.chdir(log.parent)
+    os.environ.update(environment)
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    main(arguments)
+
+
+def _forkserver():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    return context
+
+
 class _Rank:
     def __init__(self):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(_PRELOADED)
+        context = _forkserver()
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs,))
         self.process.start()
@@ -87,7 +133,7 @@ def _stop(ranks):
 
 def _serve(connection):
     multiprocessing.set_start_method(None, force=True)  # the platform's default, as in a script
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if os.uname().sysname == "Linux" else "lo0")
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", _LOOPBACK)
     torch.set_num_threads(1)
     while True:
         try:

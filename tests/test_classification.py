@@ -4,9 +4,6 @@ import csv
 import os
 import re
 import runpy
-import socket
-import subprocess
-import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +12,7 @@ import torch
 
 import streamtext as st
 
+from .ranks import torchrun
 from .support import ROOT, SAMPLES, batches_of, write_csv
 
 TOPICS = SAMPLES / "topics.csv"
@@ -155,34 +153,9 @@ with training.job():
 
 
 def two_nodes(folder, *command):
-    """Run a torchrun job with an agent for each node. Give their exit codes and all output."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(PROGRAM.parent), str(ROOT)]),
-        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-        "OMP_NUM_THREADS": "1",
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    with (folder / "log").open("w") as log:
-        agents = [
-            subprocess.Popen(
-                [*torchrun, f"--node-rank={node}", *map(str, command)],
-                cwd=folder,
-                env=environment,
-                stdout=log,
-                stderr=log,
-            )
-            for node in range(2)
-        ]
-    try:
-        return [agent.wait() for agent in agents], (folder / "log").read_text()
-    finally:
-        for agent in agents:
-            agent.terminate()
+    path = os.pathsep.join([str(PROGRAM.parent), str(ROOT)])
+    environment = {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    return torchrun(2, folder, *command, **environment)
 
 
 @pytest.mark.timeout(600)

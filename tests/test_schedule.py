@@ -1,6 +1,7 @@
 """The pure schedule and the ledger, against dealing batches out one by one."""
 
 import math
+import random
 from itertools import zip_longest
 
 from hypothesis import given
@@ -16,8 +17,7 @@ WORLDS = some.integers(1, 12) | some.sampled_from([16, 48, 64, 255, 1000, 1024])
 @some.composite
 def lane_totals(draw):
     lanes = draw(some.integers(1, 12) | some.sampled_from([32, 64, 1024]))
-    rng = draw(some.randoms(use_true_random=True, note_method_calls=False))
-    rng.seed(draw(some.integers(0, 1000)))
+    rng = random.Random(draw(some.integers(0, 1000)))
     most = draw(some.integers(0, 30 if lanes <= 12 else 4))
     least = draw(some.integers(0, most))
     return [rng.randint(least, most) for _ in range(lanes)]
@@ -29,7 +29,7 @@ def run(totals, given, dealt, world, steps):
     for rank in range(world):
         seat = Seat.of(rank, world, len(totals), dealt)
         left = sum(totals[lane] - given[lane] for lane in seat.lanes)
-        if seat.peers * len(seat.lanes) > 4096:
+        if seat.peers * len(seat.lanes) > 64:
             # Peers all make the same draws, so for speed they are made once.
             if seat.lanes not in drawn:
                 drawn[seat.lanes] = draws(seat._replace(peers=1, turn=0), totals, given)
