@@ -108,11 +108,59 @@ def test_a_header_despite_names_is_not_read_as_a_row(read):
     assert read(saved, names=["label", "text"], skip_lines=1) == [{"label": "1", "text": "good"}]
 
 
-def test_a_delimiter_that_could_be_either_is_asked_for(read):
-    saved = "a;0,5\nb;1,5\nc;2,5\n"
+@pytest.mark.parametrize(
+    ("name", "early", "late", "remedy"),
+    [
+        ("a.tsv", "plain", '"say ""hi"""', "Pass quoting=True"),
+        ("a.txt", "plain", '"say ""hi"""', "Pass quoting=True"),
+        ("a.txt", '"Hi."', '"Hi," she said', "Pass quoting=False"),
+    ],
+)
+def test_quotes_that_belie_the_first_rows_are_warned_of(read, name, early, late, remedy):
+    saved = f"id\ttext\n0\t{early}\n" + "1\tplain words\n" * 3000 + f"2\t{late}\n"
+    with pytest.warns(st.DataWarning, match=f"{name} .*{remedy}"):
+        read(saved, name)
+    assert read(saved, name, quoting=False)[-1]["text"] == late
+
+
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        ("a.csv", "text,\nnice film,pos\nbad film,neg\nfine,meh\n"),
+        ("a.csv", "word,gloss,\r\r\nHund,dog,m\r\r\nKatze,cat,f\r\r\nPferd,horse,n\r\r\n"),
+        ("a.csv", "Review Text\nso good; so cheap\ntoo big; too dear\nall in; all out\n"),
+        ("a.tsv", "Full name\nSmith, Jo\nJones, Al\nBrown, Di\n"),
+    ],
+)
+def test_a_header_is_not_taken_for_a_title_on_a_guess(read, name, saved):
+    with pytest.raises(st.DataError, match=r"below a title, or a record.*skip_lines=0"):
+        read(saved, name)
+    assert len(read(saved, name, skip_lines=0)) == 3
+
+
+def test_a_title_above_a_table_of_texts(read):
+    saved = "Phrases\nde;en\nguten Tag;good day\nbis bald;see you\n"
+    assert read(saved)[0] == {"de": "guten Tag", "en": "good day"}
+
+
+def test_a_title_as_wide_as_the_table(read):
+    saved = "Reviews, spring\nlabel,text\n1,good\n"
+    assert read(saved, columns=["label", "text"]) == [{"label": "1", "text": "good"}]
+    with pytest.raises(st.DataError, match=r"no such column.*skip_lines="):
+        read(saved, columns="text")
+
+
+def test_a_repeated_header_with_spaces_is_not_a_row(read):
+    with pytest.raises(st.DataError, match="line 3: the header appears again"):
+        read(" Label ;TEXT\n1;good\n" * 2)
+
+
+@pytest.mark.parametrize("delimiter", ";|")
+def test_a_delimiter_that_could_be_either_is_asked_for(read, delimiter):
+    saved = "a;0,5\nb;1,5\nc;2,5\n".replace(";", delimiter)
     with pytest.raises(st.DataError, match="delimiter="):
         read(saved, names=["x", "y"])
-    assert read(saved, names=["x", "y"], delimiter=";")[0] == {"x": "a", "y": "0,5"}
+    assert read(saved, names=["x", "y"], delimiter=delimiter)[0] == {"x": "a", "y": "0,5"}
 
 
 @pytest.mark.parametrize(
@@ -125,6 +173,8 @@ def test_a_delimiter_that_could_be_either_is_asked_for(read):
         ("id,tags\n1,a|b\n2,c|d\n", {"id": "1", "tags": "a|b"}, 2),
         ("word,count\nword,5\nword,7\n", {"word": "word", "count": "5"}, 2),
         (",text\n0,good\n1,bad\n", {"column_1": "0", "text": "good"}, 2),
+        (",text\n\nx,so good\ny,so bad\n", {"column_1": "x", "text": "so good"}, 2),
+        (",text\r\r\nx,good\r\r\ny,bad\r\r\n", {"column_1": "x", "text": "good"}, 2),
         ("label,text\n\npos,good\nneg,bad\n", {"label": "pos", "text": "good"}, 2),
         ("a,b\nx,\ny,z\nu,v\n", {"a": "x", "b": ""}, 3),
     ],

@@ -4,6 +4,7 @@ import codecs
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,17 @@ from .._errors import DataError, DataWarning, at_least, no_such_column, quoted
 from .._util.arrays import Array, Spans
 from .._util.names import as_names, spelling_of
 from .base import Records
-from .boundaries import NO_QUOTE, Dialect, as_array
+from .boundaries import NO_QUOTE, TAB, Dialect, as_array
 from .cells import TYPE_NAMES, checked_types, convert
 from .csv_fields import BLANK, SOUND, UNCLOSED, Fields
-from .csv_header import CsvLayout, find_table
+from .csv_header import CsvLayout, doubt_of_quoting, find_table
 from .csv_table import Hints
 from .files import Paths
 from .parsing import UNCLOSED_QUOTE, Parser, encoding_faults, sound_records
 from .storage import File
 from .textfiles import Layout, TextSource
+
+_OTHER_HEADER = " If the file has no header, pass names=; if it has titles above, skip_lines=."
 
 
 class CsvSource(TextSource):
@@ -59,17 +62,10 @@ class CsvSource(TextSource):
     def _parser(self, file: File, layout: Layout) -> Parser:
         assert isinstance(layout, CsvLayout)
         assert layout.names is not None
-        if layout.seems_quoted:
-            warnings.warn(
-                f"{file.name} seems to quote its fields, but in TSV a quote is text. Pass"
-                " quoting=True to remove them, or quoting=False to keep them without this warning.",
-                DataWarning,
-                stacklevel=1,
-            )
         names, types = [name for name in layout.names if name], {}
         for name in self._hints.expected:
             if spelling_of(name, names) is None:
-                advice = "" if self.names else " If the file has no header, pass names=."
+                advice = "" if self.names else _OTHER_HEADER
                 raise DataError(f"{file.name}: {no_such_column(name, names)}.{advice}")
             types[spelling_of(name, names)] = self.types.get(name, str)
         columns = {
@@ -77,8 +73,9 @@ class CsvSource(TextSource):
             for name, spelling in self._choose(file, names).items()
         }
         unnamed = [i for i, name in enumerate(layout.names) if not name and not self.columns]
-        header = [name.encode() for name in layout.header]
-        return CsvParser(layout.dialect, len(layout.names), columns, unnamed, header)
+        parser = CsvParser(layout.dialect, len(layout.names), columns, unnamed, layout.header)
+        guessed = self._hints.quoting is None and layout.dialect.delimiter == TAB
+        return partial(_doubting_quotes, file.name, parser) if guessed else parser
 
     def _looks_like_records(self, layout: Layout, text: Array) -> bool:
         fields = Fields.of(text, layout.dialect)
@@ -145,6 +142,13 @@ class CsvParser:
                 if [cell.removeprefix(codecs.BOM_UTF8).strip(b'"'), *others] == self.header:
                     faults[number] = "the header appears again, as if files had been joined."
         return faults
+
+
+def _doubting_quotes(file: str, parser: CsvParser, data: bytes) -> Records:
+    """The first rows chose the quoting, and any later block may show that they misled."""
+    if doubt := doubt_of_quoting(data, parser.dialect):
+        warnings.warn(f"{file} {doubt}", DataWarning, stacklevel=1)
+    return parser(data)
 
 
 def _counting_swallowed(records: Records, data: bytes, fields: Fields) -> Records:

@@ -6,11 +6,12 @@ can be read in two ways the message names the option that chooses.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from .._errors import DataError, listed, quoted
-from .boundaries import NO_QUOTE, TAB, Dialect
+from .boundaries import NO_QUOTE, TAB, Dialect, as_array
+from .csv_fields import Fields
 from .csv_table import Hints, Table
 from .parsing import UNCLOSED_QUOTE, not_utf8
 from .textfiles import Layout
@@ -21,7 +22,7 @@ _FEWEST_ROWS, _ENOUGH_BYTES = 20, 64 << 10
 _LINE_END = re.compile(rb"\r\n?|\n")
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n?|\n|\Z)', re.IGNORECASE)
 _TSV_NAME = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
-_QUOTED_CELL = re.compile(rb'(?<![^\t\r\n])"[^"]*(?:""[^"]*)*"(?![^\t\r\n])')
+_QUOTED_CELL = re.compile(rb'"(?<![^\t\r\n]")[^"]*(?:""[^"]*)*"(?![^\t\r\n])')
 _ALL_QUOTED = re.compile(rb'"[^"\t\r\n]*"(\t"[^"\t\r\n]*")+[\r\n]')
 
 
@@ -29,8 +30,7 @@ _ALL_QUOTED = re.compile(rb'"[^"\t\r\n]*"(\t"[^"\t\r\n]*")+[\r\n]')
 class CsvLayout(Layout):
     """A column that has no name, and nothing in the first rows, is named ""."""
 
-    header: Sequence[str] = ()  # as written, if a row like it is a mistake
-    seems_quoted: bool = False  # though its quotes are read as text
+    header: Sequence[bytes] = ()  # as written, if a row like it is a mistake
 
 
 def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout | None:
@@ -58,11 +58,27 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
         return CsvLayout(len(start), None, table.dialect)
     _check_delimiter(file, table, tables)
     line = len(_LINE_END.findall(start, 0, table.rows[table.top].start)) + 1
-    layout = (_without_header if hints.names else _with_header)(f"{file}, line {line}", table, line)
-    if hints.quoting is None and table.dialect.quote == NO_QUOTE:
-        cells = _quoted_cells(start[at:], whole) or ()
-        return replace(layout, seems_quoted=any(b'""' in cell[1:-1] for cell in cells))
-    return layout
+    place = f"{file}, line {line}"
+    if hints.names:
+        return _without_header(place, table, line)
+    return _with_header(place, table, line, start)
+
+
+def doubt_of_quoting(records: bytes, dialect: Dialect) -> str | None:
+    """Why these records, with tabs, may not follow the quoting that was chosen for their file."""
+    quoting = dialect.quote != NO_QUOTE
+    cells = _quoted_cells(records, whole=True) if quoting or b'""' in records else []
+    if quoting and cells is None:
+        return (
+            "began with quoted fields, but has quotes that look like text. Pass quoting=False to"
+            " keep all its quotes, or quoting=True to go on without this warning."
+        )
+    if not quoting and any(b'""' in cell[1:-1] for cell in cells or ()):
+        return (
+            "seems to quote its fields, but in TSV a quote is text. Pass quoting=True to remove"
+            " them, or quoting=False to keep them without this warning."
+        )
+    return None
 
 
 def _table(
@@ -90,7 +106,7 @@ def _without_header(place: str, table: Table, line: int) -> CsvLayout:
     return CsvLayout(first.start, names, table.dialect)
 
 
-def _with_header(place: str, table: Table, line: int) -> CsvLayout:
+def _with_header(place: str, table: Table, line: int, start: bytes) -> CsvLayout:
     header, judged = table.rows[table.top], table.hints.skip_lines is None
     if header.unclosed:
         raise DataError(f"{place}: {UNCLOSED_QUOTE}")
@@ -102,20 +118,28 @@ def _with_header(place: str, table: Table, line: int) -> CsvLayout:
             f" the file has none, name its columns with names=. If that is the header, pass"
             f" skip_lines={line - 1}."
         )
+    if table.is_doubtful:
+        raise DataError(
+            f"{place}: this row ({listed(header.cells, 4)}) could be a header below a title, or a"
+            f" record. If it is the header, pass skip_lines={line - 1}. If the first row is, pass"
+            " skip_lines=0."
+        )
     names = [
         name or (f"column_{index + 1}" if table.column(index, table.top) else "")
         for index, name in enumerate(header.cells)
     ]
-    watched = header.cells if judged and header.filled > 1 else ()
+    written = Fields.of(as_array(start[header.start : header.end]), table.dialect).record(0)
+    watched = written if judged and header.filled > 1 else ()
     return CsvLayout(header.end, names, table.dialect, watched)
 
 
 def _check_delimiter(file: str, best: Table, tables: Sequence[Table]) -> None:
-    """With decimal commas and no header, commas and semicolons can both give even rows."""
+    """With no header, two delimiters can both give even rows, as with decimal commas."""
     tied = {chr(each.dialect.delimiter) for each in tables if each.merit == best.merit}
-    if best.hints.names and best.merit.even and len(best.rows) > 2 and tied == {",", ";"}:
+    in_doubt = len(tied) > 1 and "\t" not in tied and best.merit.even and len(best.rows) > 2
+    if best.hints.names and in_doubt:
         raise DataError(
-            f"{file}: both {' and '.join(map(quoted, sorted(tied)))} divide the first rows into"
+            f"{file}: {' and '.join(map(quoted, sorted(tied)))} each divide the first rows into"
             f" {len(best.hints.names)} fields. Say which with delimiter=."
         )
 

@@ -93,8 +93,12 @@ class Table:
         row, above = self.rows[number], self.rows[:number]
         if any(each.unclosed for each in above):
             return False
-        fuller = all(each.filled < row.filled for each in above)
-        return fuller or self._is_set_apart(number) or self._fit(0) < self._fit(number)
+        return (
+            len(set(self.hints.expected)) > 1  # one name could be a cell of data by chance
+            or all(each.filled < row.filled for each in above)
+            or self._is_set_apart(number)
+            or self._fit(0) < self._fit(number)
+        )
 
     def _is_set_apart(self, number: int) -> bool:
         """Whether a blank row lies just above it, or only rows that fill just their first cell."""
@@ -108,15 +112,29 @@ class Table:
         row, above = self.rows[number], self.rows[:number]
         if any(each.unclosed or each.cells == row.cells for each in above):
             return False
-        if any(each.filled >= row.filled for each in above):
-            gap = row.after_blank and not self.rows[number + 1].after_blank
-            likely = gap and self._names_numbers(number) and not self._names_numbers(0)
-        elif len(above[0].cells) == 1 and above[0].cells[0].isidentifier() and not row.after_blank:
-            # The first row could as well name the file's only column.
-            likely = self._names_numbers(number) or self._names_labels(number)
+        first = above[0].cells
+        indexed = not first[0] and all(first[1:]) and len(first) == len(row.cells)  # as by pandas
+        if indexed or any(each.filled >= row.filled for each in above):
+            unlike_first = self._names_numbers(number) and not self._names_numbers(0)
+            likely = self._is_below_gap(number) and unlike_first
+        elif len(first) == 1 and first[0].isidentifier() and not row.after_blank:
+            likely = self._names_columns(number)  # the first row could name the only column
         else:
             likely = True
         return likely and self._fit(number) >= _EVEN and not self.is_data(number)
+
+    def _is_below_gap(self, number: int) -> bool:
+        """A blank row says nothing in a file that has one after every row."""
+        return self.rows[number].after_blank and not self.rows[number + 1].after_blank
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether the row taken for a header below titles could as well be the first record."""
+        if not self.top or self.hints.expected or self._names_columns(self.top):
+            return False
+        first = self.rows[0]
+        could_be_header = first.filled > 1 and len(first.cells) == len(self.rows[self.top].cells)
+        return could_be_header or not self._is_below_gap(self.top)
 
     def _fit(self, top: int) -> float:
         """The share of the rows from `top` on that have the width they should."""
@@ -145,6 +163,19 @@ class Table:
         cells = self.rows[top].cells
         below = [row.cells for row in self.rows[top + 1 :] if row.cells != cells]
         return [each[index] for each in below if len(each) == len(cells) and each[index]]
+
+    def _names_columns(self, number: int) -> bool:
+        """Whether the row differs from those below it as a header does."""
+        tests = self._names_numbers, self._names_labels, self._names_texts
+        return any(test(number) for test in tests)
+
+    def _names_texts(self, number: int) -> bool:
+        """Whether the row has one word at the head of a column of phrases."""
+        for index, cell in enumerate(self.rows[number].cells):
+            below = self.column(index, number) if cell.isidentifier() else ()
+            if sum(" " in each for each in below) >= _EVEN * len(below) > 0:
+                return True
+        return False
 
     def _names_numbers(self, number: int) -> bool:
         """Whether the row has a word at the head of a column of numbers."""
