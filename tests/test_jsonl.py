@@ -85,7 +85,8 @@ def test_a_late_field_is_never_dropped_in_silence(pipe_of):
     assert list(pipe_of(lines, types={"late": int}))[-1] == lines[-1]
     with pytest.raises(st.DataError, match=r'no such field "late".*"pad".*types='):
         list(pipe_of(lines, columns="late"))
-    assert list(pipe_of(lines, columns="late", types={"late": int}))[-1] == {"late": 1}
+    with pytest.warns(st.DataWarning, match='no field "late" in its first records'):
+        assert list(pipe_of(lines, columns="late", types={"late": int}))[-1] == {"late": 1}
 
 
 def test_a_file_that_lacks_a_chosen_field_is_named(tmp_path):
@@ -93,6 +94,8 @@ def test_a_file_that_lacks_a_chosen_field_is_named(tmp_path):
     (tmp_path / "b.jsonl").write_text('{"content": "y"}')
     with pytest.raises(st.DataError, match=r'b\.jsonl: no such field "text".*"content"'):
         list(st.read_jsonl(tmp_path, columns="text"))
+    with pytest.warns(st.DataWarning, match=r'b\.jsonl has no field "text"'):
+        list(st.read_jsonl(tmp_path, columns="text", types={"text": str}))
 
 
 BAD = {

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,10 +56,11 @@ class JsonlSource(TextSource):
                 " line. Convert it, or load it with json and pass it to from_iterable."
             )
         paths = {name: records.path_to(name) for name in self.columns or ()}
-        missing = [name for name in paths if not paths[name] and name not in self.types]
+        unseen = [name for name in paths if not paths[name]]
         in_first_line = len(lines.starts) == 1 and not records.keys
-        if not whole and (missing or not records.keys) and (in_first_line or len(start) < _SAMPLE):
+        if not whole and (unseen or not records.keys) and (in_first_line or len(start) < _SAMPLE):
             return None
+        missing = [name for name in unseen if name not in self.types]
         if missing and records.keys:
             raise DataError(
                 f"{file.name}: no such field {quoted(missing[0])} in the first records; the fields"
@@ -101,6 +103,9 @@ class JsonlSource(TextSource):
             if spelling is None and self.columns:
                 raise DataError(f"types= names {quoted(name)}, which is not among columns=.")
             given[spelling] = kind
+        for name, found in layout.paths.items():
+            if not found and layout.names:
+                self._memo.get(("unseen", name), partial(_warn_of_unseen, file, name))
         fields = {}
         for name in names:
             key = spelling_of(name, [k for k in layout.names or () if k == name or k not in names])
@@ -144,6 +149,16 @@ class JsonParser:
                 DataWarning,
                 stacklevel=1,
             )
+
+
+def _warn_of_unseen(file: File, name: str) -> None:
+    """`types` lets a rare field through, and so a misspelt or a renamed one too."""
+    warnings.warn(
+        f"{file.name} has no field {quoted(name)} in its first records. Records that lack it give"
+        " None, so check its spelling.",
+        DataWarning,
+        stacklevel=1,
+    )
 
 
 def _records(data: bytes, max_depth: int) -> tuple[Values, Lines]:
