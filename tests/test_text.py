@@ -105,3 +105,13 @@ def test_multi30k(shared):
     paths = {side: shared / "data" / "multi30k" / f"val.{side}.gz" for side in ("de", "en")}
     lines = [gzip.decompress(path.read_bytes()).decode().splitlines() for path in paths.values()]
     assert [tuple(row.values()) for row in st.read_parallel(paths)] == [*zip(*lines, strict=True)]
+
+
+def test_globs_that_sort_differently_do_not_mismatch_files(tmp_path):
+    for name in ("a.de", "a.dev.de", "a.en", "a.dev.en"):
+        (tmp_path / name).write_text(name)
+    with pytest.raises(st.DataError, match=r"match a\.de with a\.dev\.en.*list of files"):
+        list(st.read_parallel({"src": tmp_path / "*.de", "trg": tmp_path / "*.en"}))
+    both = [tmp_path / "a.de", tmp_path / "a.en"]
+    pairs = st.read_parallel({"src": both, "trg": both[::-1]})
+    assert [tuple(row.values()) for row in pairs] == [("a.de", "a.en"), ("a.en", "a.de")]

@@ -1,5 +1,6 @@
 """Files that are aligned line by line. Each set of them is one run, so they cannot drift apart."""
 
+import posixpath
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -60,6 +61,8 @@ class ParallelSource(FileSource):
         if len(set(map(len, listings.values()))) > 1:
             counts = " and ".join(f"{len(v):,} for {quoted(k)}" for k, v in listings.items())
             raise DataError(f"read_parallel needs as many files on each side, but found {counts}.")
+        if all(len(side._stores) == 1 for side in self._sides.values()):
+            _check_order(list(listings.values()))
         sets = zip(*listings.values(), strict=True)
         return {files[0].name: dict(zip(listings, files, strict=True)) for files in sets}
 
@@ -103,6 +106,21 @@ class ParallelSource(FileSource):
                 yield Block(file.name, size, consumed - counted, decode)
                 line, counted = line + count, consumed
             _check_ends(sides, block_size)
+
+
+def _check_order(sides: Sequence[Sequence[File]]) -> None:
+    """Partners may sort differently: a.de comes before a.dev.de, but a.en after a.dev.en."""
+    stems = []
+    for files in sides:
+        ending = posixpath.commonprefix([file.name[::-1] for file in files])[::-1]
+        stems.append([file.name.removesuffix(ending) for file in files])
+    for files, names in zip(sides, stems, strict=True):
+        if names != stems[0] and sorted(names) == sorted(stems[0]):
+            at = next(n for n, name in enumerate(names) if name != stems[0][n])
+            raise DataError(
+                f"read_parallel would match {sides[0][at].name} with {files[at].name}, as the sides"
+                " sort differently. Pass a list of files for each side, in the same order."
+            )
 
 
 class _Part(NamedTuple):
