@@ -167,3 +167,11 @@ def test_the_format_is_told_by_content_and_name(tmp_path, name, text, format, co
     facts = read_any(tmp_path)._recipe.branches[0].source.describe()
     assert (facts["format"], facts["codec"]) == (format, None if compress is bytes else "zstd")
     assert "text" in facts["columns"]
+
+
+def test_a_readme_does_not_turn_its_neighbours_into_plain_text(tmp_path):
+    (tmp_path / "README.md").write_text("# Reviews\n")
+    (tmp_path / "train.jsonl").write_text(CLEAN["jsonl"], "utf-8")
+    with pytest.raises(st.DataError, match=r"README\.md is plain text, but train\.jsonl .*glob"):
+        read_any(tmp_path, columns="text")
+    assert len(list(read_any(tmp_path, format="text"))) == 1 + len(ROWS)

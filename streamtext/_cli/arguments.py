@@ -27,7 +27,7 @@ READ_OPTIONS = (
 )
 _KEYWORD = re.compile(
     r'"(?:[^"\\]|\\.)*"'  # quoted data, which is matched so as to be left alone
-    rf'|\b({"|".join(READ_OPTIONS)}|on_error)=(?:"([^"]*)"|(\w*))'
+    rf'|\b({"|".join(READ_OPTIONS)}|on_error|format)=(?:"([^"]*)"|(\w*))'
 )
 
 

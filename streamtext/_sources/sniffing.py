@@ -10,6 +10,7 @@ from .._errors import DataError
 from .._util.names import spelling_of
 from .csv_header import find_table
 from .csv_table import Hints, Table
+from .files import list_files
 from .storage import Store
 from .streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
 
@@ -30,8 +31,7 @@ def format_of(stores: Sequence[Store], options: Mapping[str, Any]) -> str:
         file = next((each for store in stores for each in store.list() if each.size), file)
     if re.match(PARQUET_MAGIC, file.read(0, 5)):
         return "parquet"
-    stem, suffix = os.path.splitext(file.name.lower())
-    named = _BY_SUFFIX.get(os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix)
+    named = _format_by_name(file.name)
     if named == "parquet":
         return named
     with closing(TextStream(file, options.get("encoding"), read_ahead=False)) as stream:
@@ -46,7 +46,21 @@ def format_of(stores: Sequence[Store], options: Mapping[str, Any]) -> str:
         return "csv"
     if any(spelling_of(name, ["text"]) is None for name in columns):
         return "csv"
-    return "csv" if _is_table(start.removeprefix(b"\xef\xbb\xbf")) else "text"
+    if _is_table(start.removeprefix(b"\xef\xbb\xbf")):
+        return "csv"
+    # Anything reads as plain text, so a README must not speak for the files beside it.
+    for other in list_files(stores):
+        if other.size and (named := _format_by_name(other.name)):
+            raise DataError(
+                f"{file.name} is plain text, but {other.name} is named as {named}. Choose the"
+                ' files with a glob, or pass format="text" to read them all as lines.'
+            )
+    return "text"
+
+
+def _format_by_name(name: str) -> str | None:
+    stem, suffix = os.path.splitext(name.lower())
+    return _BY_SUFFIX.get(os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix)
 
 
 def _is_table(start: bytes) -> bool:
@@ -55,7 +69,7 @@ def _is_table(start: bytes) -> bool:
         layout = find_table("", start[: start.rfind(b"\n") + 1] or start, True, Hints())
     except DataError:
         return False
-    if not layout or len(layout.header) < 2 or not all(map(_COLUMN_NAME.fullmatch, layout.header)):
+    if not layout or not layout.header or not all(map(_COLUMN_NAME.fullmatch, layout.names or ())):
         return False
     rows = Table.of(start, layout.body, len(start) < FIRST_READ // 2, layout.dialect, Hints()).rows
     return bool(rows) and all(len(row.cells) == len(layout.header) for row in rows)
