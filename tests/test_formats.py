@@ -6,6 +6,7 @@ import random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zstandard
 
 import streamtext as st
 from streamtext._readers import READERS
@@ -87,6 +88,15 @@ def test_archives_joined_end_to_end_and_cut_short(tmp_path, codec):
         path.write_bytes(data)
         with pytest.raises(st.DataError, match=rf"a\.txt, .*{codec} data is cut short or damaged"):
             list(st.read_text(path, on_error="skip"))
+
+
+def test_a_long_zstd_window_is_not_called_damage(tmp_path):
+    options = zstandard.ZstdCompressionParameters(window_log=31, hash_log=10, chain_log=10)
+    stream = zstandard.ZstdCompressor(compression_params=options).compressobj()
+    start = stream.compress(b"words\n") + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    (tmp_path / "a.zst").write_bytes(start + stream.flush())
+    with pytest.raises(st.DataError, match=r"a\.zst .*zstd -d --long=31"):
+        list(st.read_text(tmp_path))
 
 
 def test_xz_streams_may_have_padding_between_them(tmp_path):

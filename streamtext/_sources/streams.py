@@ -103,6 +103,11 @@ class TextStream:
         except (EOFError, lzma.LZMAError, OSError) as error:
             if not self.codec or is_storage_failure(error):
                 raise
+            if "requires too much memory" in str(error):
+                raise DataError(
+                    f"{self._file.name} was compressed with a window over 128 MiB. Unpack it with"
+                    " zstd -d --long=31, and compress it again without --long."
+                ) from None
             raise DataError(
                 f"{self._file.name}, near byte {self.consumed:,}: the {self.codec} data is cut"
                 f" short or damaged ({error}). Copy or download the file again."
