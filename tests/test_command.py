@@ -260,6 +260,22 @@ def test_check_reports_a_first_file_that_is_damaged(run):
     assert "cut short" in run("check", "a.csv.gz", status=1)[1]
 
 
+def test_a_column_that_changes_its_type_between_files_is_reported(run):
+    parquet("a.parquet", pa.table({"label": [1], "text": ["one"]}))
+    parquet("b.parquet", pa.table({"label": ["x"], "text": ["two"]}))
+    assert run("check", ".", status=1)[0].startswith("b.parquet: a column changes its type")
+    assert "--columns" in run("inspect", ".", status=1)[1]
+    run("check", ".", "--columns", "text")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_the_pipeline_reads_labels_as_typed_as_numbers(name, run):
+    rows = [{"label": label, "text": "a few words"} for label in ("3", " 3", "3.0", "1")]
+    write_csv(name, rows) if name == "a.csv" else write(name, jsonl(rows))
+    (batch,) = pasted(run("inspect", name)[0])
+    assert sorted(batch["label"].tolist()) == [1, 3, 3, 3]
+
+
 def test_control_characters_never_reach_the_terminal(run):
     name, column = f"a{ESCAPES}.jsonl", f"body{ESCAPES}\"')\nimport os#"
     write(name, jsonl([{column: f"some {ESCAPES} words"}] * 3) + f"{ESCAPES[:-1]}\n")

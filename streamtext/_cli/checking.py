@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from .._errors import DataError
 from .._loading.progress import progress_bar
 from .._sources.base import Problem
@@ -17,6 +19,7 @@ from .._sources.storage import File
 from .._util.stopping import Helpers, pause
 from .arguments import in_flags
 from .corpus import open_corpus
+from .sampling import joined
 from .terminal import counted, in_bytes, show
 
 T = TypeVar("T")
@@ -31,6 +34,7 @@ class _Findings:
     listed: list[tuple[str, Problem]] = field(default_factory=list)  # up to the limit
     unlisted: int = 0
     failures: dict[str, str] = field(default_factory=dict)  # by file: what stopped its reading
+    schemas: list[tuple[str, pa.Schema]] = field(default_factory=list)  # one run's, with its file
 
     def add(self, other: "_Findings", limit: int) -> None:
         self.rows += other.rows
@@ -72,6 +76,7 @@ class _Checker:
         self._source, self._limit, self._show_done = source, limit, show_done
         self._block_size = source.block_size(source.window_size)
         self._done, self._lock = 0, threading.Lock()
+        self._columns = pa.table({})  # no rows, but the types of all those so far
 
     def read_all(self) -> _Findings:
         found, files = _Findings(), self._source.files
@@ -85,8 +90,18 @@ class _Checker:
             )
             for some in _in_groups(runs):
                 for each in helpers.map(self._read, some):
+                    self._compare_types(each)
                     found.add(each, self._limit)
         return found
+
+    def _compare_types(self, run: _Findings) -> None:
+        """Blocks that are each sound may not fit together when they are shuffled."""
+        for file, schema in run.schemas:
+            try:
+                if schema != self._columns.schema:
+                    self._columns = joined([self._columns, schema.empty_table()])
+            except DataError as error:
+                run.failures.setdefault(file, f"{file}: {error}")
 
     def _runs(self, file: File) -> int:
         try:
@@ -104,6 +119,8 @@ class _Checker:
                     listed = [(file.name, problem) for problem in problems]
                     bad = sum(problem.records for problem in problems)
                     found.add(_Findings(len(rows), bad, listed), self._limit)
+                    if len(rows) and (file.name, rows.schema) not in found.schemas[-1:]:
+                        found.schemas.append((file.name, rows.schema))
                     self._advance(block.stored)
         except DataError as error:
             # The fault may lie in the first file, which gives the others their columns.
@@ -144,6 +161,6 @@ def _report(facts: dict[str, Any]) -> Iterator[str]:
         counted(facts["bad_records"], "bad record") if facts["bad_records"] else "no bad records"
     )
     if facts["unreadable"]:
-        verdict += f", {counted(len(facts['unreadable']), 'file')} not read to the end"
+        verdict += f", {counted(len(facts['unreadable']), 'file')} that cannot be read as a whole"
     size = f"{counted(facts['files'], 'file')}, {in_bytes(facts['bytes'])}"
     yield f"{size}: {counted(facts['rows'], 'sound row')}, {verdict}."

@@ -12,6 +12,7 @@ from .._util.arrays import is_list
 _TEXT_NAMES = ("text", "content")
 _LABEL_NAMES = ("label", "class", "category", "target", "sentiment")
 _MOST_LABELS = 100
+_WHOLE_NUMBER = r"^ *(0|-?[1-9]\d{0,17})(\.0*)? *$"  # not "007", which is a name
 
 
 class Profile(NamedTuple):
@@ -45,7 +46,7 @@ class Profile(NamedTuple):
             distinct,
             pc.mean(lengths).as_py(),
             pc.mean(pc.count_substring(strings, " ")).as_py() + 1,
-            pc.all(pc.match_substring_regex(strings, r"^(0|-?[1-9]\d{0,17})$")).as_py(),
+            pc.all(pc.match_substring_regex(strings, _WHOLE_NUMBER)).as_py(),
         )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .._errors import DataError
 from .._sources.base import Problem, Source
 from .._util.stopping import Helpers
 
@@ -54,12 +55,23 @@ def sample_of(source: Source, size: int) -> Sample:
     )
     cut = not all(part.whole for part in parts)
     return Sample(
-        pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({}),
+        joined(tables),
         sum(problem.records for _, problem in problems),
         problems[0] if problems else None,
         min(max(stored, 1) / total, 0.999) if cut or len(runs) < len(sizes) else 1,
         cut,
     )
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """As the blocks of a window are, which fails if a column's type changes too much."""
+    try:
+        return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise DataError(
+            f"a column changes its type ({error}). Leave it out with columns=, or in JSON Lines"
+            " name its type in types=."
+        ) from None
 
 
 def _take(source: Source, block_size: int, allowance: int, run: int) -> _Taken:

@@ -24,7 +24,7 @@ def pipeline_for(
         if types := options.pop("types", None):
             options["types"] = {name: kind for name, kind in types.items() if name in used}
     labels = next((each for each in profiles if each.name == label), None)
-    if labels and labels.digits and corpus.format == "csv":
+    if labels and labels.digits and corpus.format in ("csv", "jsonl"):
         options["types"] = {**options.get("types", {}), label: int}
         labels = None
     paths: Any = corpus.paths
