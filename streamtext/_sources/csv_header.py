@@ -67,9 +67,7 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
 def doubt_of_quoting(records: bytes, dialect: Dialect) -> str | None:
     """Why these records, with tabs, may not follow the quoting that was chosen for their file."""
     quoting = dialect.quote != NO_QUOTE
-    quotes = as_array(records) == ord('"')
-    doubled = (quotes[1:] & quotes[:-1]).any()  # several times as fast as `in`
-    cells = _quoted_cells(records, whole=True) if quoting or doubled else []
+    cells = _quoted_cells(records, whole=True) if quoting or b'""' in records else []
     if quoting and cells is None:
         return (
             "began with quoted fields, but has quotes that look like text. Pass quoting=False to"
