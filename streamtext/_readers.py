@@ -7,10 +7,10 @@ from typing import Any, Literal
 from ._errors import one_of
 from ._pipe import DataPipe
 from ._recipe import Recipe
-from ._sources.csv import CsvSource
+from ._sources.csv.source import CsvSource
 from ._sources.files import WINDOW_SIZE, Paths, stores_for
 from ._sources.iterable import WINDOW_ROWS, IterableSource
-from ._sources.jsonl import MAX_DEPTH, JsonlSource
+from ._sources.jsonl.source import MAX_DEPTH, JsonlSource
 from ._sources.lines import LineSource
 from ._sources.parallel import ParallelSource
 from ._sources.parquet import ParquetSource

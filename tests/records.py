@@ -11,8 +11,8 @@ import re
 from itertools import accumulate, zip_longest
 
 from streamtext._errors import DataError
-from streamtext._sources.csv import CsvSource
-from streamtext._sources.jsonl import JsonlSource
+from streamtext._sources.csv.source import CsvSource
+from streamtext._sources.jsonl.source import JsonlSource
 from streamtext._sources.lines import LineSource
 from streamtext._sources.parallel import ParallelSource
 from streamtext._sources.storage import File, Store

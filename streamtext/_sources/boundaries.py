@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._util.arrays import Array, frozen
-from .._util.jit import find, inline, kernel
+from .._util.jit import brief_kernel, find, inline
 
 LF, CR, SPACE, TAB = b"\n\r \t"
 NO_QUOTE = -1
@@ -53,7 +53,7 @@ def _starts_field(data: Array, dialect: Dialect, line: int, at: int) -> bool:
     return at == line or data[at - 1] in (dialect.delimiter, LF, CR)
 
 
-@kernel
+@brief_kernel
 def record_start(data: Array, dialect: Dialect, at: int, inside: bool, target: int) -> int:
     """The first record start from `target` on, or UNKNOWN if `data` ends too soon to tell.
 

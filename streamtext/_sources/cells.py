@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._util.arrays import Array, Spans, to_arrow, to_numpy
-from .._util.jit import kernel
+from .._util.jit import brief_kernel
 
 TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -68,7 +68,7 @@ def plain_integers(cells: Spans) -> pa.Array | None:
     return to_arrow(values) if _parse_integers(*cells, values) else None
 
 
-@kernel
+@brief_kernel
 def _parse_integers(data: Array, starts: Array, ends: Array, values: Array) -> bool:
     for i in range(len(starts)):
         negative = starts[i] < ends[i] and data[starts[i]] == ord("-")

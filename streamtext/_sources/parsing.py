@@ -26,7 +26,9 @@ def sound_records(
         kept = ~np.isin(numbers, list(faults))
         rows, numbers = rows.filter(to_arrow(kept)) if columns else rows, numbers[kept]
     problems = [Problem(int(positions[number]), faults[number]) for number in sorted(faults)]
-    return Records(rows, positions[numbers], problems)
+    return Records(
+        rows, positions if len(numbers) == len(positions) else positions[numbers], problems
+    )
 
 
 def encoding_faults(data: bytes, starts: Array) -> dict[int, str]:

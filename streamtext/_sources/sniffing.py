@@ -8,8 +8,8 @@ from typing import Any
 
 from .._errors import DataError
 from .._util.names import spelling_of
-from .csv_header import find_table
-from .csv_table import Hints, Table
+from .csv.header import find_table
+from .csv.table import Hints, Table
 from .files import list_files
 from .storage import Store
 from .streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream

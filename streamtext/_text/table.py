@@ -62,10 +62,10 @@ class TokenTable:
                 return numbers
             self._reserve(2 * self.size)
 
-    def look_up(self, spans: Spans, default: int = MISSING) -> Array:
+    def look_up(self, spans: Spans, default: int) -> tuple[Array, int]:
+        """The number of each token or else `default`, and how many of them equal that."""
         numbers = scratch(len(spans.starts), np.int32)
-        _look_up(spans, self._arrays(), _staging(), default, numbers)
-        return numbers
+        return numbers, _look_up(spans, self._arrays(), _staging(), default, numbers)
 
     def tokens(self) -> pa.Array:
         offsets = frozen(self._offsets[: self.size + 1])
@@ -156,11 +156,14 @@ def _probe(spans: Spans, at: int, table: _Arrays, staged: Array, i: int) -> Any:
 
 
 @kernel
-def _look_up(spans: Spans, table: _Arrays, staged: Array, default: int, out: Array) -> None:
+def _look_up(spans: Spans, table: _Arrays, staged: Array, default: int, out: Array) -> int:
+    defaults = 0
     for first in range(0, len(out), _GROUP):
         for i in range(_stage(spans, first, table, staged)):
             number = table.slots[_probe(spans, first + i, table, staged, i)]
-            out[np.uint64(first + i)] = number if number >= 0 else default
+            out[np.uint64(first + i)] = number = number if number >= 0 else default
+            defaults += number == default
+    return defaults
 
 
 @kernel

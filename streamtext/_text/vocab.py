@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import fsspec
-import numpy as np
 import pyarrow as pa
 
 from .._errors import DataError, quoted
@@ -244,14 +243,12 @@ class Encoder:
     def encode(self, spans: Spans) -> tuple[Array, int]:
         """The id of each token, and how many got the default one."""
         table = self._table.get(None, self._build)
-        ids = table.look_up(spans, MISSING if self.default is None else self.default)
-        if self.default is not None:
-            return ids, int(np.count_nonzero(ids == self.default))
-        if len(ids) and ids.min() == MISSING:
+        ids, unknown = table.look_up(spans, MISSING if self.default is None else self.default)
+        if unknown and self.default is None:
             at = ids.argmin()
             token = spans.data[spans.starts[at] : spans.ends[at]].tobytes().decode()
             raise RuntimeError(_unknown(token))
-        return ids, 0
+        return ids, unknown
 
     def _build(self) -> TokenTable:
         table = TokenTable(len(self.tokens))

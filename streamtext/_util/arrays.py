@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from .jit import ONE, WIDTH, copy_bytes, kernel, load_word, prefetch
+from .jit import ONE, WIDTH, brief_kernel, copy_bytes, kernel, load_word, prefetch
 
 Array = NDArray[Any]
 
@@ -93,14 +93,16 @@ class Lists(NamedTuple):
             lengths = to_numpy(pc.list_value_length(array).fill_null(0))
             return cls(array.flatten(), frozen(offsets_of(lengths)))
         offsets = _view(array, 1, np.int32, len(array) + 1)
-        return cls(array.flatten(), frozen(offsets - offsets[0]) if offsets[0] else offsets)
+        values = array.values[offsets[0] : offsets[-1]]
+        return cls(values, frozen(offsets - offsets[0]) if offsets[0] else offsets)
 
     @property
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
     def to_arrow(self) -> pa.Array:
-        return pa.ListArray.from_arrays(to_arrow(self.offsets), self.values)
+        kind, buffers = pa.list_(self.values.type), [None, pa.py_buffer(self.offsets)]
+        return pa.Array.from_buffers(kind, len(self.offsets) - 1, buffers, children=[self.values])
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -140,11 +142,21 @@ class Spans(NamedTuple):
 
     def to_arrow(self, kind: pa.DataType | None = None) -> pa.Array:
         """Copy into a string array, or one of `kind`. The bytes are not validated."""
-        offsets = offsets_of(self.ends - self.starts)
-        data = scratch(int(offsets[-1]) + WIDTH, np.uint8)
+        offsets = np.empty(len(self.starts) + 1, np.int32)
+        size = _sum_sizes(self.starts, self.ends, offsets)
+        data = scratch(size + WIDTH, np.uint8)
         _gather(*self, data)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
         return pa.Array.from_buffers(kind or pa.string(), len(self.starts), buffers)
+
+
+@brief_kernel
+def _sum_sizes(starts: Array, ends: Array, offsets: Array) -> int:
+    total = offsets[0] = 0
+    for i in range(len(starts)):
+        total += ends[i] - starts[i]
+        offsets[i + 1] = total
+    return total
 
 
 @kernel
@@ -230,7 +242,7 @@ def digest(array: pa.Array) -> int:
     return len(array)
 
 
-@kernel
+@brief_kernel
 def _checksum(data: Array) -> int:
     total = np.uint64(len(data))
     whole = len(data) // 8 * 8

@@ -19,7 +19,7 @@ WIDTH = 64
 ONE = np.uint64(1)  # numba turns a mix of signed and unsigned 64-bit integers into floats
 
 # Without `_nrt=False`, passing an array to a helper costs two atomic reference counts.
-_OPTIONS = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True}
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 _VECTOR = ir.VectorType(_BYTE, WIDTH)
@@ -33,13 +33,21 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], *, nogil: bool = True) -> Callable[..., Any]:
     """Compile on first call, to run without the GIL. A kernel cannot allocate: pass it outputs."""
     try:
         # The cache does not record whether bounds were checked.
-        return numba.njit(**_OPTIONS, cache=not numba.config.BOUNDSCHECK)(function)
+        return numba.njit(**_OPTIONS, nogil=nogil, cache=not numba.config.BOUNDSCHECK)(function)
     except RuntimeError:  # no cache folder is writable
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, nogil=nogil)(function)
+
+
+def brief_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that keeps the GIL, as it takes less time than handing that over and back.
+
+    NumPy and Arrow let go of the GIL in nearly every call, which is what limits the worker threads.
+    """
+    return kernel(function, nogil=False)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:

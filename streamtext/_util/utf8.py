@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, frozen
-from .jit import ONE, WIDTH, between, equal, inline, kernel
+from .jit import ONE, WIDTH, between, brief_kernel, equal, inline
 
 
 @inline
@@ -54,7 +54,7 @@ def is_utf8(data: Array) -> bool:
     return owed >= 0 and _check(frozen(tail), 2 * WIDTH, owed) == 0
 
 
-@kernel
+@brief_kernel
 def _check(data: Array, stop: int, carried: int) -> int:
     """-1 for a fault before `stop`, or else a mask of the next bytes that must be continuations."""
     owed = np.uint64(carried)

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._errors import DataError, DataWarning, at_least, listed, quoted
-from .._util.names import spelling_of
-from .base import Records
-from .boundaries import as_array
-from .cells import TYPE_NAMES, checked_types
-from .files import Paths
-from .json_tape import NOT_OBJECT, TOO_DEEP, Lines, scan
-from .json_values import Values
-from .parsing import Parser, encoding_faults, sound_records
-from .storage import File
-from .textfiles import Layout, TextSource
+from ..._errors import DataError, DataWarning, at_least, listed, quoted
+from ..._util.names import spelling_of
+from ..base import Records
+from ..boundaries import as_array
+from ..cells import TYPE_NAMES, checked_types
+from ..files import Paths
+from ..parsing import Parser, encoding_faults, sound_records
+from ..storage import File
+from ..textfiles import Layout, TextSource
+from .tape import NOT_OBJECT, TOO_DEEP, Lines, scan
+from .values import Values
 
 MAX_DEPTH = 128
 

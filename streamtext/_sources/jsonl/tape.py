@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._util.arrays import Array, frozen, scratch
-from .._util.jit import WIDTH, between, copy_bytes, equal, find, inline, kernel, lowest_bit
-from .._util.utf8 import encode
-from .boundaries import CR, LF, SPACE, TAB, after_mark
+from ..._util.arrays import Array, frozen, scratch
+from ..._util.jit import WIDTH, between, copy_bytes, equal, find, inline, kernel, lowest_bit
+from ..._util.utf8 import encode
+from ..boundaries import CR, LF, SPACE, TAB, after_mark
 
 # The kinds of value. ESCAPED is a string with a backslash in it.
 NULL, BOOL, INT, FLOAT, STRING, ESCAPED, ARRAY, OBJECT = range(8)

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from .._errors import DataError, listed, quoted
-from .boundaries import NO_QUOTE, TAB, Dialect, as_array
-from .csv_fields import Fields
-from .csv_table import Hints, Table
-from .parsing import UNCLOSED_QUOTE, not_utf8
-from .textfiles import Layout
+from ..._errors import DataError, listed, quoted
+from ..boundaries import NO_QUOTE, TAB, Dialect, as_array
+from ..parsing import UNCLOSED_QUOTE, not_utf8
+from ..textfiles import Layout
+from .fields import Fields
+from .table import Hints, Table
 
 _DELIMITERS = "\t,;|"
 _FEWEST_ROWS, _ENOUGH_BYTES = 20, 64 << 10

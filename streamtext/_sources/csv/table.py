@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.names import spelling_of
-from .boundaries import Dialect, as_array
-from .csv_fields import BLANK, UNCLOSED, Fields
+from ..._util.names import spelling_of
+from ..boundaries import Dialect, as_array
+from .fields import BLANK, UNCLOSED, Fields
 
 _MOST_ROWS, _MOST_TITLES = 32, 16
 _EVEN = 0.75  # the share of its first rows that must have a table's width

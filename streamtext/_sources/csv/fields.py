@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array, frozen, scratch
-from .._util.jit import WIDTH, copy_bytes, find, inline, kernel
-from .boundaries import CR, LF, SPACE, Dialect
+from ..._util.arrays import Array, Spans, frozen, scratch
+from ..._util.jit import WIDTH, brief_kernel, copy_bytes, find, inline, kernel
+from ..boundaries import CR, LF, SPACE, Dialect
 
 # What is known of each record.
 SOUND, BLANK, UNCLOSED = 0, 1, 2
@@ -34,12 +34,22 @@ class Fields(NamedTuple):
         edges = edges[: first[count] + 1]
         return cls(frozen(text), edges, first[: count + 1], starts[:count], states[:count])
 
-    def sizes(self, fields: Array) -> Array:
-        return self.edges[fields + 1] - self.edges[fields]
+    def column(self, index: int, numbers: Array) -> Spans:
+        """Field `index` of each of these records."""
+        starts, ends = np.empty((2, len(numbers)), np.int32)
+        _find_cells(self, index, numbers, starts, ends)
+        return Spans.over(self.text, starts, ends)
 
     def record(self, number: int) -> list[bytes]:
         fields = range(self.first[number], self.first[number + 1])
         return [self.text[self.edges[j] : self.edges[j + 1]].tobytes() for j in fields]
+
+
+@brief_kernel
+def _find_cells(fields: Fields, index: int, numbers: Array, starts: Array, ends: Array) -> None:
+    for i in range(len(numbers)):
+        field = fields.first[numbers[i]] + index
+        starts[i], ends[i] = fields.edges[field], fields.edges[field + 1]
 
 
 @kernel

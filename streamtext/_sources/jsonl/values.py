@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from .._errors import quoted
-from .._util.arrays import Array, Spans, to_arrow, to_numpy
-from .._util.names import spelling_of
-from .cells import TYPE_NAMES, convert, plain_integers
-from .json_tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, Tape
+from ..._errors import quoted
+from ..._util.arrays import Array, Spans, to_arrow, to_numpy
+from ..._util.names import spelling_of
+from ..cells import TYPE_NAMES, convert, plain_integers
+from .tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, Tape
 
 MAX_KEYS = 4096  # each distinct key of a column of objects costs a value in every row
 
-# By the kinds of `json_tape`.
+# By the kinds of `tape`.
 _TYPES = (
     *(pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.string()),
     *(pa.list_(pa.null()), pa.struct([])),
