@@ -1,6 +1,7 @@
 """The stages that take more than a few lines to add to a recipe. `DataPipe` documents them."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,9 @@ from typing import Any, NamedTuple
 
 from ._columns import Column, Columns, Kind
 from ._errors import at_least, one_of, quoted
-from ._recipe import Phase, Recipe, Split
+from ._recipe import Cache, Phase, Recipe, Split, Written
+from ._sources.files import FileSource
+from ._stages import rows
 from ._stages.batches import ROW_MASK
 from ._stages.batching import Batching, Bucketing
 from ._stages.layouts import Pad
@@ -21,6 +24,7 @@ from ._text.subword import Engine, engine_of, is_subword
 from ._text.subword.templates import Templates
 from ._text.tokenizers import WordTokenizer
 from ._util.names import as_names, call
+from ._util.outlines import outline
 from ._util.randomness import key
 
 _TOKENIZED = "It is tokenized already."
@@ -28,6 +32,17 @@ _TOKENIZED = "It is tokenized already."
 
 def shown(names: tuple[str, ...]) -> str | tuple[str, ...]:
     return names[0] if len(names) == 1 else names
+
+
+def rename(recipe: Recipe, mapping: Mapping[str, str]) -> Recipe:
+    label = call("rename", mapping)
+    known = recipe.require(label, as_names(mapping))
+    new_names = rows.renamed(list(known.known), mapping)
+    known = replace(known, known=dict(zip(new_names, known.known.values(), strict=True)))
+    recipe = recipe.with_row_step(Step(label, partial(rows.rename, mapping), tuple(mapping)), known)
+    if (mix := recipe.mix) and mix.column:  # it is weighed after all the row stages
+        return replace(recipe, mix=mix._replace(column=mapping.get(mix.column, mix.column)))
+    return recipe
 
 
 class WordOptions(NamedTuple):
@@ -55,8 +70,8 @@ def tokenize(
     for name in _changed(subwords):
         raise ValueError(f"{label}: {name} needs a subword tokenizer")
     known = recipe.require(label, [column], "text", hint=_TOKENIZED)
-    foreign = callable(tokenizer)
-    step = Step(label, Tokenize(column, WordTokenizer(tokenizer, *words)), (column,), foreign)
+    foreign, run = callable(tokenizer), Tokenize(column, WordTokenizer(tokenizer, *words))
+    step = Step(label, run, (column,), foreign, function=tokenizer if foreign else None)
     kind: Kind = "unknown" if foreign else "tokens"
     return recipe.with_row_step(step, known.updated({column: Column(kind)}))
 
@@ -84,6 +99,11 @@ def _changed(options: WordOptions | SubwordOptions) -> dict[str, Any]:
 def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]:
     if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
         raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
+    if any(branch.source.sharded for branch in recipe.branches):
+        raise ValueError(
+            "split goes by each record's position, which in an iterable with sharded=True changes"
+            " with the ranks and workers. Split the iterable itself, or filter by a column."
+        )
     parts = []
     for number, (low, high) in enumerate(pairwise([0, *accumulate(fractions[:-1]), 1])):
         # The depth is in the key so that splitting a part again is independent.
@@ -94,6 +114,35 @@ def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]
         label = f"{call('split', list(fractions), seed=seed)}[{number}]"
         parts.append(recipe.then(label, Phase.ROWS, branches=branches))
     return parts
+
+
+def cache(recipe: Recipe, folder: str, user_key: str | None, max_size: int) -> Recipe:
+    at_least(0, max_size=max_size)
+    label = call("cache", key=user_key)
+    recipe.allow(label, Phase.ROWS)
+    if "://" in folder:
+        raise ValueError("cache needs a local or mounted folder, not a URL, to memory-map it.")
+    folder = os.path.abspath(os.path.expanduser(folder))
+    branches = []
+    for number, branch in enumerate(recipe.branches):
+        if not isinstance(branch.source, FileSource):
+            raise ValueError("cache needs files, as it cannot tell when an iterable has changed.")
+        if branch.cache:
+            raise ValueError("the pipe is cached already. Keep the later cache.")
+        for step in branch.steps:
+            if step.random:
+                raise ValueError(f"cache would freeze {step.label}. Move that after cache.")
+            if step.foreign and user_key is None:
+                raise ValueError(
+                    f"cache cannot tell when the function in {step.label} changes. Pass key=, such"
+                    ' as key="v1", and change it whenever the function does.'
+                )
+        # One key covers all the pipes of a mix, which may differ in their functions alone.
+        marks = tuple(key(number, outline(step.function)) for step in branch.steps if step.foreign)
+        kept = Cache(folder, user_key, max_size, len(branch.steps), marks)
+        branches.append(replace(branch, cache=kept))
+    chain = (*recipe.chain, Written(label, Phase.ROWS, decisive=False))
+    return replace(recipe, branches=tuple(branches), chain=chain, previous=recipe)
 
 
 def pack(

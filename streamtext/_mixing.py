@@ -30,9 +30,12 @@ def mix(
     """
     one_of(("rows", "tokens"), by=by)
     one_of(("stop", "drain", "repeat"), exhausted=exhausted)
-    recipes = [pipe._recipe for pipe in pipes]
+    each = [] if isinstance(pipes, DataPipe) else list(pipes)
+    if not each or not all(isinstance(pipe, DataPipe) for pipe in each):
+        raise TypeError("mix takes a list of pipes, as in mix([a, b], weights=[0.7, 0.3])")
+    recipes = [pipe._recipe for pipe in each]
     given = [1.0] * len(recipes) if weights is None else [float(weight) for weight in weights]
-    if not recipes or len(given) != len(recipes) or not all(0 < w < math.inf for w in given):
+    if len(given) != len(recipes) or not all(0 < w < math.inf for w in given):
         raise ValueError(
             f"mix needs a positive weight for each of {len(recipes)} pipes, got {given}"
         )

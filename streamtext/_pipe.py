@@ -13,7 +13,7 @@ from . import _chaining as chaining
 from ._chaining import shown
 from ._columns import Column, Columns
 from ._errors import at_least, one_of, quoted
-from ._loading import bare, caching, delivery, passes
+from ._loading import bare, delivery, passes
 from ._loading.preview import Preview
 from ._recipe import Phase, Recipe, Written
 from ._stages import batches, layouts, rows, tokens
@@ -100,7 +100,7 @@ class DataPipe(IterableDataset[Any]):
         user, columns = _user_function(fn, random, seed), self._recipe.columns.blurred()
         if self._recipe.batching is None:
             run = partial(rows.map_chunk if batched else rows.map_rows, user)
-            step = Step(label, run, foreign=True, random=random)
+            step = Step(label, run, foreign=True, random=random, function=fn)
             return DataPipe(self._recipe.with_row_step(step, columns))
         if batched:
             self._recipe.allow(label, Phase.ROWS)
@@ -118,7 +118,7 @@ class DataPipe(IterableDataset[Any]):
         label = call("filter", fn, batched=batched, random=random, seed=seed or None)
         user = _user_function(fn, random, seed)
         run = partial(rows.filter_chunk if batched else rows.filter_rows, user)
-        step = Step(label, run, foreign=True, random=random)
+        step = Step(label, run, foreign=True, random=random, function=fn)
         return DataPipe(self._recipe.with_row_step(step, self._recipe.columns))
 
     def filter_by_length(
@@ -154,12 +154,7 @@ class DataPipe(IterableDataset[Any]):
         >>> list(st.from_iterable([{"a": 1}]).rename({"a": "b"}))
         [{'b': 1}]
         """
-        mapping = {**(mapping or {}), **names}
-        label = call("rename", mapping)
-        known = self._recipe.require(label, as_names(mapping))
-        new_names = rows.renamed(list(known.known), mapping)
-        known = replace(known, known=dict(zip(new_names, known.known.values(), strict=True)))
-        return self._row(label, partial(rows.rename, mapping), tuple(mapping), known)
+        return DataPipe(chaining.rename(self._recipe, {**(mapping or {}), **names}))
 
     def join_columns(
         self, columns: Names, into: str = "text", *, separator: str = " ", keep: bool = False
@@ -258,7 +253,7 @@ class DataPipe(IterableDataset[Any]):
         return tuple(map(DataPipe, chaining.split(self._recipe, fractions, seed)))
 
     def cache(
-        self, directory: str | os.PathLike[str], *, key: str | None = None, max_size: int = 64 << 30
+        self, dir: str | os.PathLike[str], *, key: str | None = None, max_size: int = 64 << 30
     ) -> "DataPipe":
         """Keep each block as it stands here on disk, so that later epochs start from here.
 
@@ -269,9 +264,7 @@ class DataPipe(IterableDataset[Any]):
         >>> list(words) == list(words)
         True
         """
-        at_least(0, max_size=max_size)
-        self._recipe.allow("cache()", Phase.ROWS)
-        return DataPipe(caching.cached(self._recipe, os.path.abspath(directory), key, max_size))
+        return DataPipe(chaining.cache(self._recipe, os.fspath(dir), key, max_size))
 
     def build_vocab(
         self,

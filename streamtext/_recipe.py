@@ -9,7 +9,7 @@ import torch
 
 from ._columns import Columns, Kind
 from ._sources.base import Source
-from ._stages.batching import Batching
+from ._stages.batching import Batching, Bucketing
 from ._stages.layouts import Layout
 from ._stages.packing import Pack
 from ._stages.step import BatchStep, RowStep, Step
@@ -39,6 +39,7 @@ class Cache(NamedTuple):
     key: str | None
     max_size: int
     steps: int  # how many of the branch's steps come before it
+    marks: tuple[int, ...] = ()  # tell apart the user's functions that share a name and a key
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,16 @@ class Recipe:
     def with_batch_step(self, step: BatchStep, columns: Columns) -> "Recipe":
         steps = (*self.batch_steps, step)
         return self.then(step.label, Phase.BATCHES, batch_steps=steps, columns=columns)
+
+    def uncached(self) -> "Recipe":
+        """For reading at another block size, whose entries no epoch would use."""
+        return replace(self, branches=tuple(replace(each, cache=None) for each in self.branches))
+
+    @property
+    def streams(self) -> bool:
+        """Whether no stage needs a whole window."""
+        bucketed = self.batching and isinstance(self.batching.run, Bucketing)
+        return self.seed is None and not (self.mix or self.packing or bucketed)
 
     @property
     def window_steps(self) -> list[Step[Any]]:

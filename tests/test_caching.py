@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import unicodedata
+from functools import partial
 from pathlib import Path
 
 import fsspec
@@ -95,9 +96,39 @@ def test_a_function_needs_a_key_and_randomness_is_refused(tmp_path, folder):
         rows.map(lambda row, rng: row, random=True).cache(folder, key="v1")
     with pytest.raises(ValueError, match="cache needs files"):
         st.from_iterable(["a"]).cache(folder)
-    assert list(rows.map(lambda row: {"v": 1}).cache(folder, key="v1")) == [{"v": 1}]
-    assert list(rows.map(lambda row: {"v": 2}).cache(folder, key="v1")) == [{"v": 1}]
-    assert list(rows.map(lambda row: {"v": 2}).cache(folder, key="v2")) == [{"v": 2}]
+    unseen = {"v": 1}
+    mapped = rows.map(lambda row: unseen)
+    assert list(mapped.cache(folder, key="v1")) == [{"v": 1}]
+    unseen["v"] = 2
+    assert list(mapped.cache(folder, key="v1")) == [{"v": 1}]
+    assert list(mapped.cache(dir=folder, key="v2")) == [{"v": 2}]
+
+
+def test_functions_that_share_a_name_and_a_key_do_not_share_entries(tmp_path, folder):
+    def leaving(remainder):
+        return lambda row: row["id"] % 3 == remainder
+
+    rows = st.read_csv(write_csv(tmp_path / "rows.csv", ROWS[:9]), types={"id": int})
+    functions = [lambda row: row["id"] < 2, lambda row: row["id"] < 4, leaving(0), leaving(1)]
+    functions += [partial(lambda n, row: row["id"] == n, n) for n in (5, 6)]
+    for pipe in map(rows.filter, functions):
+        assert list(pipe.cache(folder, key="v1")) == list(pipe)
+
+    # These differ only in something mutable.
+    mixed = st.mix([rows.filter(lambda row, ids=ids: row["id"] in ids) for ids in ([1], [2, 3])])
+    for _ in range(2):
+        assert list(mixed.cache(folder, key="v1")) == list(mixed)
+
+
+def test_the_folder_is_local(tmp_path, monkeypatch):
+    rows = st.read_csv(write_csv(tmp_path / "rows.csv", ROWS[:1]))
+    with pytest.raises(ValueError, match="not a URL"):
+        rows.cache("memory://cache")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    st.DataLoader(rows.cache("~/kept")).estimate_batches()
+    assert not entries(tmp_path)  # a sample's blocks are of no use to an epoch
+    list(rows.cache("~/kept"))
+    assert entries(tmp_path / "kept")
 
 
 @pytest.mark.filterwarnings("ignore::streamtext.DataWarning")
@@ -176,7 +207,8 @@ def test_entries_of_version_1_still_open(folder, monkeypatch):
     monkeypatch.setattr(unicodedata, "unidata_version", "14.0.0")
     fsspec.register_implementation("versioned", Versioned, clobber=True)
     Versioned().pipe("/corpus/rows.csv", b"id,text\n0,W1 w2\n1,new w0\n")
-    # The function that filled the fixture changed nothing. This one runs only on a miss.
-    rows = st.read_csv("versioned://corpus/rows.csv", types={"id": int}).map(lambda row: 1 / 0)
-    cached = rows.tokenize("text").to_ids("text", VOCAB).cache(folder, key="fixture")
+    rows = st.read_csv("versioned://corpus/rows.csv", types={"id": int})
+    before = {entry: entry.stat().st_ino for entry in entries(folder)}
+    cached = rows.tokenize("text").to_ids("text", VOCAB).cache(folder)
     assert list(cached) == [{"id": 0, "text": [3, 4]}, {"id": 1, "text": [0, 2]}]
+    assert {entry: entry.stat().st_ino for entry in entries(folder)} == before  # none was written

@@ -89,6 +89,11 @@ def test_stages_and_vocabularies_follow_a_mix():
     assert sorted(row["text"] for row in mixed.tokenize("text"))[0] == ["a", "b"]
 
 
+def test_the_weighed_column_may_be_renamed(pipes):
+    mixed = st.mix(pipes, by="tokens", exhausted="stop")
+    assert ids_of(mixed.rename(text="ids").take(99)) == ids_of(mixed.take(99))
+
+
 def test_a_source_with_no_rows_cannot_meet_its_weight():
     pipes = [st.from_iterable(["a"] * 9), st.from_iterable(["b"]).filter(lambda row: False)]
     assert len(list(st.mix(pipes))) == 9
@@ -99,6 +104,8 @@ def test_a_source_with_no_rows_cannot_meet_its_weight():
 def test_mistakes_fail_early(pipes, folder):
     with pytest.raises(ValueError, match="a positive weight for each of 2 pipes"):
         st.mix(pipes, [1])
+    with pytest.raises(TypeError, match="a list of pipes"):
+        st.mix(*pipes)
     with pytest.raises(ValueError, match="Make them agree with select or rename"):
         st.mix([pipes[0], pipes[1].select("id")])
     with pytest.raises(ValueError, match=r"cannot follow batch\(2\)"):

@@ -179,3 +179,13 @@ def test_a_mistake_fails_as_the_chain_is_built(rows, build, message):
 def test_a_column_that_a_function_removed_is_named_when_it_is_needed(rows):
     with pytest.raises(st.StageError, match='no such column "text"; the columns are "id"'):
         list(rows.map(lambda row: {"id": row["id"]}).tokenize("text"))
+
+
+def test_split_refuses_an_iterable_whose_positions_change_with_the_ranks():
+    with pytest.raises(ValueError, match="Split the iterable itself"):
+        st.from_iterable(["a"], sharded=True).split([0.5, 0.5])
+
+
+def test_a_batched_map_that_gives_no_columns_is_an_error():
+    with pytest.raises(st.StageError, match="gave no columns"):
+        list(st.from_iterable(["a"]).map(lambda rows: {}, batched=True))

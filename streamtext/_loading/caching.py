@@ -16,7 +16,7 @@ import uuid
 import warnings
 import zlib
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,10 +24,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._recipe import Branch, Cache, Phase, Recipe, Written
+from .._recipe import Branch, Cache
 from .._sources.base import Block, Problem, Records
 from .._sources.files import FileSource
-from .._util.names import call
 from .._util.threads import Memo
 from .reading import Marked
 
@@ -37,26 +36,6 @@ _SUFFIX, _PARTIAL = ".arrow", ".partial"
 _ABANDONED_AFTER, _RECOUNT_AFTER = 3600, 60  # seconds
 _RECOUNTS = 100  # the folder is also measured after each hundredth of its cap is written
 _NOTES = b"streamtext"
-
-
-def cached(recipe: Recipe, directory: str, key: str | None, max_size: int) -> Recipe:
-    branches = []
-    for branch in recipe.branches:
-        if not isinstance(branch.source, FileSource):
-            raise ValueError("cache needs files, as it cannot tell when an iterable has changed.")
-        if branch.cache:
-            raise ValueError("the pipe is cached already. Keep the later cache.")
-        for step in branch.steps:
-            if step.random:
-                raise ValueError(f"cache would freeze {step.label}. Move that after cache.")
-            if step.foreign and key is None:
-                raise ValueError(
-                    f"cache cannot tell when the function in {step.label} changes. Pass key=, such"
-                    ' as key="v1", and change it whenever the function does.'
-                )
-        branches.append(replace(branch, cache=Cache(directory, key, max_size, len(branch.steps))))
-    chain = (*recipe.chain, Written(call("cache", key=key), Phase.ROWS, decisive=False))
-    return replace(recipe, branches=tuple(branches), chain=chain, previous=recipe)
 
 
 class Entry(NamedTuple):
@@ -140,7 +119,7 @@ def _stem(branch: Branch, cache: Cache, run: int, block_size: int) -> str:
     # Python's own Unicode version decides what lower-casing does.
     stages = [VERSION, unicodedata.unidata_version, branch.label, branch.splits, labels, cache.key]
     place = [source.run_identity(run, block_size), block_size]
-    return os.path.join(cache.directory, _hash(stages), _hash(place))
+    return os.path.join(cache.directory, _hash([*stages, *cache.marks]), _hash(place))
 
 
 def _hash(value: Any) -> str:

@@ -42,6 +42,8 @@ def map_chunk(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.
             f" but gave a {type(result).__name__}"
         )
     table = pa.table(dict(result) if isinstance(result, Mapping) else result)
+    if not table.num_columns:
+        raise TypeError("the function gave no columns. It must return all those to keep")
     columns = [column.combine_chunks() for column in table.columns]
     return plain(pa.RecordBatch.from_arrays(columns, table.column_names))
 

@@ -29,6 +29,7 @@ class Step(Generic[F]):
     # It calls the user's code, which may not be thread-safe, and which its label cannot pin down.
     foreign: bool = False
     random: bool = False
+    function: Callable[..., Any] | None = None  # the user's, for `cache` to tell it from others
 
     def failure(self, error: Exception, where: str) -> StageError:
         cause = f"{type(error).__name__}: {error}" if self.foreign else error
