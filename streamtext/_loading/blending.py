@@ -51,9 +51,9 @@ class Blend:
 
 def _balanced(amounts: Array) -> Array:
     """Units with too much of one source alternate with those that have too much of another."""
-    # Whole numbers, so that the order is the same on every machine.
-    totals = amounts.sum(axis=0)
-    excess = amounts - np.floor(amounts.sum(axis=1)[:, None] * totals / max(totals.sum(), 1))
+    # Scaled to whole numbers, so that nothing is rounded and every machine gives the same order.
+    amounts = amounts.astype(np.int64)
+    excess = amounts * amounts.sum() - np.outer(amounts.sum(axis=1), amounts.sum(axis=0))
     return _interleaved(excess.argmax(axis=1), excess.max(axis=1), 0.5)
 
 
