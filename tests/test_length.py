@@ -78,6 +78,22 @@ def test_the_estimate_is_near_the_count(large, name):
     assert loader.estimate_batches() == pytest.approx(loader.count_batches(), rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore::streamtext.DataWarning")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda rows: rows.batch(1500),
+        lambda rows: rows.shuffle().batch(1500, drop_last=True),
+        lambda rows: st.mix([rows, st.from_iterable(["a"] * 9)]).batch(32),
+    ],
+    ids=["large batches", "larger than the sample", "a tiny source"],
+)
+def test_the_estimate_needs_no_typical_window(large, build):
+    rows = st.read_csv(large / "even.csv", columns="text", window_size=1 << 18)
+    loader = st.DataLoader(build(rows))
+    assert loader.estimate_batches() == pytest.approx(loader.count_batches(), rel=0.15, abs=1)
+
+
 def test_small_data_is_estimated_exactly(folder):
     assert st.DataLoader(st.read_csv(folder / "all.csv").batch(7)).estimate_batches() == 35
 

@@ -46,6 +46,7 @@ def test_preview_reads_little_and_says_when_no_row_is_left():
         st.from_iterable(lambda: iter(lambda: "a", None)).shuffle().bucket_by_length("text", 2)
     )
     assert '["a", "a"]' in endless.preview()
+    assert "(no rows)" not in st.from_iterable(["a"] * 9).batch(99, drop_last=True).preview()
     assert "(no rows)" in st.from_iterable(["a"]).filter(lambda row: False).preview()
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch.distributed as dist
 
@@ -11,6 +12,7 @@ from .._recipe import Limits, Recipe
 from .._sources.base import Source
 from .._stages.step import new_counts
 from .._text.counting import TokenCounts
+from .blending import weights_of
 from .board import Ranks
 from .driver import Driver
 from .feed import Piece, open_feeds
@@ -23,6 +25,7 @@ from .workers import Workers
 
 # How many compressed runs, and how much of each, are read to measure their expansion.
 _PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
+_SAMPLES_PER_WINDOW = 4  # a sample has as many blocks as a window, but smaller ones
 
 
 def count_tokens(recipe: Recipe, processes: int, progress: bool) -> TokenCounts:
@@ -63,32 +66,51 @@ def count_steps(driver: Driver) -> int:
 
 def estimate_steps(driver: Driver) -> int:
     """Scale up the steps in one window of randomly chosen blocks from each source."""
-    start, recipe = driver.upcoming(), driver.recipe
+    start, recipe = driver.upcoming(), driver.recipe.uncached()
     if not all(branch.source.sized for branch in recipe.branches):
         raise TypeError("the iterable's length is unknown. Use count_batches, which reads it all.")
-    sampled = replace(recipe, seed=0)
-    # As many blocks as ever, but smaller ones.
-    sizes = tuple(Sizes(max(each.block // 4, 1), max(each.window // 4, 1)) for each in start.sizes)
-    plan = Plan(sampled, sizes, start.epoch, lanes=1)
+    sources = [
+        _estimated(driver, replace(recipe, branches=(branch,)), sizes, start.epoch)
+        for branch, sizes in zip(recipe.branches, start.sizes, strict=True)
+    ]
+    steps = sum(each.steps for each in sources)
+    if (mix := recipe.mix) and mix.exhausted != "drain":
+        # How far the mix has gone when each source runs out, in rows or tokens.
+        ends = [each.amount / weight for each, weight in zip(sources, mix.weights, strict=True)]
+        last = min(ends) if mix.exhausted == "stop" else max(ends)
+        steps = sum(each.steps * last / end for each, end in zip(sources, ends, strict=True) if end)
+    estimate = math.ceil(steps / driver.options.ranks().world)
+    return estimate if recipe.limits.per_epoch is None else min(estimate, recipe.limits.per_epoch)
+
+
+class _Estimate(NamedTuple):
+    steps: float
+    amount: float  # what the source counts for in a mix
+
+
+def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Estimate:
+    """For one source, read by itself."""
+    mix, batching = recipe.mix, recipe.batching and recipe.batching.run
+    # A sample may hold few batches, so where they have one size, its rows are counted.
+    size = batching.size if batching and not getattr(batching, "max_tokens", None) else None
+    sampled = replace(recipe, mix=None, seed=0, batching=None if size else recipe.batching)
+    sizes = Sizes(*(max(each // _SAMPLES_PER_WINDOW, 1) for each in sizes))
+    plan = Plan(sampled, (sizes,), epoch, lanes=1)
     with (
-        closing(driver.options.start_workers(sampled)) as workers,
+        closing(driver.options.start_workers(recipe)) as workers,
         open_feeds(plan, {0: ()}, workers, new_counts()) as feeds,
     ):
-        pieces = gather(sampled, feeds[0])
-    if pieces is None:
-        return 0
-    steps = Window(plan, 0, 0, pieces, new_counts()).size
-    scales = [
-        _scale(branch.source, each, own)
-        for branch, each, own in zip(recipe.branches, sizes, pieces, strict=True)
-    ]
-    scale = max(scales)
-    if recipe.mix and recipe.mix.exhausted == "stop":
-        scale = min(scales)
-    elif recipe.mix and recipe.mix.exhausted == "drain":
-        scale = sum(each * weight for each, weight in zip(scales, recipe.mix.weights, strict=True))
-    estimate = math.ceil(steps * scale / driver.options.ranks().world)
-    return estimate if recipe.limits.per_epoch is None else min(estimate, recipe.limits.per_epoch)
+        [pieces] = gather(sampled, feeds[0]) or [[]]
+    if not pieces:
+        return _Estimate(0, 0)
+    scale = _scale(recipe.branches[0].source, sizes, pieces)
+    steps = Window(plan, 0, 0, [pieces], new_counts()).size * scale / (size or 1)
+    if batching and size and not mix:
+        filled = sum(piece.fill for piece in pieces) * scale / _SAMPLES_PER_WINDOW
+        windows = 1 if recipe.streams else max(filled, 1)
+        steps = windows * (math.floor if batching.drop_last else math.ceil)(steps / windows)
+    amount = sum(int(weights_of(mix, piece.rows).sum()) for piece in pieces) if mix else 0
+    return _Estimate(steps, amount * scale)
 
 
 def _scale(source: Source, sizes: Sizes, sample: Sequence[Piece]) -> float:

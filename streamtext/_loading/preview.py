@@ -43,8 +43,10 @@ def _stages(recipe: Recipe) -> list[Recipe]:
 
 def _first(recipe: Recipe) -> Any:
     """The first item, unshuffled and from a small window, so that little is read."""
-    branches = tuple(replace(branch, cache=None) for branch in recipe.branches)
-    recipe = replace(recipe, branches=branches, seed=None, limits=Limits())
+    # So small a window may hold no full batch, and then neither would any that follows.
+    batching = recipe.batching
+    batching = batching and replace(batching, run=replace(batching.run, drop_last=False))
+    recipe = replace(recipe.uncached(), batching=batching, seed=None, limits=Limits())
     blocks = [min(sizes.block, _BLOCK_SIZE) for sizes in default_sizes(recipe)]
     driver = Driver(recipe, Options())
     sizes = tuple(Sizes(block, block * _BLOCKS) for block in blocks)
