@@ -182,3 +182,14 @@ def test_ag_news_needs_little_padding(shared):
     ids = words.to_ids("text", words.build_vocab("text", specials=["<pad>"]))
     batches = [batch["text"] for batch in ids.shuffle().bucket_by_length("text", 64).pad("text")]
     assert sum((each == 0).sum() for each in batches) / sum(map(torch.numel, batches)) < 0.03
+
+
+def test_drop_last_warns_when_small_windows_lose_much(recwarn):
+    def batches(window):
+        rows = st.from_iterable(["a"] * 990, window_size=window)
+        return list(rows.shuffle().batch(100, drop_last=True))
+
+    assert len(batches(1000)) == 9
+    assert not recwarn
+    with pytest.warns(st.DataWarning, match="dropped 990 rows and kept 0"):
+        assert batches(64) == []

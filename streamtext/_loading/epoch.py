@@ -27,6 +27,7 @@ from .workers import Workers
 _BATCHES_AHEAD, _CELLS_AHEAD = 256, 1 << 22
 _ON_DEVICE_AHEAD = 2
 _FORGET_EVERY = 4096  # steps
+_MOST_DROPPED = 0.05  # by drop_last without a warning, for each row kept
 
 
 class Epoch:
@@ -119,6 +120,7 @@ class Epoch:
     def _produce(self, feeds: dict[int, list[Feed]]) -> Generator[Item, None, None]:
         lanes = {lane: self._lane_items(lane, own) for lane, own in feeds.items()}
         given = [lane.given for lane in self._start.lanes]
+        dropped = self._counts["rows_dropped"]
         for lane, number, item in self._seat.draw(lanes, given):
             item = self._finished(item, lane, number)
             if self._spare is None and self._uneven == "fill" and self._keeps_first:
@@ -126,6 +128,19 @@ class Epoch:
             yield item
         if self._board:
             self._board.report(self._seat.steps(self._known), final=True)
+        self._check_drop_last(int(self._counts["rows_dropped"] - dropped))
+
+    def _check_drop_last(self, dropped: int) -> None:
+        """A user expects to lose one short batch, but each window has its own."""
+        batching = self._plan.recipe.batching
+        size = (batching and batching.run.size) or 1
+        if dropped > size * max(len(self._seat.lanes), self._batches * _MOST_DROPPED):
+            warnings.warn(
+                f"drop_last dropped {dropped:,} rows and kept {self._batches * size:,}, as each"
+                " window ends with a short batch. Raise the reader's window_size or use fill=True.",
+                DataWarning,
+                stacklevel=1,
+            )
 
     def _lane_items(self, lane: int, feeds: Sequence[Feed]) -> Iterator[Item]:
         start = self._start.lanes[lane]
