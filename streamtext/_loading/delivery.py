@@ -1,5 +1,6 @@
 """Pinning batches and moving them to a device."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -41,15 +42,15 @@ class Courier:
 
     def send(self, batch: Any) -> tuple[Any, Any]:
         """Start the copy on a side stream. Return the batch, and the event of its arrival."""
-        if self._home is not None:
-            torch.cuda.set_device(self._home)
-        if self._pins:
-            batch = map_tensors(lambda each: each.pin_memory() if each.is_cpu else each, batch)
-        if self._stream is None:
-            return batch, None
-        with torch.cuda.stream(self._stream):
-            batch = map_tensors(lambda each: each.to(self._device, non_blocking=True), batch)
-            return batch, self._stream.record_event()
+        # A filler is sent from the training thread, whose current device must not change.
+        with nullcontext() if self._home is None else torch.cuda.device(self._home):
+            if self._pins:
+                batch = map_tensors(lambda each: each.pin_memory() if each.is_cpu else each, batch)
+            if self._stream is None:
+                return batch, None
+            with torch.cuda.stream(self._stream):
+                batch = map_tensors(lambda each: each.to(self._device, non_blocking=True), batch)
+                return batch, self._stream.record_event()
 
     def receive(self, batch: Any, arrival: Any) -> Any:
         if arrival is None:
