@@ -130,6 +130,14 @@ def test_a_python_transformers_tokenizer_pairs_and_keeps_text_ordinary():
     assert len(ids(["</s>"], tokenizer, add_special_tokens=False)[0]) == 4
 
 
+def test_a_python_transformers_tokenizer_is_known_by_its_vocabulary():
+    tokenizer, rows = make_python_transformers(), st.from_iterable(TEXTS)
+    before = repr(rows.tokenize("text", tokenizer))
+    assert repr(rows.tokenize("text", make_python_transformers())) == before
+    tokenizer.add_tokens(["new"])
+    assert repr(rows.tokenize("text", tokenizer)) != before
+
+
 def test_sentencepiece_keeps_its_ends_and_never_samples():
     options = {"add_bos": True, "add_eos": True}
     expected = make_sentencepiece(**options).encode(TEXTS)
@@ -150,6 +158,10 @@ def test_gigatokens_other_forms(tmp_path):
     assert ids(TEXTS, ranked) == [ranked.encode(text).tolist() for text in TEXTS]
     with pytest.raises(st.StageError, match="cannot take as ordinary text"):
         ids([SPECIAL], ranked)
+    path.write_bytes(path.read_bytes().replace(b"IA== 32\nIQ== 33", b"IQ== 32\nIA== 33"))
+    other = gigatoken.Tokenizer.from_tiktoken(path, "gpt2", {SPECIAL: 259})
+    with pytest.raises(ValueError, match="different vocabularies"):
+        st.mix([st.from_iterable(TEXTS).tokenize("text", each) for each in (ranked, other)])
 
 
 class Bytes:

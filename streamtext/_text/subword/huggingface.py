@@ -126,7 +126,8 @@ class Transformers(Engine):
 
     def __init__(self, tokenizer: Any, parse_special: bool) -> None:
         self._tokenizer, self._ordinary = copy.deepcopy(tokenizer), not parse_special
-        self.name = type(tokenizer).__name__
+        vocabulary = repr(sorted(tokenizer.get_vocab().items()))
+        self.name = f"{type(tokenizer).__name__} {digest(vocabulary)}"
         self.own_pad_id, self.eos_id = tokenizer.pad_token_id, tokenizer.eos_token_id
         self.templates = Templates.learnt(self.encode_text, self._wrap)
 

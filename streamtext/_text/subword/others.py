@@ -14,6 +14,8 @@ from .engine import Engine, digest, flattened
 from .native import Native
 from .templates import Templates
 
+_PROBE = "Its ids tell most tokenizers apart: 12345, naïve, 世界.\n"
+
 
 class Tiktoken(Engine):
     def __init__(self, encoding: Any, parse_special: bool) -> None:
@@ -80,7 +82,8 @@ class Gigatoken(Engine):
         self._refused: list[int] = []
         if tokenizer._hf_json is None:
             # A file of ranks leaves nothing to build a copy from, and its pattern is not told.
-            self._native, self.name = Native(lambda: tokenizer), "gigatoken"
+            self._native = Native(lambda: tokenizer)
+            self.name = f"gigatoken {digest(repr(self.encode_text(_PROBE)))}"
             self._refused = [] if parse_special else list(self._specials.values())
         else:
             config = json.loads(tokenizer._hf_json)
