@@ -8,7 +8,6 @@ torchrun --nproc-per-node 4 pipelines/classify.py train.parquet --checkpoint run
 import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import torch
 import training
@@ -148,15 +147,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--width", type=int, default=32)
     add("--learning-rate", type=float, default=0.01)
     add("--seed", type=int, default=0)
-    add("--checkpoint", type=Path, help="a file that every node can read")
-    add("--checkpoint-every", type=int, default=1000, help="steps")
-    add("--resume", action="store_true", help="go on from the checkpoint, if there is one")
-    args = parser.parse_args(argv)
-    if args.resume and not args.checkpoint:
-        parser.error("--resume needs --checkpoint")
-    if args.checkpoint_every < 1:
-        parser.error("--checkpoint-every must be at least 1")
-    return args
+    return training.parse_with_checkpoints(parser, argv, every=1000)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,7 +1,8 @@
 """What the training programs share: joining a `torchrun` job, and checkpoints."""
 
+import argparse
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -58,6 +59,23 @@ def summed(values: torch.Tensor) -> torch.Tensor:
     if dist.is_initialized():
         dist.all_reduce(total)
     return total
+
+
+def parse_with_checkpoints(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None, every: int | None = None
+) -> argparse.Namespace:
+    """`every` is the default steps between checkpoints, for a program that saves within epochs."""
+    add = parser.add_argument_group("checkpoints").add_argument
+    add("--checkpoint", type=Path, help="a file that every node can read, saved after each epoch")
+    if every:
+        add("--checkpoint-every", type=int, default=every, help="also save after this many steps")
+    add("--resume", action="store_true", help="go on from the checkpoint, if there is one")
+    args = parser.parse_args(argv)
+    if args.resume and not args.checkpoint:
+        parser.error("--resume needs --checkpoint")
+    if every and args.checkpoint_every < 1:
+        parser.error("--checkpoint-every must be at least 1")
+    return args
 
 
 def save_checkpoint(path: Path, **parts: Stateful) -> None:

@@ -8,7 +8,6 @@ torchrun --nproc-per-node 4 pipelines/translate.py train.{de,en}.gz --max-tokens
 import argparse
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import torch
 import training
@@ -165,12 +164,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--layers", type=int, default=2)
     add("--learning-rate", type=float, default=0.002)
     add("--seed", type=int, default=0)
-    add("--checkpoint", type=Path, help="a file that every node can read, saved after each epoch")
-    add("--resume", action="store_true", help="go on from the checkpoint, if there is one")
-    args = parser.parse_args(argv)
-    if args.resume and not args.checkpoint:
-        parser.error("--resume needs --checkpoint")
-    return args
+    return training.parse_with_checkpoints(parser, argv)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
