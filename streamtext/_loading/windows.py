@@ -15,7 +15,7 @@ from .._stages import batches
 from .._stages.batching import Bucketing
 from .._stages.layouts import Cut, Laid
 from .._stages.step import Counts, Step
-from .._util.arrays import Array
+from .._util.arrays import Array, combined
 from .._util.randomness import key, permutation
 from .blending import Blend
 from .chunks import SECONDS
@@ -116,7 +116,7 @@ def _joined(pieces: Sequence[Piece]) -> pa.RecordBatch:
     try:
         tables = [pa.Table.from_batches([chunk]) for chunk in chunks]
         table = pa.concat_tables(tables, promote_options="permissive")
-        columns = [column.combine_chunks() for column in table.columns]
+        columns = list(map(combined, table.columns))
     except pa.ArrowException as error:
         files = listed(dict.fromkeys(piece.file for piece in pieces), 4)
         raise StageError(

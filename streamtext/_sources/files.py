@@ -25,7 +25,7 @@ U = TypeVar("U")
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 
-WINDOW_SIZE = 32 << 20
+WINDOW_SIZE = 64 << 20
 
 # Up to this many files are opened to plan an epoch. More are planned from the listing alone.
 FEW_FILES = 64

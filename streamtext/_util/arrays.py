@@ -111,6 +111,19 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
+def combined(column: pa.ChunkedArray) -> pa.Array:
+    """The chunks as one array. Ids go through NumPy, whose large arrays get huge pages."""
+    kind = column.type
+    if pa.types.is_list(kind) and pa.types.is_integer(kind.value_type) and not column.null_count:
+        parts = list(map(Lists.of, column.chunks))
+        if not any(part.values.null_count for part in parts):
+            values = np.concatenate([to_numpy(part.values) for part in parts])
+            if len(values) < 2**31:
+                offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
+                return Lists(to_arrow(values), offsets).to_arrow()
+    return column.combine_chunks()
+
+
 class Spans(NamedTuple):
     """Strings as ranges of one buffer: string i is data[starts[i]:ends[i]]."""
 
