@@ -7,6 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamtext as st
+from streamtext._loading.board import Ranks
+from streamtext._loading.driver import Driver, Options
 
 from .support import assert_resumes, batches_of, ids_of, write_csv
 
@@ -92,6 +94,13 @@ def test_stages_and_vocabularies_follow_a_mix():
 def test_the_weighed_column_may_be_renamed(pipes):
     mixed = st.mix(pipes, by="tokens", exhausted="stop")
     assert ids_of(mixed.rename(text="ids").take(99)) == ids_of(mixed.take(99))
+
+
+def test_many_ranks_are_told_when_a_small_source_leaves_them_few_lanes(pipes):
+    mixed = st.mix([pipes[0].select("text"), st.from_iterable([{"text": [1]}] * 32)])
+    driver = Driver(mixed._recipe, Options(ranks=lambda: Ranks(0, 8)))
+    with pytest.warns(UserWarning, match=r"only 2 lanes.* read by 4 ranks.* lanes=8"):
+        driver._check_lanes(driver.upcoming(), 8)
 
 
 def test_a_source_with_no_rows_cannot_meet_its_weight():

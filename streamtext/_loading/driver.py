@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -249,3 +249,18 @@ class Driver:
                 f" {', '.join(map(str, fitting))} ranks each block would be read once.",
                 stacklevel=1,
             )
+        elif lanes < world and self._held_back_by_a_source(start, world):
+            warnings.warn(
+                f"the mix's smallest source fills only {lanes} lanes, so each block of the others"
+                f" is read by {world // lanes} ranks. Give that source a smaller window_size, or"
+                f" pass lanes={world}.",
+                stacklevel=1,
+            )
+
+    def _held_back_by_a_source(self, start: Position, world: int) -> bool:
+        """Whether some source alone would get more lanes than the whole mix has."""
+        return any(
+            default_lanes(replace(self.recipe, branches=(branch,)), (sizes,), world)
+            > len(start.lanes)
+            for branch, sizes in zip(self.recipe.branches, start.sizes, strict=True)
+        )
