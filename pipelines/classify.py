@@ -46,12 +46,13 @@ def make_pipes(args: argparse.Namespace, device: torch.device) -> tuple[st.DataP
         st.classification_pipeline,
         text=args.text,
         label=args.label,
-        # From all the rows, as a rare label may fall wholly in the evaluation's share.
-        labels=rows.join_columns(args.label, into="label").build_vocab("label"),
         ngrams=args.ngrams,
         batch_size=args.batch_size,
         device=device,
     )
+    # From all the rows, as a rare label may fall wholly in the evaluation's share.
+    labels = batches(rows, vocab=st.Vocab(["<pad>"])).vocab("label")
+    batches = partial(batches, labels=labels)
     train = batches(train_rows, min_freq=args.min_freq, seed=args.seed)
     return train, batches(valid_rows, vocab=train.vocab("text"), shuffle=False)
 
@@ -141,7 +142,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--batch-size", type=int, default=64)
     add("--workers", type=int, default=0)
     add("--lanes", type=int, help="a multiple of each number of ranks that may resume the run")
-    add("--window-size", type=int, default=32 << 20, help="bytes that are shuffled together")
+    add("--window-size", type=int, default=64 << 20, help="bytes that are shuffled together")
     add = parser.add_argument_group("training").add_argument
     add("--epochs", type=int, default=5)
     add("--width", type=int, default=32)

@@ -105,7 +105,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--batch-size", type=int, default=8)
     add("--workers", type=int, default=0)
     add("--lanes", type=int, help="a multiple of each number of ranks that may resume the run")
-    add("--window-size", type=int, default=32 << 20, help="bytes that are shuffled together")
+    add("--window-size", type=int, default=64 << 20, help="bytes that are shuffled together")
     add("--cache", type=Path, help="a folder for the ids, so that the text is tokenized once")
     add = parser.add_argument_group("training").add_argument
     add("--epochs", type=int, default=3)

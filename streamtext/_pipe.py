@@ -288,11 +288,7 @@ class DataPipe(IterableDataset[Any]):
         specials = list(Vocab(specials))
         at_least(len(specials) + 1, max_tokens=max_tokens)
         at_least(0, num_workers=num_workers)
-        names = as_names(columns)
-        label = call("build_vocab", shown(names))
-        known = self._recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
-        counting = self._row(label, tokens.CountTokens(dict.fromkeys(names)), names, known)
-        counts = passes.count_tokens(counting._recipe, num_workers, progress)
+        counts = passes.count_tokens(self._recipe, as_names(columns), num_workers, progress)
         return Vocab(counts.ranked(min_freq, max_tokens, specials, special_first))
 
     def vocab(self, column: str) -> Vocab:

@@ -49,6 +49,11 @@ def test_pad(sizes, batch_size, side, length, multiple_of):
         assert torch.equal(batch["x_mask"], batch["x"] != -1)
 
 
+def test_ids_are_not_padded_with_a_fraction():
+    with pytest.raises(st.StageError, match="holds whole numbers"):
+        list(st.from_iterable(rows_of([1])).batch(1).pad("x", value=0.5))
+
+
 def test_pad_never_cuts_a_row():
     with pytest.raises(st.StageError, match=r"a row has 5 tokens\. Truncate it first"):
         list(st.from_iterable(rows_of([5])).batch(1).pad("x", value=0, length=4))

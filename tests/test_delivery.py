@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn.utils.rnn import pack_padded_sequence
 
 import streamtext as st
 
@@ -31,6 +32,13 @@ def test_every_tensor_is_moved():
         assert moved["pair"][0].is_meta
         assert moved["pair"][1][0].is_meta
         assert (moved["pair"][0].shape, moved["name"]) == (batch["x"].shape, batch["name"])
+
+
+def test_a_packed_sequence_keeps_its_batch_sizes_on_the_cpu():
+    packed = PIPE.map(lambda b: pack_padded_sequence(b["x"], b["x_lengths"], True, False))
+    [moved] = st.DataLoader(packed.to("meta").take(1))
+    assert (moved.data.is_meta, moved.sorted_indices.is_meta) == (True, True)
+    assert moved.batch_sizes.is_cpu
 
 
 def test_a_plain_loaders_workers_refuse_a_device():

@@ -106,6 +106,12 @@ def test_workers_that_do_not_persist_start_again(rows, make_loader):
     assert sorted(first) == sorted(second) == EVERY_ID[1::2]
 
 
+def test_a_file_listed_twice_is_refused(rows, tmp_path):
+    twice = [tmp_path / "0.csv", f"{tmp_path}/../{tmp_path.name}/0.csv"]
+    with pytest.raises(ValueError, match="listed twice"):
+        list(st.read_csv(twice))
+
+
 def test_each_loop_is_the_next_epoch(rows):
     loader = st.DataLoader(rows.shuffle())
     first, second = ids_of(loader), ids_of(loader)

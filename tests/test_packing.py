@@ -181,7 +181,7 @@ def test_a_packed_mix_keeps_its_proportions(long_and_short, mode, by, seed):
     cells = np.concatenate([b["x"] for b in pipe.pack("x", 64, mode=mode, value=0).batch(512)])
     cells = -cells if by == "rows" else abs(cells)
     long, short = ((cells == source).sum(1).cumsum() for source in (1, 2))
-    span = 4000 if seed is None and mode == "best_fit" else 1000
+    span = 1000
     long, short = (each[span:] - each[:-span] for each in (long, short))
     assert len(long) > 4000
     assert abs(long / (long + short) - 0.7).max() < 0.005

@@ -1,1 +1,1 @@
-"""Whole pipelines in one call. Each is a few public stages, to copy when you need more."""
+"""Whole pipelines in one call. Each is a few stages, to copy when you need more."""

@@ -1,6 +1,7 @@
 """Text classification."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from .._errors import one_of
 from .._pipe import DataPipe
 from .._sources.files import Paths
+from .._stages.rows import tidy_labels
 from .._text.vocab import PAD, UNK, Vocab
 from .._util.names import as_names
 from .ends import delivered, rows_of
@@ -36,7 +38,7 @@ def classification_pipeline(
     """Batches of "label" and "text", with "text_lengths" or, if flat, "text_offsets".
 
     `source` is a pipe of rows, or paths to read with `read_options`. Several `text` columns are
-    joined. Labels of any type are numbered from 0. The two vocabularies are built unless given:
+    joined. Labels of any type are numbered from 0, and " 3" and "3.0" count as "3". The two vocabularies are built unless given:
     get them with `pipe.vocab("text")` and `pipe.vocab("label")`, and pass them in for evaluation.
 
     >>> pipe = st.classification_pipeline("data/topics.csv", batch_size=8)
@@ -48,6 +50,9 @@ def classification_pipeline(
     if {label, "label"} & set(texts):
         raise ValueError(f'text must name neither the label column nor "label", got {list(texts)}')
     rows = rows_of(source, [label, *texts], read_options).join_columns(label, into="label")
+    rows = rows._row(
+        "tidy_labels()", partial(tidy_labels, "label"), ("label",), rows._recipe.columns
+    )
     words = rows if texts == ("text",) else rows.join_columns(texts, into="text")
     words = words.tokenize("text", tokenizer, ngrams=ngrams)
     if max_length is not None:

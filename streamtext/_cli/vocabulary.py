@@ -12,8 +12,6 @@ import pyarrow.compute as pc
 
 from .._errors import DataError, listed
 from .._loading.passes import count_tokens
-from .._stages.step import Step
-from .._stages.tokens import CountTokens
 from .._text.counting import TokenCounts
 from .._text.vocab import Vocab
 from .columns import profiles_of, text_columns
@@ -74,15 +72,12 @@ def _texts(corpus: Corpus, asked: Sequence[str] | None) -> list[str]:
 
 
 def _count(corpus: Corpus, texts: list[str], tokenizer: str) -> TokenCounts:
-    """What `build_vocab` does, keeping the counts."""
     # Other columns are left unread, unless the user has said how to read them.
     chosen = corpus.options.keys() & {"columns", "types"}
     pipe = (corpus if chosen else corpus.with_options(columns=texts)).pipe
     for name in texts:
         pipe = pipe.tokenize(name, tokenizer)
-    step = Step("counting tokens", CountTokens(dict.fromkeys(texts)), tuple(texts))
-    recipe = pipe._recipe.with_row_step(step, pipe._recipe.columns)
-    return count_tokens(recipe, processes=0, progress=True)
+    return count_tokens(pipe._recipe, tuple(texts))
 
 
 def _coverage(counts: TokenCounts, vocab: Vocab, specials: Sequence[str]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._errors import DataError
 from .._recipe import Mix, Recipe
-from .._stages.batching import Bucketing
 from .blending import weights_of
 from .feed import Feed, Piece
 from .position import Cursor
@@ -17,7 +16,7 @@ def gather(recipe: Recipe, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
     if recipe.mix:
         return _mixed(recipe.mix, feeds)
     batching = recipe.batching and recipe.batching.run
-    if recipe.seed is None and not recipe.packing and not isinstance(batching, Bucketing):
+    if recipe.streams:
         pieces = _streamed(feeds[0], (batching and batching.size) or 1)
     else:
         pieces = _whole(feeds[0])

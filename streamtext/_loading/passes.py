@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import torch.distributed as dist
 
+from .._errors import listed
 from .._recipe import Limits, Recipe
 from .._sources.base import Source
-from .._stages.step import new_counts
+from .._stages.step import Step, new_counts
+from .._stages.tokens import CountTokens
 from .._text.counting import TokenCounts
 from .blending import weights_of
 from .board import Ranks
@@ -28,9 +30,14 @@ _PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
 _SAMPLES_PER_WINDOW = 4  # a sample has as many blocks as a window, but smaller ones
 
 
-def count_tokens(recipe: Recipe, processes: int, progress: bool) -> TokenCounts:
-    """Sum the chunks of a recipe that ends in `CountTokens`, reading each source once."""
-    recipe = replace(recipe, mix=None, seed=None)
+def count_tokens(
+    recipe: Recipe, names: tuple[str, ...], processes: int = 0, progress: bool = True
+) -> TokenCounts:
+    """How often each token is in these columns, reading each source once."""
+    label = f"build_vocab({listed(names)})"
+    known = recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
+    step = Step(label, CountTokens(dict.fromkeys(names)), names)
+    recipe = replace(recipe.with_row_step(step, known), mix=None, seed=None)
     plan = Plan(recipe, default_sizes(recipe), epoch=0, lanes=1)
     totals, own_shards, counts = TokenCounts(), TokenCounts(), new_counts()
     with (

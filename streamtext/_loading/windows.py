@@ -58,7 +58,7 @@ class Window:
             self._lay = partial(_timed, self._counts, recipe.packing.label, packed.lay)
             # Shuffled again, so that the rows of one long document do not share a batch.
             order = self._shuffled(len(packed), "packed")
-            if blend and self._seed is not None:
+            if blend and (self._seed is not None or recipe.packing.run.mode == "best_fit"):
                 order = blend.packed_rows(packed, order)
         if recipe.batching and len(order):
             self._cut: Cut = self._apply(recipe.batching, order, self._key("batching"))

@@ -174,9 +174,10 @@ def list_files(stores: Sequence[Store]) -> list[File]:
     """Every file, named from the deepest folder that holds them all."""
     waits = not all(store.local for store in stores)
     files = [file for found in _each(lambda store: store.list(), stores, waits) for file in found]
-    places = Counter(file.path for file in files)
-    for file in files:
-        if places[file.path] > 1:
+    paths = [os.path.normpath(file.path) if file.store.local else file.path for file in files]
+    places = Counter(paths)
+    for file, path in zip(files, paths, strict=True):
+        if places[path] > 1:
             raise ValueError(
                 f"{file.name} is listed twice, so its rows would be read twice. Remove one, or"
                 " use mix to give it more weight."

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from .._errors import no_such_column, quoted
 from .._util.arrays import Array, to_arrow
@@ -55,6 +56,9 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     """Rebuild nested dicts, lists and tuples with `function` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return function(value)
+    if isinstance(value, PackedSequence):  # its batch sizes must stay on the CPU
+        data, sizes, *indices = value
+        return PackedSequence(function(data), sizes, *map_tensors(function, indices))
     if isinstance(value, dict):
         result = copy.copy(value)  # keeps the class and its attributes
         result.update({name: map_tensors(function, item) for name, item in value.items()})

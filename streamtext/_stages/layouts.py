@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from .._errors import quoted
 from .._util.arrays import (
     Array,
     Lists,
@@ -79,6 +80,7 @@ class Pad:
 
     def __call__(self, name: str, column: pa.Array, cut: Cut) -> Laid:
         rows = Ranges.of(column, cut)
+        check_padding(name, rows.values, self.value)
         sizes = np.diff(cut.bounds)
         widths = self.widths(np.maximum.reduceat(rows.lengths, cut.bounds[:-1]))
         row_widths = np.repeat(widths, sizes)
@@ -94,6 +96,11 @@ class Pad:
             mask = np.repeat(np.tile([False, True, False], len(runs)), runs.ravel())
             values[f"{name}_mask"] = matrices(mask, sizes, widths)
         return Laid(values, np.add.reduceat(rows.lengths, cut.bounds[:-1]), sizes * widths)
+
+
+def check_padding(name: str, values: Array, padding: float) -> None:
+    if values.dtype.kind != "f" and not float(padding).is_integer():
+        raise TypeError(f"{quoted(name)} holds whole numbers, so {padding} cannot pad it")
 
 
 def flatten(name: str, column: pa.Array, cut: Cut) -> Laid:

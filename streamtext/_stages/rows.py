@@ -111,3 +111,11 @@ class JoinColumns:
         if not self.keep:
             rows = rows.drop_columns([name for name in self.columns if name != self.into])
         return with_column(rows, self.into, joined)
+
+
+def tidy_labels(column: str, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+    """Spell " 3" and "3.0" as "3"."""
+    labels = as_text(rows[column]).dictionary_encode()
+    names = pc.utf8_trim_whitespace(labels.dictionary)
+    names = pc.replace_substring_regex(names, r"^(-?\d+)\.0*$", r"\1")
+    return with_column(rows, column, names.take(labels.indices))

@@ -11,7 +11,7 @@ import torch
 
 from ..._errors import quoted
 from ..._util.arrays import Array, Lists, frozen, offsets_of
-from ..layouts import Cut, Laid, Ranges, matrices, numbers_in, vectors
+from ..layouts import Cut, Laid, Ranges, check_padding, matrices, numbers_in, vectors
 from ..step import Context
 from .fitting import Pieces, best_fit, end_to_end
 
@@ -34,9 +34,7 @@ class Pack:
         """A row stage, so that an error names its file and no unused column reaches the window."""
         lists = {name: numbers_in(rows[name]) for name in self.padding}
         for name, (values, offsets) in lists.items():
-            value = self.padding[name]
-            if values.dtype.kind != "f" and value != int(value):
-                raise TypeError(f"{quoted(name)} holds whole numbers, so {value} cannot pad it")
+            check_padding(name, values, self.padding[name])
             if name != self.column and (offsets != lists[self.column][1]).any():
                 own, lengths = np.diff(offsets), np.diff(lists[self.column][1])
                 row = (own != lengths).argmax()
