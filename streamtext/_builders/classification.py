@@ -38,8 +38,9 @@ def classification_pipeline(
     """Batches of "label" and "text", with "text_lengths" or, if flat, "text_offsets".
 
     `source` is a pipe of rows, or paths to read with `read_options`. Several `text` columns are
-    joined. Labels of any type are numbered from 0, and " 3" and "3.0" count as "3". The two vocabularies are built unless given:
-    get them with `pipe.vocab("text")` and `pipe.vocab("label")`, and pass them in for evaluation.
+    joined. Labels of any type are numbered from 0, and " 3" and "3.0" count as "3". The two
+    vocabularies are built unless given: get them with `pipe.vocab("text")` and
+    `pipe.vocab("label")`, and pass them in for evaluation.
 
     >>> pipe = st.classification_pipeline("data/topics.csv", batch_size=8)
     >>> sorted(next(iter(st.DataLoader(pipe))))
