@@ -60,6 +60,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--megabytes", type=int, default=5000, help="the largest input")
     parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--only", choices=["time", "memory"])
     options = parser.parse_args()
     corpus, csv = options.corpus, plain_csv(options.corpus)
     vocabulary = corpora.vocabulary(csv)
@@ -68,6 +69,16 @@ def main() -> None:
         for share in (1, 0.1, 0.01)
     )
 
+    if options.only != "memory":
+        jobs = {
+            str(n): job("first_batch", vocabulary, plain_csv(corpus, n)) for n in (small, large)
+        }
+        took = [each["seconds"] for each in interleaved(jobs, options.runs).values()]
+        print(f"  first batch: {took[0]:.2f} s and {took[1]:.2f} s")
+        report("time to the first batch at 100 times the size", took[1] / took[0], most=1.5)
+    if options.only == "time":
+        return
+
     figures = interleaved({"job": job("memory", vocabulary, csv, 1)}, options.runs)["job"]
     report("MB at the peak, beyond the imports", figures["peak"] - figures["imports"], most=500)
 
@@ -75,11 +86,6 @@ def main() -> None:
     for title, min_freq in [("counted", DISTINCT), ("kept in the Vocab", 1)]:
         extra = job("counting", many, min_freq)() - job("counting", few, min_freq)()
         report(f"build_vocab: bytes for each distinct token {title}", extra * 1e6 / DISTINCT)
-
-    jobs = {str(n): job("first_batch", vocabulary, plain_csv(corpus, n)) for n in (small, large)}
-    took = [interleaved(jobs, options.runs)[str(n)]["seconds"] for n in (small, large)]
-    print(f"  first batch: {took[0]:.2f} s and {took[1]:.2f} s")
-    report("time to the first batch at 100 times the size", took[1] / took[0], most=1.5)
 
     for suffix in ("csv", "jsonl.gz", "parquet"):
         paths = [corpora.in_format(corpus, suffix, copies) for copies in (medium, large)]

@@ -1,9 +1,14 @@
 """The main job against its peers, in each format and script, and on more cores."""
 
+import gc
+import os
 import time
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +27,19 @@ def epoch(contender: str, vocabulary: str, path: str, sample: str) -> dict[str, 
     return _timed(lambda file: sum(1 for _ in run(file)), path, sample)
 
 
+def epoch_on(core: int, *args: Any) -> dict[str, float]:
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[core]])
+    return epoch(*args)
+
+
 def _timed(job: Callable[[str], Any], path: str, sample: str) -> dict[str, float]:
-    times = [time.perf_counter()]
-    for file in (sample, path):
+    figures = {}
+    for name, file in [("start-up", sample), ("seconds", path)]:
+        gc.collect()  # or the objects of the imports are scanned in somebody's time
+        began = time.perf_counter()
         job(file)
-        times.append(time.perf_counter())
-    return {"start-up": times[1] - times[0], "seconds": times[2] - times[1]}
+        figures[name] = time.perf_counter() - began
+    return figures
 
 
 def delivered(contender: str, vocabulary: str, path: str) -> list[int]:
@@ -57,8 +69,15 @@ def counting(contender: str, path: str, sample: str) -> dict[str, float]:
     return _timed(ours if contender == "streamtext" else counter, path, sample)
 
 
-def slow_tokenizer(vocabulary: str, path: str, sample: str, workers: int) -> dict[str, float]:
-    vocab, tokenize = st.Vocab.load(vocabulary), contenders.torchtext_tokenizer()
+def by_character(text: str) -> list[str]:
+    """Runs of one Unicode category, found as a hand-written tokenizer would find them."""
+    runs = groupby(text.lower(), lambda character: unicodedata.category(character)[0])
+    return ["".join(run) for category, run in runs if category not in "ZC"]
+
+
+def slow_tokenizer(name: str, vocabulary: str, path: str, sample: str, workers: int) -> Any:
+    vocab = st.Vocab.load(vocabulary)
+    tokenize = contenders.torchtext_tokenizer() if name == "torchtext's" else by_character
 
     def job(file: str) -> Any:
         return sum(1 for _ in st.DataLoader(contenders.main_job(file, vocab, tokenize), workers))
@@ -70,17 +89,20 @@ def waiting(vocabulary: str, path: str) -> dict[str, float]:
     """A step that holds the GIL for 1 ms and sleeps for 4, timed from outside the loader."""
     batches = iter(st.DataLoader(contenders.main_job(path, st.Vocab.load(vocabulary))))
     began = time.perf_counter()
-    next(batches)
+    batch = next(batches)
     first = now = time.perf_counter()
-    waited = 0.0
-    for _ in batches:
+    waited = freeing = 0.0
+    for following in batches:
         received = time.perf_counter()
-        waited += received - now
-        while time.perf_counter() < received + 0.001:
+        batch = following  # noqa: F841  (frees the one before)
+        started = time.perf_counter()
+        waited, freeing = waited + received - now, freeing + started - received
+        while time.perf_counter() < started + 0.001:
             pass
         time.sleep(0.004)
         now = time.perf_counter()
-    return {"share": waited / (now - first), "first": first - began}
+    took = now - first
+    return {"waiting": waited / took, "freeing": freeing / took, "first": first - began}
 
 
 class Bench:
@@ -132,8 +154,18 @@ def formats(bench: Bench) -> None:
 
 def cores(bench: Bench) -> None:
     args = ("streamtext", bench.vocabulary, plain_csv(bench.corpus, 10), bench.sample)
-    took = bench.race({f"{n} cores": bench.job("epoch", *args, cores=n) for n in (1, 2)})
-    report("two cores against one", took["1 cores"] / took["2 cores"], least=1.6)
+
+    def side_by_side() -> Any:
+        with ThreadPoolExecutor(2) as pool:
+            both = [pool.submit(bench.job("epoch_on", n, *args, cores=2)) for n in (0, 1)]
+        return max((each.result() for each in both), key=lambda figures: figures["seconds"])
+
+    jobs = {name: bench.job("epoch", *args, cores=n) for name, n in [("one", 1), ("two", 2)]}
+    took = bench.race(jobs | {"side by side": side_by_side})
+    report("two cores against one", took["one"] / took["two"], least=1.6)
+    report(
+        "the machine's limit: a separate job on each core", 2 * took["one"] / took["side by side"]
+    )
 
 
 def vocab(bench: Bench) -> None:
@@ -162,16 +194,22 @@ def scripts(bench: Bench) -> None:
 
 def workers(bench: Bench) -> None:
     args = (bench.vocabulary, corpora.head(bench.corpus, 10_000_000), bench.sample)
-    took = bench.race(
-        {f"{n} workers": bench.job("slow_tokenizer", *args, n, cores=2) for n in (0, 2)}
-    )
-    report("a Python tokenizer on 2 workers", took["0 workers"] / took["2 workers"], least=1.7)
+    for name in ("torchtext's", "a slower"):
+        took = bench.race(
+            {f"{n} workers": bench.job("slow_tokenizer", name, *args, n, cores=2) for n in (0, 2)}
+        )
+        report(
+            f"{name} Python tokenizer on 2 workers",
+            took["0 workers"] / took["2 workers"],
+            least=1.7,
+        )
 
 
 def waits(bench: Bench) -> None:
     job = bench.job("waiting", bench.vocabulary, plain_csv(bench.corpus, 2), cores=None)
     figures = interleaved({"loop": job}, bench.runs)["loop"]
-    report("% of a 5 ms step's loop spent waiting", 100 * figures["share"], most=2)
+    report("% of a 5 ms step's loop spent waiting", 100 * figures["waiting"], most=2)
+    report("% spent freeing the last batch, which any loader's loop does", 100 * figures["freeing"])
     report("seconds to its first batch, which that leaves out", figures["first"])
 
 

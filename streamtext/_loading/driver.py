@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import DataError
 from .._recipe import Recipe
@@ -39,7 +39,8 @@ class Options:
     title: str | None = None  # of the progress bar, in place of the epoch
 
 
-class _Step(NamedTuple):
+@dataclass(slots=True)
+class _Step:
     epoch: Epoch
     number: int  # counted from 1, and from where the epoch was resumed
     is_filler: bool
@@ -202,18 +203,18 @@ class Driver:
                 closing(epoch.run(workers)) as steps,
             ):
                 asked = perf_counter()
-                for item, is_filler in islice(steps, most):
+                for (value, rows, tokens, cells), is_filler in islice(steps, most):
                     counts["steps"] += 1
                     counts["filler_steps"] += is_filler
-                    counts["rows"] += item.rows
-                    counts["tokens"] += item.tokens
-                    counts["cells"] += item.cells
+                    counts["rows"] += rows
+                    counts["tokens"] += tokens
+                    counts["cells"] += cells
                     if show:
                         show(epoch.bytes_done())
                     counts["seconds_waiting"] += perf_counter() - asked
                     step = _Step(epoch, epoch.steps, is_filler)
                     now.latest = now.latest if now.lags else step
-                    yield item.value
+                    yield value
                     now.latest, asked = step, perf_counter()
         except Exception as error:
             if board:

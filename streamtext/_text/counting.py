@@ -12,7 +12,7 @@ from .table import TokenTable
 
 
 class TokenCounts:
-    def __init__(self, capacity: int = 1 << 14) -> None:
+    def __init__(self, capacity: int = 1 << 15) -> None:
         self._table = TokenTable(capacity)
         self._counts = np.zeros(capacity, np.int64)
 
@@ -38,17 +38,41 @@ class TokenCounts:
         self, min_freq: int, max_tokens: int | None, specials: Sequence[str], special_first: bool
     ) -> list[str]:
         """Tokens by falling count, ties by code point, with the specials at one end."""
-        table = pa.table({"token": self._table.tokens(), "count": self._used_counts()})
-        table = table.filter(to_arrow(self._counts[: len(table)] >= min_freq))
-        order = pc.sort_indices(table, [("count", "descending"), ("token", "ascending")])
-        if max_tokens is not None:
-            order = order[: max_tokens - len(specials)]
-        tokens = table["token"].take(order)
+        counts = self._counts[: self._table.size]
+        kept = np.flatnonzero(counts >= min_freq)
+        tokens = self._table.tokens().take(to_arrow(kept))
+        order = _by_count_and_bytes(counts[kept], tokens)
+        tokens = tokens.take(to_arrow(order[: max_tokens and max_tokens - len(specials)]))
         if specials:
             taken = pc.is_in(tokens, pa.array(specials, pa.large_string()))
             tokens = tokens.filter(pc.invert(taken))
         words = tokens.to_pylist()
         return [*specials, *words] if special_first else [*words, *specials]
+
+
+def _by_count_and_bytes(counts: Array, tokens: pa.Array) -> Array:
+    """Numbers sort far faster than strings, and the first eight bytes settle most ties."""
+    offsets = np.frombuffer(tokens.buffers()[1], np.int64, len(tokens) + 1)
+    prefixes = np.empty(len(tokens), np.uint64)
+    _prefixes(frozen(np.frombuffer(tokens.buffers()[2], np.uint8)), frozen(offsets), prefixes)
+    order = np.argsort(prefixes)
+    order = order[np.argsort(-counts[order], kind="stable")]
+    differs = (np.diff(counts[order]) != 0) | (np.diff(prefixes[order]) != 0)
+    groups = np.concatenate([[0], np.cumsum(differs)])[: len(order)]
+    tied = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    ties = {"group": to_arrow(groups[tied]), "token": tokens.take(to_arrow(order[tied]))}
+    within = pc.sort_indices(pa.record_batch(ties), [(name, "ascending") for name in ties])
+    order[tied] = order[tied][to_numpy(within)]
+    return order
+
+
+@kernel
+def _prefixes(data: Array, offsets: Array, out: Array) -> None:
+    for i in range(len(out)):
+        prefix = np.uint64(0)
+        for at in range(offsets[i], offsets[i] + 8):
+            prefix = prefix << np.uint64(8) | np.uint64(data[at] if at < offsets[i + 1] else 0)
+        out[i] = prefix
 
 
 @kernel

@@ -40,7 +40,7 @@ class TokenTable:
         self.size = 0
         self._keys = np.empty(0, np.uint64)
         self._offsets = np.zeros(1, np.int64)
-        self._bytes = np.empty(WIDTH, np.uint8)
+        self._bytes = scratch(8 * capacity + WIDTH, np.uint8)
         self._reserve(max(capacity, 1))
 
     def _reserve(self, capacity: int) -> None:
@@ -52,15 +52,16 @@ class TokenTable:
 
     def add(self, spans: Spans) -> Array:
         """The number of each token, new or not."""
-        needed = int(self._offsets[self.size]) + int((spans.ends - spans.starts).sum()) + WIDTH
-        if needed > len(self._bytes):
-            self._bytes = _grown(self._bytes, max(needed, 2 * len(self._bytes)))
         numbers, done = scratch(len(spans.starts), np.int32), 0
         while True:
             done, self.size = _add(spans, self._arrays(), _staging(), self.size, done, numbers)
             if done == len(numbers):
                 return numbers
-            self._reserve(2 * self.size)
+            if 2 * self.size == len(self._keys):
+                self._reserve(2 * self.size)
+            else:
+                needed = int(spans.ends[done] - spans.starts[done])
+                self._bytes = _grown(self._bytes, 2 * len(self._bytes) + needed)
 
     def look_up(self, spans: Spans, default: int) -> tuple[Array, int]:
         """The number of each token or else `default`, and how many of them equal that."""
@@ -177,7 +178,8 @@ def _add(
             at = first + i
             slot = _probe(spans, at, table, staged, i)
             if slots[slot] < 0:
-                if 2 * size == len(keys):
+                end = offsets[size] + spans.ends[at] - spans.starts[at]
+                if 2 * size == len(keys) or end + WIDTH > len(stored):
                     return at, size
                 keys[2 * size], keys[2 * size + 1] = staged[0, i], staged[1, i]
                 offsets[size + 1] = copy_bytes(

@@ -42,12 +42,23 @@ class Vocab:
         for kind in set(map(type, self._itos)):
             if not issubclass(kind, str):
                 raise TypeError(f"a token must be a string, got a value of type {kind.__name__}")
-        self._stoi = dict(zip(self._itos, range(len(self._itos)), strict=True))
         if len(self._stoi) < len(self._itos):
             token = Counter(self._itos).most_common(1)[0][0]
             raise RuntimeError(f"the token {quoted(token)} is given twice")
         self._default = self._stoi.get(UNK)
         self._encoder: Encoder | None = None
+
+    @classmethod
+    def _of_distinct(cls, tokens: list[str]) -> "Vocab":
+        """Skips the checks, and so the dictionary, which a pipe never needs."""
+        vocab = cls.__new__(cls)
+        vocab._itos, vocab._encoder = tokens, None
+        vocab._default = tokens.index(UNK) if UNK in tokens else None
+        return vocab
+
+    @functools.cached_property
+    def _stoi(self) -> dict[str, int]:
+        return dict(zip(self._itos, range(len(self._itos)), strict=True))
 
     def __len__(self) -> int:
         return len(self._itos)
@@ -222,7 +233,7 @@ class Encoder:
         return f"<vocabulary {self.fingerprint} of {len(self.tokens)} tokens>"
 
     def to_vocab(self) -> Vocab:
-        vocab = Vocab(self.tokens.to_pylist())
+        vocab = Vocab._of_distinct(self.tokens.to_pylist())
         vocab.set_default_index(self.default)
         vocab._encoder = self
         return vocab

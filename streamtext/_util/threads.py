@@ -2,6 +2,7 @@
 
 import concurrent.futures.process
 import concurrent.futures.thread  # noqa: F401  (their exit hooks must be added before ours)
+import math
 import os
 import threading
 import weakref
@@ -24,7 +25,7 @@ class Background(Iterator[T]):
     """Runs a generator on a thread, until the items waiting weigh `capacity`.
 
     An exception reaches the consumer in its place, after the items before it. No lock is taken for
-    each item: each of the two weights has one writer.
+    each item: the weights made and taken each have one writer.
     """
 
     def __init__(
@@ -35,11 +36,10 @@ class Background(Iterator[T]):
     ) -> None:
         self._capacity, self._weigh = capacity, weigh
         self._made = self._taken = 0
-        self._waiting: SimpleQueue[T | None] = SimpleQueue()  # None follows the last item
+        self._waiting: SimpleQueue[tuple[T, int] | None] = SimpleQueue()  # None ends it
         self._ending: BaseException | None = None
         self._cancelled = False
-        self._room = threading.Event()
-        self._room.set()
+        self._room, self._wake_at = threading.Event(), math.inf
         self._thread = threading.Thread(
             target=self._produce, args=(items,), name="streamtext-prefetch", daemon=True
         )
@@ -50,7 +50,7 @@ class Background(Iterator[T]):
             with closing(items):
                 for item in items:
                     self._made += self._weigh(item)
-                    self._waiting.put(item)
+                    self._waiting.put((item, self._made))
                     if self._made - self._taken >= self._capacity:
                         self._wait_for_room()
                     if self._cancelled:
@@ -59,23 +59,21 @@ class Background(Iterator[T]):
             self._ending = error
         self._waiting.put(None)
 
-    def _has_room(self) -> bool:
-        # Waking a thread is slow, so it is woken for several items at a time.
-        return self._made - self._taken < self._capacity * 7 / 8
-
     def _wait_for_room(self) -> None:
         self._room.clear()
-        if not (self._has_room() or self._cancelled):
+        # Waking a thread is slow, so it is woken for several items at a time.
+        self._wake_at = wake_at = self._made - self._capacity * 7 / 8
+        if not (self._taken > wake_at or self._cancelled):
             self._room.wait()
 
     def __next__(self) -> T:
-        item = None if self._cancelled else self._waiting.get()
-        if item is None:
+        entry = None if self._cancelled else self._waiting.get()
+        if entry is None:
             self._waiting.put(None)
             # Keeping the exception would tie its frames, and their data, into a cycle.
             raise CancelledError if self._cancelled else self._take_ending()
-        self._taken += self._weigh(item)
-        if not self._room.is_set() and self._has_room():
+        item, self._taken = entry
+        if self._taken > self._wake_at and not self._room.is_set():
             self._room.set()
         return item
 
@@ -99,7 +97,7 @@ class Background(Iterator[T]):
             while True:
                 left.append(self._waiting.get_nowait())
         self._waiting.put(None)
-        return [item for item in left if item is not None]
+        return [entry[0] for entry in left if entry]
 
 
 class Memo(Generic[T]):
