@@ -10,17 +10,19 @@ BENCH ?= speed scale gpu
 
 REQUIREMENTS ?= requirements-dev.txt
 
-.PHONY: demo test test-lowest lint format bench
+.PHONY: demo test pytest test-lowest lint format bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python pipelines/classify.py data/topics.csv
 
-test: lint
-	$(BIN)/pytest -n 2 --dist worksteal -q
+test: $(VENV)/.installed
+	$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: $(VENV)/.installed
+	$(BIN)/pytest -n 3 --dist worksteal -q
 
 test-lowest:
-	$(MAKE) VENV=.venv-lowest REQUIREMENTS=requirements-lowest.txt .venv-lowest/.installed
-	.venv-lowest/bin/pytest -n 2 --dist worksteal -q
+	$(MAKE) VENV=.venv-lowest REQUIREMENTS=requirements-lowest.txt pytest
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

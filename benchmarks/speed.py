@@ -125,7 +125,9 @@ class Bench:
         """Timed jobs for the contenders, once they are seen to deliver the same tokens."""
         names = ["streamtext", "per_row_loop", *others]
         path, sample = (corpora.in_format(each, suffix) for each in (self.corpus, self.sample))
-        seen = {name: self.job("delivered", name, self.vocabulary, path)() for name in names}
+        checks = [self.job("delivered", name, self.vocabulary, path, cores=None) for name in names]
+        with ThreadPoolExecutor(2) as pool:
+            seen = dict(zip(names, pool.map(lambda check: check(), checks), strict=True))
         if any(each != seen["streamtext"] for each in seen.values()):
             raise SystemExit(f"the contenders deliver different tokens: {seen}")
         return {name: self.job("epoch", name, self.vocabulary, path, sample) for name in names}
@@ -135,9 +137,15 @@ def main_job(bench: Bench) -> None:
     bench.peers.append(peer("polars", "polars==2.2.0"))
     bench.peers.append(peer("grain", "grain==0.2.19", f"numpy=={np.__version__}"))
     jobs = bench.epochs("csv", "polars", "datasets", "grain")
-    took = bench.race(jobs | {"pyarrow": bench.job("parsing", bench.csv, bench.sample)})
+    longer = ("streamtext", bench.vocabulary, plain_csv(bench.corpus, 10), bench.sample)
+    more = {
+        "ten copies": bench.job("epoch", *longer),
+        "pyarrow": bench.job("parsing", bench.csv, bench.sample),
+    }
+    took = bench.race(jobs | more)
     ours = took["streamtext"]
     report("CSV against the per-row loop", took["per_row_loop"] / ours, least=25)
+    report("the same for each byte of ten copies", 10 * took["per_row_loop"] / took["ten copies"])
     for name in ("polars", "datasets", "grain"):
         report(f"against {name}", took[name] / ours, least=1)
     report("share of pyarrow's bare parsing speed", took["pyarrow"] / ours)

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -26,6 +27,11 @@ def shared():
     if not folder or not (Path(folder) / "data").is_dir():
         pytest.skip("STREAMTEXT_TEST_DATA does not name the folder of real corpora")
     return Path(folder)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    gc.freeze()  # or each full collection, in each forked worker too, scans all that was imported
 
 
 def pytest_runtest_setup(item):

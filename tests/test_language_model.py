@@ -149,6 +149,7 @@ def test_a_batch_with_nothing_to_predict_gives_zeros_and_no_nan(program, texts, 
     assert not any(each.grad.any() for each in model.parameters())
 
 
+@pytest.mark.slow
 def test_two_ranks_under_torchrun_train_as_one_and_resume_on_one(program, tmp_path, capsys):
     common = [TOPICS, "--tokenizer", BPE, "--length", "32", "--width", "16", "--layers", "1"]
     checkpoint = ["--checkpoint", str(tmp_path / "last.pt"), "--resume"]

@@ -281,6 +281,7 @@ def test_random_tokenizers_are_refused(tmp_path):
 
 
 @pytest.mark.skipif(NEWER, reason="this is the run under version 1")
+@pytest.mark.slow
 def test_all_of_this_passes_under_tokenizers_1():
     folder = Path(sys.prefix, "tokenizers-1")
     if not folder.is_dir():

@@ -11,6 +11,7 @@ from .support import ROOT
 
 
 @pytest.mark.timeout(480)
+@pytest.mark.slow
 def test_recipes_on_two_processes(tmp_path):
     """One launch for all, as the imports are most of the cost."""
     libraries = ["accelerate", "transformers", "lightning"]

@@ -1,8 +1,9 @@
 """One lane's chunks from one source, prepared about a window ahead of their use."""
 
 import warnings
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
@@ -18,10 +19,10 @@ from .caching import through_cache
 from .chunks import Chunk
 from .plan import Plan
 from .position import Cursor
-from .reading import Marked, mark_last, read_lane
+from .reading import Marked, Readers, mark_last, read_lane
 from .workers import Workers
 
-_MOST_BLOCKS_AHEAD = 256
+_MOST_BLOCKS_AHEAD, _QUEUED_PER_WORKER = 256, 3
 
 
 class Piece(NamedTuple):
@@ -49,7 +50,7 @@ class Feed:
         branch: int,
         lane: int,
         cursor: Cursor,
-        readers: Executor,
+        readers: Readers,
         workers: Workers,
         counts: Counts,
         stop: Stop,
@@ -70,11 +71,12 @@ class Feed:
         )
 
     def _submit(
-        self, cursor: Cursor, readers: Executor, workers: Workers
+        self, cursor: Cursor, readers: Readers, workers: Workers
     ) -> Generator[_Pending, None, None]:
         self._stop.heed()
         plan = self._plan
         owner = plan.global_lane(self._lane) if self._source.sharded else 0
+        submitted: deque[Future[Chunk]] = deque()
         while cursor.cycle == 0 or self._repeats:
             share = plan.share(self._branch, self._lane, cursor.cycle)
             reads = read_lane(share, cursor, plan.open_runs, self._sizes.block, self._open, readers)
@@ -91,6 +93,10 @@ class Feed:
                     )
                     chunk = workers.submit(self._branch, block, place)
                     yield _Pending(chunk, after, block.file, block.size, block.stored)
+                    # Blocks that wait long for a worker take up memory and leave the cache.
+                    submitted.append(chunk)
+                    if len(submitted) > _QUEUED_PER_WORKER * workers.count:
+                        wait([submitted.popleft()])
             cursor = Cursor(cycle=cursor.cycle + 1)
             yield _Pending(None, cursor)
 
@@ -185,12 +191,7 @@ def open_feeds(
     """Start a feed for each source in each of these lanes, and stop them all on leaving."""
     branches, stop = plan.recipe.branches, Stop()
     with ExitStack() as stack:
-        readers = [
-            stack.enter_context(
-                ThreadPoolExecutor(each.source.readers(), "streamtext-reader", stop.heed)
-            )
-            for each in branches
-        ]
+        readers = [stack.enter_context(Readers(each.source.readers(), stop)) for each in branches]
         feeds: dict[int, list[Feed]] = {lane: [] for lane in cursors}
         for lane, starts in cursors.items():
             for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):

@@ -3,11 +3,12 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import CancelledError, Executor, wait
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import NamedTuple
 
 from .._sources.base import Block
+from .._util.stopping import Stop
 from .plan import Share
 from .position import Cursor, Slot
 
@@ -15,8 +16,11 @@ from .position import Cursor, Slot
 Marked = tuple[Block | None, bool]
 OpenRun = Callable[[int, int], Generator[Marked, None, None]]
 
-# Runs are opened before their turn, until this many blocks' worth of them are waiting.
-_BLOCKS_AHEAD = 32
+
+class Readers(ThreadPoolExecutor):
+    def __init__(self, count: int, stop: Stop) -> None:
+        super().__init__(count, "streamtext-reader", stop.heed)
+        self.count = count
 
 
 class Read(NamedTuple):
@@ -42,16 +46,19 @@ def mark_last(
 
 
 def read_lane(
-    share: Share, cursor: Cursor, turns: int, block_size: int, open_run: OpenRun, pool: Executor
+    share: Share, cursor: Cursor, turns: int, block_size: int, open_run: OpenRun, pool: Readers
 ) -> Generator[Read, None, None]:
-    """Take a block from each of `turns` runs in turn, opening the next run when one ends."""
+    """Take a block from each of `turns` runs in turn, opening the next run when one ends.
+
+    Runs are opened before their turn, until a block's worth is waiting for each reader thread.
+    """
     slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
     started = opened = cursor.started
     readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
     try:
         while started < len(share.runs) or any(slots):
-            horizon = share.edges[started] + _BLOCKS_AHEAD * block_size
-            while opened < min(len(share.runs), started + _BLOCKS_AHEAD) and (
+            horizon = share.edges[started] + pool.count * block_size
+            while opened < min(len(share.runs), started + pool.count) and (
                 share.edges[opened] < horizon or opened - started < slots.count(None)
             ):
                 readers[opened] = _Ahead(open_run(int(share.runs[opened]), 0), pool)

@@ -44,12 +44,13 @@ class Workers:
         self._owner, self._processes = os.getpid(), processes
         self._pool: Executor
         if processes:
+            self.count = processes
             self._start_processes(context or multiprocessing.get_context(), start)
         else:
             # Built-in stages release the GIL. A user's function is not assumed to be thread-safe.
             safe = all(program.thread_safe for program in self._programs)
-            count = min(usable_cores(), threads) if safe else 1
-            self._pool = ThreadPoolExecutor(count, "streamtext-worker")
+            self.count = min(usable_cores(), threads) if safe else 1
+            self._pool = ThreadPoolExecutor(self.count, "streamtext-worker")
 
     def _start_processes(self, context: Any, start: Callable[[int], None] | None) -> None:
         """All are up before any thread of ours, so none is forked from the middle of a read."""
