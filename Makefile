@@ -10,19 +10,24 @@ BENCH ?= speed scale gpu
 
 REQUIREMENTS ?= requirements-dev.txt
 
-.PHONY: demo test pytest test-lowest lint format bench
+.PHONY: demo test test-thorough test-lowest warm-up lint format bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python pipelines/classify.py data/topics.csv
 
 test: $(VENV)/.installed
-	$(MAKE) --no-print-directory -j 2 lint pytest
+	$(MAKE) --no-print-directory -j 2 lint warm-up
+	$(BIN)/pytest -n 2 --dist worksteal -q -m "not thorough"
 
-pytest: $(VENV)/.installed
-	$(BIN)/pytest -n 3 --dist worksteal -q
+test-thorough: warm-up
+	$(BIN)/pytest -n 2 --dist worksteal -q -m thorough
 
 test-lowest:
-	$(MAKE) VENV=.venv-lowest REQUIREMENTS=requirements-lowest.txt pytest
+	$(MAKE) VENV=.venv-lowest REQUIREMENTS=requirements-lowest.txt warm-up
+	.venv-lowest/bin/pytest -n 2 --dist worksteal -q
+
+warm-up: $(VENV)/.installed
+	$(BIN)/python -m tests.warm_up
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

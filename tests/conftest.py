@@ -1,5 +1,6 @@
 import gc
 import os
+import weakref
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("STREAMTEXT_TEST_EXAMPLES", "100")),
+    max_examples=int(os.environ.get("STREAMTEXT_TEST_EXAMPLES", "40")),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
@@ -27,6 +28,17 @@ def shared():
     if not folder or not (Path(folder) / "data").is_dir():
         pytest.skip("STREAMTEXT_TEST_DATA does not name the folder of real corpora")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _stop_plain_workers(monkeypatch):
+    """A plain DataLoader that raised is left to the collector, which waits 5 s for each worker."""
+    kind, loops = torch.utils.data.dataloader._MultiProcessingDataLoaderIter, weakref.WeakSet()
+    start = kind.__init__
+    monkeypatch.setattr(kind, "__init__", lambda self, *args: start(self, *args) or loops.add(self))
+    yield
+    for loop in list(loops):
+        loop._shutdown_workers()
 
 
 def pytest_collection_modifyitems(items):

@@ -6,11 +6,17 @@ import random
 from collections.abc import Mapping
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "data"
 WORDS = [f"w{number}" for number in range(50)]
+
+
+def thorough(*values):
+    """A case that `make test` leaves to `make test-thorough`."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
 
 
 def make_rows(count, seed=0, longest=20):

@@ -164,7 +164,7 @@ def two_nodes(folder, *command):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_killed_two_node_job_resumes_to_the_same_weights(tmp_path, topics):
     # With the short rows first, one rank has far more to evaluate, and the other needs fillers.
     data = write_csv(tmp_path / "rows.csv", sorted(topics, key=lambda row: len(row["text"])))

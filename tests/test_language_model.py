@@ -85,6 +85,7 @@ def test_the_packed_loss_is_that_of_the_documents(texts, family, implementation,
     assert model(batch["input_ids"], labels=batch["labels"]).loss.item() != expected
 
 
+@pytest.mark.thorough
 def test_so_it_is_with_a_trained_model(texts):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -149,7 +150,7 @@ def test_a_batch_with_nothing_to_predict_gives_zeros_and_no_nan(program, texts, 
     assert not any(each.grad.any() for each in model.parameters())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_two_ranks_under_torchrun_train_as_one_and_resume_on_one(program, tmp_path, capsys):
     common = [TOPICS, "--tokenizer", BPE, "--length", "32", "--width", "16", "--layers", "1"]
     checkpoint = ["--checkpoint", str(tmp_path / "last.pt"), "--resume"]

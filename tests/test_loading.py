@@ -15,7 +15,7 @@ import torch.utils.data
 
 import streamtext as st
 
-from .support import WORDS, batches_of, ids_of, make_rows, write_csv
+from .support import WORDS, batches_of, ids_of, make_rows, thorough, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -36,7 +36,9 @@ def read(kind, folder):
     return st.read_parquet(folder, window_size=16384)
 
 
-@pytest.fixture(params=["one csv", "many csv", "one row group", "many row groups"])
+@pytest.fixture(
+    params=["one csv", thorough("many csv"), "one row group", thorough("many row groups")]
+)
 def any_rows(request, tmp_path):
     return read(request.param, tmp_path)
 

@@ -115,6 +115,7 @@ def test_a_broken_loop_leaves_no_bar_and_no_thread(path):
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.thorough
 def test_only_rank_0_draws(path):
     drawn = dict(
         on_ranks(2, lambda: (dist.get_rank(), on_a_terminal(lambda: WORK["epoch 0"](path))))

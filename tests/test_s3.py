@@ -11,7 +11,7 @@ import streamtext as st
 from streamtext._sources.storage import remote
 
 from .server import Server
-from .support import batches_of, ids_of, make_rows
+from .support import batches_of, ids_of, make_rows, thorough
 from .test_remote import loader, our_threads, read, told, write
 
 s3fs = pytest.importorskip("s3fs")
@@ -57,7 +57,7 @@ def options(folder):
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-@pytest.mark.parametrize("workers", range(5))
+@pytest.mark.parametrize("workers", [0, thorough(1), 2, thorough(3), thorough(4)])
 @pytest.mark.parametrize(("kind", "name"), [("csv", "one.csv"), ("parquet", "many*")])
 def test_each_row_comes_once_under_both_loaders(options, folder, kind, name, workers):
     def make(path):

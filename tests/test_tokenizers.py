@@ -142,6 +142,7 @@ def test_ag_news_matches_torchtext(shared, tmp_path, kind):
         assert sha256(batch["label"].numpy() - 1) == recorded["labels_sha256"]
 
 
+@pytest.mark.thorough
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     # A file where a folder should be stops even the superuser.
     ignored = shutil.ignore_patterns("__pycache__")

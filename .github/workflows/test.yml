@@ -20,6 +20,8 @@ jobs:
         include:
           - python: "3.10"
             target: test-lowest
+          - python: "3.11"
+            target: test-thorough
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
