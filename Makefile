@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Packages are installed without byte code, which is quicker if Python may keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Real corpora and recorded reference outputs. Tests that need them skip where they are absent.
 export STREAMTEXT_TEST_DATA ?= $(abspath $(wildcard ../shared))
 

@@ -27,7 +27,7 @@ READERS = {
     "jsonl.gz": partial(st.read_jsonl, columns=["label", "text"]),
 }
 LATENCY = 50  # milliseconds
-SHARD_SIZE = 400_000  # so that 100 shards fill a window, as 10,000 do
+SHARD_SIZE = 700_000  # so that 100 shards fill a window, as 10,000 do
 
 
 def write(table: pa.Table, kind: str, path: Path) -> None:
