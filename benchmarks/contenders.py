@@ -61,7 +61,7 @@ def python_rows(path: str) -> Iterator[tuple[int, str]]:
         elif path.endswith(".jsonl"):
             yield from ((row["label"], row["text"]) for row in map(json.loads, file))
         else:
-            yield from ((0, line) for line in file)
+            yield from ((0, line.removeprefix("\ufeff")) for line in file)  # as read_text does
 
 
 def _encoder(vocabulary: str) -> Callable[[str], list[int]]:

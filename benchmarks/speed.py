@@ -153,11 +153,11 @@ def main_job(bench: Bench) -> None:
     chart({name: megabytes / took[name] for name in jobs}, WORK / "speed.svg")
 
 
-def formats(bench: Bench) -> None:
-    for suffix in ("parquet", "jsonl", "txt"):
-        took = bench.race(bench.epochs(suffix))
-        ratio = took["per_row_loop"] / took["streamtext"]
-        report(f"{suffix} against its per-row loop", ratio, least=20)
+def another_format(suffix: str, bench: Bench) -> None:
+    took = bench.race(bench.epochs(suffix))
+    report(
+        f"{suffix} against its per-row loop", took["per_row_loop"] / took["streamtext"], least=20
+    )
 
 
 def cores(bench: Bench) -> None:
@@ -239,10 +239,10 @@ def chart(speeds: Mapping[str, float], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = [main_job, formats, cores, vocab, scripts, workers, waits]
+    parts = {part.__name__: part for part in (main_job, cores, vocab, scripts, workers, waits)}
+    parts |= {suffix: partial(another_format, suffix) for suffix in ("parquet", "jsonl", "txt")}
     parser = arguments(__doc__)
-    parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in parts])
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     options = parser.parse_args()
-    for part in parts:
-        if not options.only or part.__name__ in options.only:
-            part(Bench(options.corpus, options.runs))
+    for name in options.only:
+        parts[name](Bench(options.corpus, options.runs))
