@@ -125,16 +125,16 @@ class Transformers(Engine):
     """One that has no `tokenizers` backend. Its ids are decided by code, which has no content."""
 
     def __init__(self, tokenizer: Any, parse_special: bool) -> None:
-        self._tokenizer, self._ordinary = copy.deepcopy(tokenizer), not parse_special
+        self._tokenizer = copy.deepcopy(tokenizer)
+        # As an argument, transformers 4 ignores this for a list of texts.
+        self._tokenizer.split_special_tokens = not parse_special
         vocabulary = repr(sorted(tokenizer.get_vocab().items()))
         self.name = f"{type(tokenizer).__name__} {digest(vocabulary)}"
         self.own_pad_id, self.eos_id = tokenizer.pad_token_id, tokenizer.eos_token_id
         self.templates = Templates.learnt(self.encode_text, self._wrap)
 
     def _call(self, *texts: Any, **options: bool) -> Any:
-        return self._tokenizer(
-            *texts, split_special_tokens=self._ordinary, verbose=False, **options
-        )
+        return self._tokenizer(*texts, verbose=False, **options)
 
     def _wrap(self, *texts: str) -> tuple[list[int], list[int]]:
         encoded = self._call(*texts, return_token_type_ids=True)
