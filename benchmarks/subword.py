@@ -32,7 +32,7 @@ def parquet_folder(name, table):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, help="use only the first so many")
+    parser.add_argument("--rows", type=int, help="use only the first so many, and run Zephon too")
     parser.add_argument("--only", nargs="+", help="run those whose name holds one of these words")
     args = parser.parse_args()
     from huggingface_hub import hf_hub_download
@@ -60,7 +60,8 @@ def main():
 
     functions = {BARE: "bare", OURS: "streamtext", "datasets": "datasets", "Zephon": "zephon"}
     slow = {(name, OLD): partial(run, functions[name], OLD) for name in (BARE, OURS, "datasets")}
-    slow["Zephon", NEW] = partial(run, "zephon", NEW)
+    if args.rows:  # on a whole corpus it takes many minutes
+        slow["Zephon", NEW] = partial(run, "zephon", NEW)
     fast = {
         (name, engine): partial(run, functions[name], engine)
         for engine in FAST
