@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._recipe import Mix
+from .._stages.chunked import Rows
 from .._stages.layouts import Cut
 from .._stages.packing import Packed
 from .._util.arrays import Array, lengths_of
@@ -22,10 +23,11 @@ def weights_of(mix: Mix, rows: pa.RecordBatch | None) -> Array:
 class Blend:
     """A window whose rows lie source after source, `sizes[i]` of them from source i."""
 
-    def __init__(self, mix: Mix, rows: pa.RecordBatch, sizes: Sequence[int]) -> None:
+    def __init__(self, mix: Mix, rows: Rows, sizes: Sequence[int]) -> None:
         self._by_tokens, self._count = mix.column is not None, len(sizes)
         self._sources = np.repeat(np.arange(len(sizes)), sizes)
-        self._weights = weights_of(mix, rows)
+        lengths = np.ones(sum(sizes)) if mix.column is None else rows[mix.column].lengths
+        self._weights = lengths.astype(np.int64)
         self.amounts = np.bincount(self._sources, self._weights, len(sizes))
 
     def rows(self, order: Array, seed: int | None) -> Array:

@@ -13,9 +13,10 @@ import pyarrow as pa
 from .._errors import StageError, listed
 from .._stages import batches
 from .._stages.batching import Bucketing
+from .._stages.chunked import Chunked, Rows
 from .._stages.layouts import Cut, Laid
 from .._stages.step import Counts, Step
-from .._util.arrays import Array, combined
+from .._util.arrays import Array
 from .._util.randomness import key, permutation
 from .blending import Blend
 from .chunks import SECONDS
@@ -36,11 +37,11 @@ class Window:
         self.digest = zlib.crc32(repr([piece.digest for piece in every]).encode()) >> 12
         self.size = 0  # in steps
         if filled := [piece for piece in every if piece.rows]:
-            self._rows = _joined(filled)
+            self._rows = _columns_of(filled)
             self._arrange([sum(len(piece.rows or ()) for piece in each) for each in pieces])
 
     def _arrange(self, sizes: Sequence[int]) -> None:
-        recipe, order = self._recipe, self._shuffled(len(self._rows), "rows")
+        recipe, order = self._recipe, self._shuffled(sum(sizes), "rows")
         blend = recipe.mix and Blend(recipe.mix, self._rows, sizes)
         if blend:
             order = blend.rows(order, self._key("merge"))
@@ -100,12 +101,10 @@ def _timed(counts: Counts, label: str, run: Callable[..., Any], *arguments: Any)
     return result
 
 
-def _joined(pieces: Sequence[Piece]) -> pa.RecordBatch:
-    """All the rows in one record batch. Columns are matched by name, and widened where need be."""
+def _columns_of(pieces: Sequence[Piece]) -> Rows:
+    """The pieces' columns are matched by name, and widened where need be."""
     chunks = [piece.rows for piece in pieces if piece.rows]
     first = chunks[0]
-    if len(chunks) == 1:
-        return first
     for piece, chunk in zip(pieces, chunks, strict=True):
         if set(chunk.schema.names) != set(first.schema.names):
             raise StageError(
@@ -116,11 +115,10 @@ def _joined(pieces: Sequence[Piece]) -> pa.RecordBatch:
     try:
         tables = [pa.Table.from_batches([chunk]) for chunk in chunks]
         table = pa.concat_tables(tables, promote_options="permissive")
-        columns = list(map(combined, table.columns))
     except pa.ArrowException as error:
         files = listed(dict.fromkeys(piece.file for piece in pieces), 4)
         raise StageError(
             f"the rows from {files} do not fit together in one window ({error}). Give each column"
-            " one type, and keep window_size well under 2 GiB."
+            " one type."
         ) from None
-    return pa.RecordBatch.from_arrays(columns, table.column_names)
+    return dict(zip(table.column_names, map(Chunked, table.columns), strict=True))

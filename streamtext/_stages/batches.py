@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from .._errors import no_such_column, quoted
 from .._util.arrays import Array, to_arrow
+from .chunked import Rows, size_of
 from .layouts import Cut, Laid, Layout, as_stored, vectors
 from .rows import UserFunction
 from .step import Context, Step
@@ -88,17 +89,17 @@ class Contents(Protocol):
 
 
 class Stored(NamedTuple):
-    rows: pa.RecordBatch
+    rows: Rows
     layouts: Mapping[str, Step[Layout]]
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes
+        return size_of(self.rows)
 
     def lay(self, cut: Cut) -> Laid:
         values: dict[str, Sequence[Any]] = {}
         tokens = cells = np.zeros(cut.batches, np.int64)
-        for name, column in zip(self.rows.schema.names, self.rows.columns, strict=True):
+        for name, column in self.rows.items():
             layout = self.layouts.get(name) or Step(f"batching column {quoted(name)}", as_stored)
             try:
                 laid = layout.run(name, column, cut)
@@ -109,7 +110,8 @@ class Stored(NamedTuple):
         return Laid(values, tokens, cells)
 
     def dicts(self, order: Array) -> list[dict[str, Any]]:
-        return self.rows.take(to_arrow(order)).to_pylist()
+        rows = pa.record_batch({name: column.whole for name, column in self.rows.items()})
+        return rows.take(to_arrow(order)).to_pylist()
 
 
 def collate(lay: Callable[[Cut], Laid], nbytes: int, cut: Cut, first: int) -> Iterator[Item]:

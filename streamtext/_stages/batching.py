@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from .._errors import quoted
-from .._util.arrays import Array, frozen, lengths_of
+from .._util.arrays import Array, frozen
 from .._util.jit import kernel
 from .._util.randomness import permutation
+from .chunked import Rows
 from .layouts import Cut, Pad
 
 
@@ -22,13 +22,13 @@ class Batching:
     drop_last: bool
     fill: bool
 
-    def __call__(self, rows: pa.RecordBatch, order: Array, seed: int | None) -> Cut:
+    def __call__(self, rows: Rows, order: Array, seed: int | None) -> Cut:
         if self.drop_last and self.size:
             order = order[: len(order) - len(order) % self.size]
         cut = self._arrange(rows, order, seed)
         return _filled(cut, self.size) if self.fill and self.size else cut
 
-    def _arrange(self, rows: pa.RecordBatch, order: Array, seed: int | None) -> Cut:
+    def _arrange(self, rows: Rows, order: Array, seed: int | None) -> Cut:
         return Cut(order, self._even_bounds(len(order)))
 
     def _even_bounds(self, count: int) -> Array:
@@ -43,8 +43,8 @@ class Bucketing(Batching):
     max_tokens: int | None
     longest_first: bool
 
-    def _arrange(self, rows: pa.RecordBatch, order: Array, seed: int | None) -> Cut:
-        lengths = np.stack([lengths_of(rows[name])[order] for name in self.columns])
+    def _arrange(self, rows: Rows, order: Array, seed: int | None) -> Cut:
+        lengths = np.stack([rows[name].lengths.take(order) for name in self.columns])
         places = _by_length(lengths, self.size, self.max_tokens)
         if self.max_tokens is None:
             bounds = self._even_bounds(len(order))
@@ -53,7 +53,7 @@ class Bucketing(Batching):
         if self.longest_first:
             batch = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
             places = places[np.lexsort((-lengths[0, places], batch))]
-        cut = Cut(order[places], bounds)
+        cut = Cut(order.take(places), bounds)
         return cut if seed is None else cut.reordered(permutation(seed, cut.batches))
 
     def _budget_bounds(self, lengths: Array, budget: int) -> Array:

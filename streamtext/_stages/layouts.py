@@ -13,17 +13,9 @@ import pyarrow as pa
 import torch
 
 from .._errors import quoted
-from .._util.arrays import (
-    Array,
-    Lists,
-    copy_ranges,
-    is_list,
-    is_number,
-    offsets_of,
-    scratch,
-    to_arrow,
-    to_numpy,
-)
+from .._util.arrays import Array, is_list, is_number, offsets_of, scratch, to_arrow
+from .._util.ranges import Ranges, widened
+from .chunked import Chunked
 
 
 class Cut(NamedTuple):
@@ -40,8 +32,13 @@ class Cut(NamedTuple):
     def reordered(self, batches: Array) -> "Cut":
         sizes = np.diff(self.bounds)[batches]
         bounds = offsets_of(sizes).astype(np.int64)
-        rows = np.repeat(self.bounds[batches] - bounds[:-1], sizes) + np.arange(len(self.order))
-        return Cut(self.order[rows], bounds, None if self.real is None else self.real[rows])
+
+        def moved(values: Array) -> Array:
+            out = scratch(len(values), values.dtype)
+            Ranges.within(values, self.bounds[batches], sizes).copy(bounds[:-1], out)
+            return out
+
+        return Cut(moved(self.order), bounds, None if self.real is None else moved(self.real))
 
     def part(self, start: int, stop: int) -> "Cut":
         bounds = self.bounds[start : stop + 1]
@@ -59,7 +56,7 @@ class Laid(NamedTuple):
     cells: Array | int = 0  # the tokens and their padding
 
 
-Layout = Callable[[str, pa.Array, Cut], Laid]
+Layout = Callable[[str, Chunked, Cut], Laid]
 
 
 @dataclass(frozen=True)
@@ -78,15 +75,15 @@ class Pad:
             longest = np.full_like(longest, self.length)
         return -(-longest // self.multiple_of) * self.multiple_of
 
-    def __call__(self, name: str, column: pa.Array, cut: Cut) -> Laid:
-        rows = Ranges.of(column, cut)
-        check_padding(name, rows.values, self.value)
+    def __call__(self, name: str, column: Chunked, cut: Cut) -> Laid:
+        rows = column.ranges.take(cut.order)
+        check_padding(name, rows.dtype, self.value)
         sizes = np.diff(cut.bounds)
         widths = self.widths(np.maximum.reduceat(rows.lengths, cut.bounds[:-1]))
         row_widths = np.repeat(widths, sizes)
         margins = (row_widths - rows.lengths) * (self.side == "left")
         row_starts = np.cumsum(row_widths) - row_widths
-        cells = rows.place(row_starts + margins, int(row_widths.sum()), self.value)
+        cells = rows.placed(row_starts + margins, int(row_widths.sum()), self.value)
         values: dict[str, Sequence[Any]] = {
             name: matrices(cells, sizes, widths),
             f"{name}_lengths": vectors(rows.lengths, cut.bounds),
@@ -98,13 +95,13 @@ class Pad:
         return Laid(values, np.add.reduceat(rows.lengths, cut.bounds[:-1]), sizes * widths)
 
 
-def check_padding(name: str, values: Array, padding: float) -> None:
-    if values.dtype.kind != "f" and not float(padding).is_integer():
+def check_padding(name: str, dtype: np.dtype[Any], padding: float) -> None:
+    if dtype.kind != "f" and not float(padding).is_integer():
         raise TypeError(f"{quoted(name)} holds whole numbers, so {padding} cannot pad it")
 
 
-def flatten(name: str, column: pa.Array, cut: Cut) -> Laid:
-    ids, offsets = Ranges.of(column, cut).end_to_end()
+def flatten(name: str, column: Chunked, cut: Cut) -> Laid:
+    ids, offsets = column.ranges.take(cut.order).end_to_end()
     edges = offsets[cut.bounds]
     within = offsets[:-1] - np.repeat(edges[:-1], np.diff(cut.bounds))
     values: dict[str, Sequence[Any]] = {
@@ -114,20 +111,21 @@ def flatten(name: str, column: pa.Array, cut: Cut) -> Laid:
     return Laid(values, np.diff(edges), np.diff(edges))
 
 
-def as_stored(name: str, column: pa.Array, cut: Cut) -> Laid:
+def as_stored(name: str, column: Chunked, cut: Cut) -> Laid:
     """For a column that no stage lays out: numbers as tensors, and anything else as lists."""
     kind, bounds = column.type, cut.bounds.tolist()
     if is_number(kind):
-        return Laid({name: vectors(_widened(_numbers(column)[cut.order]), cut.bounds)})
+        numbers = column.numbers.take(cut.order)
+        return Laid({name: vectors(numbers.astype(widened(numbers.dtype), copy=False), cut.bounds)})
     if is_list(kind) and is_number(kind.value_type):
-        ids, offsets = Ranges.of(column, cut).end_to_end()
+        ids, offsets = column.ranges.take(cut.order).end_to_end()
         tokens = np.diff(offsets[cut.bounds])
         if pa.types.is_fixed_size_list(kind):
             widths = np.full(cut.batches, kind.list_size)
             return Laid({name: matrices(ids, np.diff(cut.bounds), widths)}, tokens, tokens)
         each = vectors(ids, offsets)
         return Laid({name: [each[a:b] for a, b in pairwise(bounds)]}, tokens, tokens)
-    items = column.take(to_arrow(cut.order)).to_pylist()
+    items = column.whole.take(to_arrow(cut.order)).to_pylist()
     return Laid({name: [items[a:b] for a, b in pairwise(bounds)]})
 
 
@@ -142,48 +140,3 @@ def matrices(cells: Array, heights: Array, widths: Array) -> list[torch.Tensor]:
         torch.from_numpy(cells[a:b].reshape(shape))
         for (a, b), shape in zip(edges, shapes, strict=True)
     ]
-
-
-class Ranges(NamedTuple):
-    """Chosen rows of a list column: row i is values[starts[i]:][:lengths[i]]."""
-
-    values: Array
-    starts: Array
-    lengths: Array
-
-    @classmethod
-    def of(cls, column: pa.Array, cut: Cut) -> "Ranges":
-        values, offsets = numbers_in(column)
-        starts = offsets[cut.order].astype(np.int64)
-        return cls(values, starts, offsets[cut.order + 1] - starts)
-
-    def place(self, targets: Array, size: int, background: float) -> Array:
-        """A buffer of `size` cells with each row at its target."""
-        out = scratch(size, _widened(self.values[:0]).dtype)
-        if self.lengths.sum() < size:
-            out.fill(background)
-        copy_ranges(*self, targets, out)
-        return out
-
-    def end_to_end(self) -> tuple[Array, Array]:
-        offsets = offsets_of(self.lengths).astype(np.int64)
-        return self.place(offsets[:-1], int(offsets[-1]), 0), offsets
-
-
-def numbers_in(column: pa.Array) -> tuple[Array, Array]:
-    """The values and offsets of a column of lists of numbers."""
-    values, offsets = Lists.of(column)
-    if pa.types.is_null(values.type):
-        values = values.cast(pa.int64())
-    if not is_number(values.type):
-        raise TypeError(f"the lists hold {values.type} values, not ids. Call to_ids first")
-    return _numbers(values), offsets
-
-
-def _numbers(array: pa.Array) -> Array:
-    safe = {pa.uint64(): pa.int64(), pa.float16(): pa.float32()}  # the cast checks the range
-    return to_numpy(array.cast(safe[array.type]) if array.type in safe else array)
-
-
-def _widened(values: Array) -> Array:
-    return values.astype(np.int64, copy=False) if values.dtype.kind in "iu" else values

@@ -12,12 +12,12 @@ from .._util.arrays import (
     Array,
     Lists,
     as_text,
-    copy_ranges,
     offsets_of,
     scratch,
     to_arrow,
     with_column,
 )
+from .._util.ranges import Ranges
 from .step import Context
 
 
@@ -73,7 +73,7 @@ class Encode:
             if part in (FIRST, SECOND):
                 text = int(part == SECOND)
                 ids, lengths = texts[text]
-                copy_ranges(ids, np.cumsum(lengths) - lengths, kept[text], at, out)
+                Ranges.within(ids, np.cumsum(lengths) - lengths, kept[text]).copy(at, out)
                 at += kept[text]
             else:
                 out[at] = part

@@ -12,7 +12,6 @@ from .._text.vocab import Encoder
 from .._util.arrays import (
     Array,
     Lists,
-    copy_ranges,
     is_list,
     offsets_of,
     scratch,
@@ -20,6 +19,7 @@ from .._util.arrays import (
     to_numpy,
     with_column,
 )
+from .._util.ranges import Ranges
 from .step import Context
 
 
@@ -120,7 +120,7 @@ def _rebuild(
     else:
         items, extra = np.split(np.arange(len(values) + len(ends), dtype=np.int32), [len(values)])
     out = scratch(int(offsets[-1]), items.dtype)
-    copy_ranges(items, starts, lengths, offsets[:-1] + (first is not None), out)
+    Ranges.within(items, starts, lengths).copy(offsets[:-1] + (first is not None), out)
     for place, item in zip(ends, extra, strict=True):
         out[offsets[1:] - 1 if place else offsets[:-1]] = item
     result = to_arrow(out) if direct else pa.concat_arrays([values, added]).take(to_arrow(out))

@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from .jit import ONE, WIDTH, brief_kernel, copy_bytes, kernel, load_word, prefetch
+from .jit import ONE, WIDTH, brief_kernel, copy_bytes, kernel, load_word
 
 Array = NDArray[Any]
 
 
 def frozen(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -111,19 +111,6 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
-def combined(column: pa.ChunkedArray) -> pa.Array:
-    """The chunks as one array. Ids go through NumPy, whose large arrays get huge pages."""
-    kind = column.type
-    if pa.types.is_list(kind) and pa.types.is_integer(kind.value_type) and not column.null_count:
-        parts = list(map(Lists.of, column.chunks))
-        if not any(part.values.null_count for part in parts):
-            values = np.concatenate([to_numpy(part.values) for part in parts])
-            if len(values) < 2**31:
-                offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
-                return Lists(to_arrow(values), offsets).to_arrow()
-    return column.combine_chunks()
-
-
 class Spans(NamedTuple):
     """Strings as ranges of one buffer: string i is data[starts[i]:ends[i]]."""
 
@@ -177,21 +164,6 @@ def _gather(data: Array, starts: Array, ends: Array, out: Array) -> None:
     to = 0
     for i in range(len(starts)):
         to = copy_bytes(out, to, data, starts[i], ends[i])
-
-
-def copy_ranges(values: Array, starts: Array, lengths: Array, targets: Array, out: Array) -> None:
-    """Copy values[starts[i]:][:lengths[i]] to out[targets[i]:], for each i."""
-    ranges = (frozen(np.ascontiguousarray(each, np.int64)) for each in (starts, lengths, targets))
-    _copy_ranges(frozen(values), *ranges, out)
-
-
-@kernel
-def _copy_ranges(values: Array, starts: Array, lengths: Array, targets: Array, out: Array) -> None:
-    for row in range(len(targets)):
-        prefetch(values, starts[min(row + 8, len(targets) - 1)])
-        start, to = starts[row], targets[row]
-        for i in range(lengths[row]):
-            out[np.uint64(to + i)] = values[np.uint64(start + i)]
 
 
 def with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:

@@ -16,6 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 WIDTH = 64
+CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 ONE = np.uint64(1)  # numba turns a mix of signed and unsigned 64-bit integers into floats
 
 # Without `_nrt=False`, passing an array to a helper costs two atomic reference counts.
@@ -37,7 +38,7 @@ def kernel(function: Callable[..., Any], *, nogil: bool = True) -> Callable[...,
     """Compile on first call, to run without the GIL. A kernel cannot allocate: pass it outputs."""
     try:
         # The cache does not record whether bounds were checked.
-        return numba.njit(**_OPTIONS, nogil=nogil, cache=not numba.config.BOUNDSCHECK)(function)
+        return numba.njit(**_OPTIONS, nogil=nogil, cache=not CHECKS_BOUNDS)(function)
     except RuntimeError:  # no cache folder is writable
         return numba.njit(**_OPTIONS, nogil=nogil)(function)
 
@@ -117,10 +118,12 @@ def load_word(_: Any, data: Any, at: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start loading array[index] into the cache. An index out of bounds is harmless."""
+    """Start loading array[index] into the cache. It takes a `pointer` too, and any index."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = context.make_array(array)(context, builder, args[0]).data
+        start = args[0]
+        if isinstance(array, types.Array):
+            start = context.make_array(array)(context, builder, start).data
         address = builder.bitcast(builder.gep(start, [args[1]]), _BYTE.as_pointer())
         number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
@@ -128,6 +131,16 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, number(0), number(3), number(1)])  # read, keep, data
 
     return types.void(array, types.int64), generate
+
+
+@intrinsic
+def pointer(_: Any, address: Any, like: Any) -> Any:
+    """Index the memory at `address` as values of the type that the array `like` holds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(types.int64, like), generate
 
 
 @intrinsic

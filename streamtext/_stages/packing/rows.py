@@ -10,8 +10,10 @@ import pyarrow as pa
 import torch
 
 from ..._errors import quoted
-from ..._util.arrays import Array, Lists, frozen, offsets_of
-from ..layouts import Cut, Laid, Ranges, check_padding, matrices, numbers_in, vectors
+from ..._util.arrays import Array, offsets_of
+from ..._util.ranges import Ranges
+from ..chunked import Rows, numbers_in, size_of
+from ..layouts import Cut, Laid, check_padding, matrices, vectors
 from ..step import Context
 from .fitting import Pieces, best_fit, end_to_end
 
@@ -34,7 +36,7 @@ class Pack:
         """A row stage, so that an error names its file and no unused column reaches the window."""
         lists = {name: numbers_in(rows[name]) for name in self.padding}
         for name, (values, offsets) in lists.items():
-            check_padding(name, values, self.padding[name])
+            check_padding(name, values.dtype, self.padding[name])
             if name != self.column and (offsets != lists[self.column][1]).any():
                 own, lengths = np.diff(offsets), np.diff(lists[self.column][1])
                 row = (own != lengths).argmax()
@@ -44,9 +46,9 @@ class Pack:
                 )
         return rows.select(kept)
 
-    def __call__(self, documents: pa.RecordBatch, order: Array) -> "Packed":
+    def __call__(self, documents: Rows, order: Array) -> "Packed":
         fit = best_fit if self.mode == "best_fit" else end_to_end
-        lengths = Lists.of(documents[self.column]).lengths[order].astype(np.int64)
+        lengths = documents[self.column].lengths.take(order).astype(np.int64)
         pieces = fit(lengths, self.length, self.max_documents or self.length)
         return Packed(self, documents, pieces._replace(documents=order[pieces.documents]))
 
@@ -54,10 +56,9 @@ class Pack:
 class Packed:
     """A window's packed rows. The tokens stay where they are until `lay` is called."""
 
-    def __init__(self, pack: Pack, documents: pa.RecordBatch, pieces: Pieces) -> None:
-        self._pack, self.pieces, self.nbytes = pack, pieces, documents.nbytes
-        self._values = {name: numbers_in(documents[name])[0] for name in pack.padding}
-        self._starts = Lists.of(documents[pack.column]).offsets[pieces.documents] + pieces.starts
+    def __init__(self, pack: Pack, documents: Rows, pieces: Pieces) -> None:
+        self._pack, self.pieces, self.nbytes = pack, pieces, size_of(documents)
+        self._documents = {name: documents[name].ranges for name in pack.padding}
         # Row i is made of pieces bounds[i] to bounds[i + 1].
         self._bounds = offsets_of(np.bincount(pieces.rows))
         self._before = offsets_of(pieces.lengths)  # the tokens before each piece
@@ -76,10 +77,14 @@ class Packed:
         ranks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         chosen = np.repeat(firsts, counts) + ranks
         targets = np.repeat(row_starts - self._before[firsts], counts) + self._before[chosen]
-        starts, lengths = self._starts[chosen], self.pieces.lengths[chosen]
+        documents, starts, lengths = (each.take(chosen) for each in self.pieces[:3])
 
         def placed(name: str, padding: float) -> Array:
-            return Ranges(self._values[name], starts, lengths).place(targets, size, padding)
+            return (
+                self._documents[name]
+                .parts(documents, starts, lengths)
+                .placed(targets, size, padding)
+            )
 
         cells = {name: placed(name, padding) for name, padding in pack.padding.items()}
         if pack.labels:
@@ -88,8 +93,8 @@ class Packed:
         # A row's padding counts as one more sequence, so the sequences cover every cell.
         edges = np.sort(np.concatenate([targets, (row_starts + filled)[filled < width], [size]]))
         if pack.position_ids:
-            runs = Ranges(frozen(np.arange(width)), np.zeros_like(edges[1:]), np.diff(edges))
-            cells["position_ids"] = runs.place(edges[:-1], size, 0)
+            runs = Ranges.within(np.arange(width), np.zeros_like(edges[1:]), np.diff(edges))
+            cells["position_ids"] = runs.placed(edges[:-1], size, 0)
         if pack.document_ids:
             numbers = np.zeros(len(edges) - 1, np.int64)
             numbers[edges.searchsorted(targets)] = ranks + 1

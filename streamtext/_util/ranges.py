@@ -1,0 +1,106 @@
+"""Copying runs of numbers into one buffer, from wherever they lie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .arrays import Array, frozen, offsets_of, scratch
+from .jit import CHECKS_BOUNDS, kernel, pointer, prefetch
+
+_AHEAD = 12  # ranges asked of memory before their turn
+_LINE = 64  # bytes in a cache line
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Range i is `lengths[i]` numbers from `addresses[i]` on.
+
+    Going by address lets one kernel call read from all of a window's chunks, which then need not
+    be joined.
+    """
+
+    addresses: Array  # int64
+    lengths: Array
+    buffers: Sequence[Array]  # of one type. Holding them keeps the addresses good
+
+    @classmethod
+    def within(cls, values: Array, starts: Array, lengths: Array) -> "Ranges":
+        """values[starts[i]:][:lengths[i]], for each i."""
+        return cls(_addresses(values, starts, np.empty(len(starts), np.int64)), lengths, [values])
+
+    @classmethod
+    def across(cls, lists: Sequence[tuple[Array, Array]], lengths: Array) -> "Ranges":
+        """The rows of several lists in turn, each given as its values and offsets."""
+        addresses, at = scratch(len(lengths), np.int64), 0
+        for values, offsets in lists:
+            assert values.dtype == lists[0][0].dtype
+            at += len(_addresses(values, offsets[:-1], addresses[at : at + len(offsets) - 1]))
+        return cls(addresses, lengths, [values for values, _ in lists])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffers[0].dtype
+
+    def take(self, order: Array) -> "Ranges":
+        lengths = self.lengths.take(order).astype(np.int64, copy=False)
+        return Ranges(self.addresses.take(order), lengths, self.buffers)
+
+    def parts(self, order: Array, starts: Array, lengths: Array) -> "Ranges":
+        """From range `order[i]`, `lengths[i]` numbers after the first `starts[i]`."""
+        addresses = self.addresses.take(order) + starts * self.dtype.itemsize
+        return replace(self, addresses=addresses, lengths=lengths)
+
+    def copy(self, targets: Array, out: Array) -> None:
+        """Copy range i to out[targets[i]:]."""
+        assert not CHECKS_BOUNDS or self._lie_in_buffers()  # numba cannot check a pointer
+        arrays = (self.addresses, self.lengths, targets)
+        _copy(frozen(self.buffers[0]), *(frozen(np.asarray(a, np.int64, "C")) for a in arrays), out)
+
+    def _lie_in_buffers(self) -> bool:
+        ends, inside = self.addresses + self.lengths * self.dtype.itemsize, self.lengths == 0
+        for values in self.buffers:
+            inside |= (_address(values) <= self.addresses) & (
+                ends <= _address(values) + values.nbytes
+            )
+        return bool(inside.all())
+
+    def placed(self, targets: Array, size: int, background: float) -> Array:
+        """A buffer of `size` cells with each range at its target. Whole numbers become int64."""
+        out = scratch(size, widened(self.dtype))
+        if self.lengths.sum() < size:
+            out.fill(background)
+        self.copy(targets, out)
+        return out
+
+    def end_to_end(self) -> tuple[Array, Array]:
+        offsets = offsets_of(self.lengths).astype(np.int64)
+        return self.placed(offsets[:-1], int(offsets[-1]), 0), offsets
+
+
+def widened(dtype: np.dtype[Any]) -> DTypeLike:
+    return np.int64 if dtype.kind in "iu" else dtype
+
+
+def _address(values: Array) -> int:
+    assert values.flags.c_contiguous
+    return values.__array_interface__["data"][0]
+
+
+def _addresses(values: Array, indices: Array, out: Array) -> Array:
+    np.multiply(indices, values.itemsize, out=out, dtype=np.int64)
+    out += _address(values)
+    return out
+
+
+@kernel
+def _copy(like: Array, addresses: Array, lengths: Array, targets: Array, out: Array) -> None:
+    for row in range(len(targets)):
+        coming = pointer(addresses[min(row + _AHEAD, len(targets) - 1)], like)
+        for line in range(3):
+            prefetch(coming, line * _LINE // like.itemsize)
+        values, to = pointer(addresses[row], like), targets[row]
+        for i in range(lengths[row]):
+            out[np.uint64(to + i)] = values[i]
