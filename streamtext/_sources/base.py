@@ -9,6 +9,7 @@ import pyarrow as pa
 from .._util.arrays import Array
 
 BLOCKS_PER_WINDOW = 64
+_FEWEST_BLOCKS = 32
 
 
 class Problem(NamedTuple):
@@ -92,5 +93,5 @@ class Source(ABC):
 
     def block_size(self, window_size: int) -> int:
         """Small enough that a window mixes many blocks, and that small data still divides."""
-        size = min(window_size, self.size()) // BLOCKS_PER_WINDOW
-        return max(size, min(self.smallest_block, window_size // BLOCKS_PER_WINDOW), 1)
+        wanted = max(self.size() // _FEWEST_BLOCKS, self.smallest_block)
+        return max(min(wanted, window_size // BLOCKS_PER_WINDOW), 1)

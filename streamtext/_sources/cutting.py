@@ -34,7 +34,7 @@ class Cutter:
     looks_like_records: Callable[[Array], bool]
     exact: Callable[[], Sequence[int]] | None  # gives `exact_starts`, if a scan is cheap
 
-    def cut(self, low: int) -> tuple[int, bytes]:
+    def cut(self, low: int) -> tuple[int, Array]:
         """The offset and the bytes of the records that start in the block at `low`."""
         high = self._high(low)
         self._margin = max(self.block_size // 64, 1)
@@ -42,14 +42,14 @@ class Cutter:
         self._data = self.file.read(self._start, high + self._margin)
         start = self._first_record(low)
         if start >= high:
-            return low, b""
-        end = self._finish(start, high, self.dialect)
+            return low, as_array(b"")
+        end = self._finish(self._late_start(start, high), high, self.dialect)
         if self.dialect.quote != NO_QUOTE and end != self._finish(high - 1, high, LINES):
             # A quoted line end lies ahead, which the next blocks could take for a record's end.
             for following in range(high, end, self.block_size):
                 if self._first_record(following) != min(end, self._high(following)):
                     raise self._cannot_cut(following)
-        return start, self._view(start, end).tobytes()
+        return start, self._view(start, end)
 
     def _high(self, low: int) -> int:
         return min(low + self.block_size, self.file.size)
@@ -73,6 +73,16 @@ class Cutter:
             if found != UNKNOWN:
                 return line + found
         return stop
+
+    def _late_start(self, start: int, high: int) -> int:
+        """A record start shortly before `high` if one is proved, to save a scan. Else `start`."""
+        near = high - self._margin
+        if self.dialect.quote == NO_QUOTE or near <= start:
+            return start
+        line, target = self._seek(LINES, near, False, near + 1, high), high - self._margin // 4
+        outside = self._seek(self.dialect, line, False, target, high)
+        proved = outside < high and outside == self._seek(self.dialect, line, True, target, high)
+        return outside if proved else start
 
     def _finish(self, start: int, high: int, dialect: Dialect) -> int:
         """The first record start from `high` on, given that one is at `start`."""

@@ -12,7 +12,7 @@ from .._util.arrays import Array, Spans, scratch
 from .._util.jit import find, kernel
 from .._util.names import spelling_of
 from .base import Records
-from .boundaries import CR, LF, SPACE, TAB, after_mark, as_array
+from .boundaries import CR, LF, SPACE, TAB, after_mark
 from .files import Paths
 from .parsing import Parser, encoding_faults, sound_records
 from .storage import File
@@ -44,7 +44,7 @@ class LineParser:
     column: str
     keep_blank: bool
 
-    def __call__(self, data: bytes) -> Records:
+    def __call__(self, data: Array) -> Records:
         lines = Lines.of(data)
         numbers = np.flatnonzero(lines.filled | self.keep_blank)
         columns = {self.column: lines.text(data, numbers)}
@@ -60,14 +60,14 @@ class Lines(NamedTuple):
     filled: Array  # it has more than spaces and tabs
 
     @classmethod
-    def of(cls, data: bytes, lone_cr: bool = True) -> "Lines":
+    def of(cls, data: Array, lone_cr: bool = True) -> "Lines":
         """LF and CRLF end a line. So does a CR by itself, if `lone_cr`."""
         lines = cls(*(scratch(len(data), kind) for kind in [np.int32] * 3 + [np.bool_]))
-        count = _split(as_array(data), CR if lone_cr else LF, lines)
+        count = _split(data, CR if lone_cr else LF, lines)
         return cls(*(each[:count] for each in lines))
 
-    def text(self, data: bytes, numbers: Array) -> pa.Array:
-        return Spans.over(as_array(data), self.starts[numbers], self.ends[numbers]).to_arrow()
+    def text(self, data: Array, numbers: Array) -> pa.Array:
+        return Spans.over(data, self.starts[numbers], self.ends[numbers]).to_arrow()
 
 
 @kernel

@@ -12,6 +12,7 @@ from .._errors import DataError, no_such_column, quoted
 from .._util.arrays import Array
 from .._util.names import as_names
 from .base import Block, Records
+from .boundaries import as_array
 from .files import FileSource, Paths, stores_for
 from .lines import Lines, LineSource
 from .parsing import encoding_faults, sound_records
@@ -127,6 +128,9 @@ class _Part(NamedTuple):
     data: bytes
     lone_cr: bool
 
+    def lines(self) -> Lines:
+        return Lines.of(as_array(self.data), self.lone_cr)
+
 
 class _Side:
     """One file, handed out in whole lines."""
@@ -147,7 +151,7 @@ class _Side:
         """Where the next lines end, for at least `size` bytes unless the file has fewer."""
         while True:
             if len(self._data) >= size or self._ended:
-                lines = Lines.of(self._data, self._lone_cr)
+                lines = Lines.of(as_array(self._data), self._lone_cr)
                 if len(long := np.flatnonzero(lines.ends - lines.starts > self._limit)):
                     raise DataError(
                         f"{self.name}, line {self.taken + long[0] + 1}: the line is longer than"
@@ -179,7 +183,7 @@ def _check_ends(sides: Mapping[str, _Side], block_size: int) -> None:
     left_over = False
     for side in sides.values():
         while count := len(side.ends(block_size)):
-            left_over |= bool(Lines.of(*side.take(count)).filled.any())
+            left_over |= bool(side.take(count).lines().filled.any())
     if left_over:
         counts = " and ".join(
             f"{side.name} ({quoted(name)}) has {side.taken:,}" for name, side in sides.items()
@@ -191,11 +195,12 @@ def _check_ends(sides: Mapping[str, _Side], block_size: int) -> None:
 
 
 def _parse(parts: Mapping[str, _Part], columns: Sequence[str], first: int) -> Records:
-    lines = {name: Lines.of(*part) for name, part in parts.items()}
+    lines = {name: part.lines() for name, part in parts.items()}
     filled = np.any([each.filled for each in lines.values()], axis=0)
     numbers, texts, faults = np.flatnonzero(filled), {}, {}
     for name in columns:
-        texts[name] = lines[name].text(parts[name].data, numbers)
-        for number, cause in encoding_faults(parts[name].data, lines[name].starts).items():
+        data = as_array(parts[name].data)
+        texts[name] = lines[name].text(data, numbers)
+        for number, cause in encoding_faults(data, lines[name].starts).items():
             faults[number] = f"in column {quoted(name)}, {cause}"
     return sound_records(texts, numbers, first + np.arange(len(filled)), faults)

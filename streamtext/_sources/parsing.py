@@ -9,10 +9,9 @@ import pyarrow as pa
 from .._util.arrays import Array, Spans, to_arrow
 from .._util.utf8 import is_utf8
 from .base import Problem, Records
-from .boundaries import as_array
 
 # Turns whole records into rows. Positions are offsets in the bytes given.
-Parser = Callable[[bytes], Records]
+Parser = Callable[[Array], Records]
 
 UNCLOSED_QUOTE = "a quote is never closed. If quotes are ordinary text, pass quoting=False."
 
@@ -31,14 +30,14 @@ def sound_records(
     )
 
 
-def encoding_faults(data: bytes, starts: Array) -> dict[int, str]:
+def encoding_faults(data: Array, starts: Array) -> dict[int, str]:
     """The records that are not UTF-8, by number. Record i starts at `starts[i]`."""
-    if is_utf8(as_array(data)):
+    if is_utf8(data):
         return {}
     faults = {}
     for number, (start, end) in enumerate(pairwise([*starts.tolist(), len(data)])):
         try:
-            data[start:end].decode()
+            data[start:end].tobytes().decode()
         except UnicodeDecodeError as error:
             faults[number] = not_utf8(data[start + error.start])
     return faults

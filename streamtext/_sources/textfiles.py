@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import DataError, at_least
-from .._util.arrays import Array
+from .._util.arrays import Array, frozen
 from .base import Block, Records
 from .boundaries import LINES, UNKNOWN, Dialect, as_array, record_start
 from .cutting import Cutter, RecordTooLong, exact_starts, last_start
@@ -152,15 +152,15 @@ class TextSource(FileSource):
                     continue
                 end = len(data) if end == UNKNOWN else end
                 stored, counted = stream.consumed - counted, stream.consumed
-                yield self._block(file, layout, parser, offset, data[:end], stored)
+                yield self._block(file, layout, parser, offset, as_array(data)[:end], stored)
                 data, offset = data[end:], offset + end
 
     def _block(
-        self, file: File, layout: Layout, parser: Parser, offset: int, data: bytes, stored: int
+        self, file: File, layout: Layout, parser: Parser, offset: int, data: Array, stored: int
     ) -> Block:
         at = 0
         while len(data) - at > self.max_record_size:
-            reach = as_array(data)[at : at + self.max_record_size + 1]
+            reach = data[at : at + self.max_record_size + 1]
             step = last_start(reach, layout.dialect)
             if step == 0:
                 raise RecordTooLong(offset + at)
@@ -229,7 +229,7 @@ class TextSource(FileSource):
         return lines
 
 
-def _parse(parser: Parser, data: bytes, offset: int) -> Records:
-    rows, positions, problems = parser(data)
+def _parse(parser: Parser, data: Array, offset: int) -> Records:
+    rows, positions, problems = parser(frozen(data))  # pickling thaws it
     moved = [problem._replace(position=problem.position + offset) for problem in problems]
-    return Records(rows, positions.astype(np.int64) + offset, moved)
+    return Records(rows, np.add(positions, offset, dtype=np.int64), moved)

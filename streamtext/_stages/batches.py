@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -124,9 +124,7 @@ def collate(lay: Callable[[Cut], Laid], nbytes: int, cut: Cut, first: int) -> It
         if part.real is not None:
             _add(values, {ROW_MASK: vectors(part.real, part.bounds)})
             sizes = np.add.reduceat(part.real.astype(np.int64), part.bounds[:-1])
-        batches = (
-            Batch(zip(values, each, strict=True)) for each in zip(*values.values(), strict=True)
-        )
+        batches = map(Batch, map(zip, repeat(values), zip(*values.values(), strict=True)))
         yield from map(Item, batches, *np.array([sizes, tokens, cells]).tolist())
 
 

@@ -17,6 +17,13 @@ from .jit import ONE, WIDTH, brief_kernel, copy_bytes, kernel, load_word
 
 Array = NDArray[Any]
 
+# These run many times for each block, where a dict is several times faster than asking pyarrow.
+_NUMBERS = [np.dtype(code) for code in "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()]  # noqa: SIM905
+_ARROW_TYPES = {dtype: pa.from_numpy_dtype(dtype) for dtype in _NUMBERS}
+_DTYPES = {kind.id: dtype for dtype, kind in _ARROW_TYPES.items()}
+_BOOL, _STRING, _BINARY = pa.bool_().id, pa.string().id, pa.binary().id
+_LIST, _FIXED_LIST = pa.list_(pa.null()).id, pa.list_(pa.null(), 1).id
+
 
 def frozen(array: Array) -> Array:
     view = array.view()
@@ -34,39 +41,47 @@ def to_arrow(values: Array) -> pa.Array:
     if values.dtype == np.bool_:
         return to_arrow(values.view(np.uint8)).cast(pa.bool_())
     buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+    return pa.Array.from_buffers(_ARROW_TYPES[values.dtype], len(values), [None, buffer])
 
 
 def to_numpy(array: pa.Array) -> Array:
     """View an array of numbers or booleans that has no nulls."""
     if array.null_count:
         raise ValueError("it holds null values. Drop those rows with filter, or fill them with map")
-    if pa.types.is_boolean(array.type):
+    kind = array.type.id
+    if kind == _BOOL:
         return to_numpy(array.cast(pa.uint8())).view(np.bool_)
-    kind = "f" if pa.types.is_floating(array.type) else str(array.type)[0]  # int or uint
-    return _view(array, 1, f"{kind}{array.type.byte_width}", len(array))
+    return _view(array, _DTYPES[kind], len(array))
 
 
-def _view(array: pa.Array, buffer: int, dtype: DTypeLike, size: int) -> Array:
+def _view(array: pa.Array, dtype: np.dtype[Any], size: int) -> Array:
+    """The first `size` of the array's values, or of its offsets if it has those."""
     if len(array) == 0:
         return frozen(np.zeros(size, dtype))
-    start = array.offset * np.dtype(dtype).itemsize
-    return frozen(np.frombuffer(array.buffers()[buffer], dtype, size, start))
+    view = np.frombuffer(array.buffers()[1], dtype, size, array.offset * dtype.itemsize)
+    view.setflags(write=False)
+    return view
+
+
+def _offsets(array: pa.Array) -> Array:
+    return _view(array, np.dtype(np.int32), len(array) + 1)
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    return kind.id in _DTYPES or kind.id == _BOOL
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind)
+    return kind.id in (_LIST, _FIXED_LIST)
 
 
 def as_text(array: pa.Array) -> pa.Array:
     """Strings as they are, and bytes decoded as UTF-8."""
-    if array.type not in (pa.string(), pa.binary(), pa.null()):
+    if array.type.id == _STRING:
+        return array
+    if array.type not in (pa.binary(), pa.null()):
         raise TypeError(f"the column holds {array.type} values, not text")
-    return array if array.type == pa.string() else array.cast(pa.string())
+    return array.cast(pa.string())
 
 
 def lengths_of(array: pa.Array) -> Array:
@@ -85,16 +100,17 @@ class Lists(NamedTuple):
     @classmethod
     def of(cls, array: pa.Array) -> "Lists":
         """A null row counts as an empty one."""
+        if array.type.id == _LIST and not array.null_count:
+            offsets = _offsets(array)
+            first, end = offsets.item(0), offsets.item(-1)
+            values = array.values.slice(first, end - first)
+            return cls(values, frozen(offsets - first) if first else offsets)
         if pa.types.is_null(array.type):
             array = array.cast(pa.list_(pa.null()))
         if not is_list(array.type):
             raise TypeError(f"the column holds {array.type} values, not lists. Tokenize it first")
-        if array.null_count or pa.types.is_fixed_size_list(array.type):
-            lengths = to_numpy(pc.list_value_length(array).fill_null(0))
-            return cls(array.flatten(), frozen(offsets_of(lengths)))
-        offsets = _view(array, 1, np.int32, len(array) + 1)
-        values = array.values[offsets[0] : offsets[-1]]
-        return cls(values, frozen(offsets - offsets[0]) if offsets[0] else offsets)
+        lengths = to_numpy(pc.list_value_length(array).fill_null(0))
+        return cls(array.flatten(), frozen(offsets_of(lengths)))
 
     @property
     def lengths(self) -> Array:
@@ -120,20 +136,20 @@ class Spans(NamedTuple):
 
     @classmethod
     def over(cls, data: Array, starts: Array, ends: Array) -> "Spans":
-        return cls(frozen(data), *(frozen(np.ascontiguousarray(a)) for a in (starts, ends)))
+        return cls(frozen(data), frozen(starts), frozen(ends))
 
     @classmethod
     def of(cls, array: pa.Array) -> "Spans":
         """From a string or binary array. A null counts as an empty string."""
         if array.null_count:
             array = array.fill_null("")
-        offsets = _view(array, 1, np.int32, len(array) + 1)
+        offsets = _offsets(array)
         data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
-        return cls.over(data, offsets[:-1], offsets[1:])
+        return cls(frozen(data), offsets[:-1], offsets[1:])
 
     def padded(self) -> "Spans":
-        """The same strings with `WIDTH` readable bytes after the last, for vector loads."""
-        first, end = (int(self.starts.min()), int(self.ends.max())) if len(self.ends) else (0, 0)
+        """The same strings, which are in order, with `WIDTH` readable bytes after the last."""
+        first, end = (self.starts.item(0), self.ends.item(-1)) if len(self.ends) else (0, 0)
         if end + WIDTH <= len(self.data):
             return self
         data = scratch(end - first + WIDTH, np.uint8)
@@ -220,7 +236,7 @@ def digest(array: pa.Array) -> int:
         return _checksum(lists.offsets.view(np.uint8)) ^ digest(lists.values)
     if pa.types.is_struct(kind):
         return zlib.crc32(repr([digest(field) for field in array.flatten()]).encode())
-    if kind in (pa.string(), pa.binary()) and len(array):
+    if kind.id in (_STRING, _BINARY) and len(array):
         data, starts, ends = Spans.of(array)
         lengths = frozen(ends - starts).view(np.uint8)
         return _checksum(lengths) ^ _checksum(data[starts[0] : ends[-1]])

@@ -140,7 +140,8 @@ def pointer(_: Any, address: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
-    return types.CPointer(like.dtype)(types.int64, like), generate
+    kind = types.CPointer(like.dtype)  # type: ignore[attr-defined]
+    return kind(types.int64, like), generate
 
 
 @intrinsic

@@ -10,8 +10,8 @@ from ..._errors import quoted
 from ..._util.arrays import Array
 from ..._util.jit import brief_kernel
 from ..base import Records
-from ..boundaries import NO_QUOTE, Dialect, as_array
-from ..cells import TYPE_NAMES, convert
+from ..boundaries import NO_QUOTE, Dialect
+from ..cells import TYPE_NAMES, convert, plain_integers
 from ..parsing import UNCLOSED_QUOTE, encoding_faults, sound_records
 from .fields import BLANK, UNCLOSED, Fields
 
@@ -24,8 +24,8 @@ class CsvParser:
     unnamed: Sequence[int] = ()  # places that must be empty
     header: Sequence[bytes] = ()  # a record like it is a mistake
 
-    def __call__(self, data: bytes) -> Records:
-        fields = Fields.of(as_array(data), self.dialect)
+    def __call__(self, data: Array) -> Records:
+        fields = Fields.of(data, self.dialect)
         numbers, suspects = self._screened(fields)
         faults = encoding_faults(data, fields.starts)
         faults |= {number: cause for number in suspects if (cause := self._fault(fields, number))}
@@ -33,8 +33,11 @@ class CsvParser:
             numbers = numbers[~np.isin(numbers, list(faults))]
         columns = {}
         for name, (index, kind) in self.columns.items():
-            cells = fields.column(index, numbers).to_arrow()
-            columns[name], wrong = convert(cells, kind)
+            spans = fields.column(index, numbers)
+            if kind is int and (values := plain_integers(spans)):
+                columns[name] = values
+                continue
+            columns[name], wrong = convert(cells := spans.to_arrow(), kind)
             for row in wrong.tolist():
                 cause = f"{quoted(cells[row])} in column {quoted(name)} is not {TYPE_NAMES[kind]}."
                 faults[int(numbers[row])] = cause
@@ -91,12 +94,14 @@ def _screen(
     return kept, doubted
 
 
-def _counting_swallowed(records: Records, data: bytes, fields: Fields) -> Records:
+def _counting_swallowed(records: Records, data: Array, fields: Fields) -> Records:
     """Each line that an unclosed quote swallowed may have been a record."""
     edges, problems = np.append(fields.starts, len(data)), []
     for problem in records.problems:
         if problem.cause == UNCLOSED_QUOTE:
             end = edges[edges.searchsorted(problem.position, "right")]
-            problem = problem._replace(records=len(data[problem.position : end].splitlines()))
+            problem = problem._replace(
+                records=len(data[problem.position : end].tobytes().splitlines())
+            )
         problems.append(problem)
     return records._replace(problems=problems)

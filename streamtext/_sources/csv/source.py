@@ -83,8 +83,8 @@ class CsvSource(TextSource):
         return bool(fitting >= max(min(8, len(widths)), 1, len(widths) * 2 / 3))
 
 
-def _doubting_quotes(file: str, parser: CsvParser, data: bytes) -> Records:
+def _doubting_quotes(file: str, parser: CsvParser, data: Array) -> Records:
     """The first rows chose the quoting, and any later block may show that they misled."""
-    if doubt := doubt_of_quoting(data, parser.dialect):
+    if doubt := doubt_of_quoting(data.tobytes(), parser.dialect):
         warnings.warn(f"{file} {doubt}", DataWarning, stacklevel=1)
     return parser(data)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._errors import DataError, DataWarning, at_least, listed, quoted
+from ..._util.arrays import Array
 from ..._util.names import spelling_of
 from ..base import Records
 from ..boundaries import as_array
@@ -47,7 +48,7 @@ class JsonlSource(TextSource):
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
         # A line that `start` cuts short is not valid JSON, so it counts for nothing.
-        records, lines = _records(start, self.max_depth)
+        records, lines = _records(as_array(start), self.max_depth)
         if not len(lines.starts):
             return Layout(0, None) if whole else None
         if _ARRAY.match(start):
@@ -75,7 +76,7 @@ class JsonlSource(TextSource):
         """The columns and their types, as the start of this file shows them."""
         with closing(self._stream(file)) as stream:
             start = self._read_layout(file, stream, _SAMPLE)[1]
-        records, types = _records(start, self.max_depth)[0], {}
+        records, types = _records(as_array(start), self.max_depth)[0], {}
         if not records.keys:
             return {}
         for name in self.columns or records.keys:
@@ -127,7 +128,7 @@ class JsonParser:
     max_depth: int
     chosen: bool  # the user named the fields, and so expects others to be left out
 
-    def __call__(self, data: bytes) -> Records:
+    def __call__(self, data: Array) -> Records:
         records, lines = _records(data, self.max_depth)
         columns = {}
         for name, (path, given, seen) in self.fields.items():
@@ -161,15 +162,14 @@ def _warn_of_unseen(file: File, name: str) -> None:
     )
 
 
-def _records(data: bytes, max_depth: int) -> tuple[Values, Lines]:
+def _records(data: Array, max_depth: int) -> tuple[Values, Lines]:
     """The lines that hold an object. The others are among the faults."""
-    tape, lines = scan(as_array(data), max_depth)
+    tape, lines = scan(data, max_depth)
     faults, sound = encoding_faults(data, lines.starts), lines.roots > 0
     for number in np.flatnonzero(~sound).tolist():
         start, stop, fault = (int(each[number]) for each in lines)
-        faults.setdefault(
-            number, _cause(fault, data[start:stop], data[stop : stop + 20], max_depth)
-        )
+        before, after = data[start:stop].tobytes(), data[stop : stop + 20].tobytes()
+        faults.setdefault(number, _cause(fault, before, after, max_depth))
     sound[list(faults)] = False
     return Values(tape, lines.roots[sound], np.flatnonzero(sound), faults), lines
 

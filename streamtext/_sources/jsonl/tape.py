@@ -21,6 +21,7 @@ INVALID, TOO_DEEP, NOT_OBJECT = -1, -2, -3
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON = b'"\\,:'
 _BRACE, _BRACKET, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E, _U = b"{[+-.09eu"
+_MOST_ESCAPED = 6  # bytes that an escape takes to spell one
 _TO_CLOSER = 2  # in ASCII, from an opening bracket or brace to its partner
 
 _TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
@@ -49,6 +50,15 @@ class Tape(NamedTuple):
         found, offsets = scratch(len(self.kinds), np.int32), np.zeros(len(nodes) + 1, np.int32)
         _children(self, nodes, kind, found, offsets)
         return found[: offsets[-1]], offsets
+
+    def members(self, nodes: Array, key: str) -> Array:
+        """The value under `key` in each node. If an object repeats a key, the last one counts."""
+        wanted = np.frombuffer(key.encode(errors="surrogatepass"), np.uint8)
+        found = np.zeros(len(nodes), np.int32)
+        _members(
+            self, nodes, wanted, np.empty(_MOST_ESCAPED * len(wanted) + WIDTH, np.uint8), found
+        )
+        return found
 
     def text(self, nodes: Array) -> tuple[pa.Array, Array]:
         """Strings unescaped and other values as written, and which hold half a surrogate pair."""
@@ -247,6 +257,23 @@ def _children(tape: Tape, nodes: Array, kind: int, found: Array, offsets: Array)
 
 
 @kernel
+def _members(tape: Tape, nodes: Array, wanted: Array, room: Array, found: Array) -> None:
+    for i, node in enumerate(nodes):
+        key = node + 1
+        while tape.kinds[node] == OBJECT and key < tape.after[node]:
+            size = tape.ends[key] - tape.starts[key]
+            if tape.kinds[key] == STRING:
+                same = size == len(wanted) and _spells(tape.data, tape.starts[key], wanted)
+            else:
+                same = size <= _MOST_ESCAPED * len(wanted)
+                same = same and _copy_node(tape, key, room, 0)[0] == len(wanted)
+                same = same and _spells(room, 0, wanted)
+            if same:
+                found[i] = key + 1
+            key = tape.after[key + 1]
+
+
+@kernel
 def _total_size(tape: Tape, nodes: Array) -> int:
     total = 0
     for node in nodes:
@@ -256,19 +283,24 @@ def _total_size(tape: Tape, nodes: Array) -> int:
 
 @kernel
 def _copy_text(tape: Tape, nodes: Array, text: Array, offsets: Array, broken: Array) -> None:
-    data, to = tape.data, 0
     for i, node in enumerate(nodes):
-        at, end = np.int64(tape.starts[node]), np.int64(tape.ends[node])
-        while tape.kinds[node] == ESCAPED:
-            escape = find(data, at, end, _BACKSLASH, _BACKSLASH, _BACKSLASH)
-            if escape == end:
-                break
-            to = copy_bytes(text, to, data, at, escape)
-            at, code = _unescape(data, escape)
-            if 0xD800 <= code < 0xE000:
-                broken[i], code = True, 0xFFFD
-            to = encode(text, to, code)
-        offsets[i + 1] = to = copy_bytes(text, to, data, at, end)
+        offsets[i + 1], broken[i] = _copy_node(tape, node, text, np.int64(offsets[i]))
+
+
+@inline
+def _copy_node(tape: Tape, node: int, text: Array, to: int) -> tuple[int, bool]:
+    """Where its text ends, and whether it holds half a surrogate pair."""
+    data, at, end, broken = tape.data, np.int64(tape.starts[node]), np.int64(tape.ends[node]), False
+    while tape.kinds[node] == ESCAPED:
+        escape = find(data, at, end, _BACKSLASH, _BACKSLASH, _BACKSLASH)
+        if escape == end:
+            break
+        to = copy_bytes(text, to, data, at, escape)
+        at, code = _unescape(data, escape)
+        if 0xD800 <= code < 0xE000:
+            broken, code = True, 0xFFFD
+        to = encode(text, to, code)
+    return copy_bytes(text, to, data, at, end), broken
 
 
 @inline

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -40,27 +40,18 @@ class Values:
         return self.tape.kinds.take(self.nodes)
 
     @cached_property
-    def _members(self) -> tuple[Array, Array, Array, dict[str, int]]:
-        """For every member of the objects: its node, its object and its key's number."""
+    def _members(self) -> tuple[pa.DictionaryArray, Array]:
+        """The key of every member of the objects, and where each object's members start."""
         nodes, offsets = self.tape.children(self.nodes, OBJECT)
-        keys = self.tape.text(nodes - 1)[0].dictionary_encode()
-        owners = np.repeat(np.arange(len(self.nodes)), offsets[1:] - offsets[:-1])
-        numbers = {key: number for number, key in enumerate(keys.dictionary.to_pylist())}
-        return nodes, owners, to_numpy(keys.indices), numbers
+        return self.tape.text(nodes - 1)[0].dictionary_encode(), offsets
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
-        return list(self._members[3])
+        return self._members[0].dictionary.to_pylist()
 
     def at(self, path: Sequence[str]) -> "Values":
-        """The values under these keys. If an object repeats a key, the last one counts."""
-        if not path:
-            return self
-        nodes, owners, keys, numbers = self._members
-        chosen = np.flatnonzero(keys == numbers.get(path[0], -1))
-        found = np.zeros(len(self.nodes), np.int32)
-        np.maximum.at(found, owners[chosen], nodes[chosen])
-        return replace(self, nodes=found).at(path[1:])
+        """The values under these keys."""
+        return replace(self, nodes=reduce(self.tape.members, path, self.nodes))
 
     def path_to(self, name: str) -> tuple[str, ...] | None:
         """The keys that a dotted name stands for. A key may itself hold dots."""
@@ -146,8 +137,9 @@ class Values:
         )
 
     def _structs(self, expected: dict[str, pa.DataType]) -> pa.Array:
-        _, owners, keys, _ = self._members
-        for row in np.unique(owners[keys >= MAX_KEYS]).tolist():
+        keys, offsets = self._members
+        excess = np.flatnonzero(to_numpy(keys.indices) >= MAX_KEYS)
+        for row in np.unique(offsets.searchsorted(excess, "right") - 1).tolist():
             name = quoted(self.column)
             self._fault(row, f"field {name} has over {MAX_KEYS:,} different keys. {self._remedy}")
         kinds = dict.fromkeys([*expected, *self.keys[:MAX_KEYS]], pa.null()) | expected
