@@ -157,7 +157,8 @@ class Recipe:
     def streams(self) -> bool:
         """Whether no stage needs a whole window."""
         bucketed = self.batching and isinstance(self.batching.run, Bucketing)
-        return self.seed is None and not (self.mix or self.packing or bucketed)
+        fitted = self.packing and not self.packing.run.fills_rows
+        return self.seed is None and not (self.mix or fitted or bucketed)
 
     @property
     def window_steps(self) -> list[Step[Any]]:

@@ -49,10 +49,11 @@ def bucketed(pipe):
     return as_ids(pipe).shuffle(3).bucket_by_length("text", 12).pad("text")
 
 
-def packed(pipe, mode):
+def packed(pipe, mode, shuffle=True):
     """A row becomes its id, followed by a -1 for each word."""
     documents = pipe.map(lambda row: {"id": [row["id"]] + [-1] * len(row["text"].split())})
-    return documents.shuffle(1).pack("id", 24, mode=mode, value=-1).batch(6)
+    documents = documents.shuffle(1) if shuffle else documents
+    return documents.pack("id", 24, mode=mode, value=-1).batch(6)
 
 
 def augmented(pipe):
@@ -75,6 +76,7 @@ RECIPES = {
     ),
     "augmented": lambda folder: augmented(read(folder)),
     "pack": lambda folder: packed(read(folder), "concat"),
+    "pack in order": lambda folder: packed(read(folder), "concat", shuffle=False),
     "best fit": lambda folder: packed(read(folder), "best_fit"),
     "mix": mixed,
     "mix by tokens": lambda folder: mixed(folder, by="tokens"),

@@ -138,3 +138,13 @@ def test_one_json_array_is_not_an_empty_epoch(pipe_of, on_error, columns, indent
     saved = json.dumps([{"text": "x"}, {"text": "y"}], indent=indent)
     with pytest.raises(st.DataError, match=r"a\.jsonl.*one whole object on each line"):
         list(pipe_of([saved], columns=columns, on_error=on_error))
+
+
+def test_a_key_is_known_however_it_is_escaped(tmp_path):
+    lines = [
+        r'{"é/": 1, "é": 0, "é/x": 0}',
+        r'{"\u00e9\/": 2, "\u00e9\/\/": 0, "\u00e9": 0}',
+        r'{"é/": 0, "other": {"é/": 0}, "\u00e9\u002f": 3}',
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(lines), encoding="utf-8")
+    assert list(st.read_jsonl(tmp_path, columns="é/")) == [{"é/": n} for n in (1, 2, 3)]

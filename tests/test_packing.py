@@ -79,6 +79,27 @@ def test_concat_pads_only_the_last_row():
     assert [row["x"] for row in rows] == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10, -1, -1]]
 
 
+@given(
+    lengths=some.lists(some.integers(0, 60), min_size=1, max_size=30),
+    width=some.integers(1, 9),
+    size=some.integers(1, 4),
+    window=some.sampled_from([1, 200]),
+)
+def test_unshuffled_concat_runs_on_from_block_to_block(lengths, width, size, window):
+    rows = [{"x": each, "y": [-token for token in each]} for each in numbered(lengths)]
+    pipe = st.from_iterable(rows, window_size=window).pack("x", width, value=0, companions="y")
+    batches = batches_of(st.DataLoader(pipe.batch(size)))
+    tokens = [*range(1, sum(lengths) + 1), *[0] * (-sum(lengths) % width)]
+    packed = [tokens[at : at + width] for at in range(0, len(tokens), width)]
+    assert [b["x"] for b in batches] == [packed[i : i + size] for i in range(0, len(packed), size)]
+    assert [b["y"] for b in batches] == [(-np.array(b["x"])).tolist() for b in batches]
+
+
+def test_unshuffled_concat_resumes_inside_a_document():
+    pipe = pipe_of(numbered([31, 2, 0, 45, 7, 1, 19]), window_size=1)
+    assert_resumes(lambda: st.DataLoader(pipe.pack("x", 4, value=0, **EXTRAS).batch(2)))
+
+
 def test_best_fit_chooses_the_fullest_row_with_room():
     rows = pipe_of(numbered([2, 6, 3, 8, 1])).pack("x", 10, mode="best_fit", value=0, **EXTRAS)
     lengths = [[len(tokens) for _, tokens in runs_of(row)] for row in rows]

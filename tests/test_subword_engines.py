@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import json
 import pickle
 
 import pytest
@@ -144,6 +145,19 @@ def test_sentencepiece_keeps_its_ends_and_never_samples():
     sampling = make_sentencepiece(**options, enable_sampling=True, alpha=0.5)
     assert ids(TEXTS, sampling) == expected
     assert ids(TEXTS, sampling, add_special_tokens=False) == [each[1:-1] for each in expected]
+
+
+def test_gigatoken_takes_a_tokenizer_of_llamas_kind():
+    import gigatoken
+    from tokenizers import Tokenizer, models, normalizers, trainers
+
+    own = Tokenizer(models.BPE(byte_fallback=True, unk_token="<unk>"))
+    own.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    specials = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    own.train([str(TOPICS)], trainers.BpeTrainer(vocab_size=600, special_tokens=specials))
+    config = json.loads(own.to_str()) | {"added_tokens": []}
+    expected = [own.encode(text).ids for text in TEXTS]
+    assert ids(TEXTS, gigatoken.Tokenizer.from_json(json.dumps(config))) == expected
 
 
 def test_gigatokens_other_forms(tmp_path):

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from .._errors import DataError, DataWarning
 from .._stages.step import Counts
+from .._util.arrays import Lists
 from .._util.stopping import Stop
 from .._util.threads import Background
 from .caching import through_cache
@@ -29,10 +30,22 @@ class Piece(NamedTuple):
     """A chunk, or what an earlier window left of it."""
 
     rows: pa.RecordBatch | None
+    size: int  # in tokens if `of_tokens`, or else in rows
     file: str
     fill: float  # the share of a window that its block takes up
     stored: int
     digest: int
+    of_tokens: bool  # it divides between any two tokens, as packing does, and not between rows
+
+    def part(self, start: int, stop: int) -> "Piece":
+        if self.rows is None:
+            return self
+        start = min(start, stop)  # a resumed block may have shrunk, which its digest will show
+        if not self.of_tokens:
+            return self._replace(rows=self.rows[start:stop], size=stop - start)
+        columns = [Lists.of(each).between(start, stop).to_arrow() for each in self.rows.columns]
+        rows = pa.RecordBatch.from_arrays(columns, self.rows.schema.names)
+        return self._replace(rows=rows, size=stop - start)
 
 
 class _Pending(NamedTuple):
@@ -55,7 +68,7 @@ class Feed:
         counts: Counts,
         stop: Stop,
     ) -> None:
-        self.cursor = cursor  # of the next row that `take` gives
+        self.cursor = cursor  # of what `take` gives next
         self._plan, self._branch, self._lane, self._counts = plan, branch, lane, counts
         self._source, self._sizes = plan.recipe.branches[branch].source, plan.sizes[branch]
         self._repeats = plan.recipe.mix is not None and plan.recipe.mix.exhausted == "repeat"
@@ -125,17 +138,14 @@ class Feed:
                 return None
             piece = received
         self.cursor, self._latest, self._given_back = after, (before, piece, after), False
-        return (
-            piece._replace(rows=piece.rows[before.skip :]) if before.skip and piece.rows else piece
-        )
+        return piece.part(before.skip, piece.size) if before.skip else piece
 
     def give_back(self, count: int) -> None:
-        """Leave the last `count` rows of the latest piece for the next `take`."""
+        """Leave the last `count` rows or tokens of the latest piece for the next `take`."""
         if count:
             assert self._latest
             before, piece, after = self._latest
-            assert piece.rows
-            self.cursor = before._replace(skip=len(piece.rows) - count)
+            self.cursor = before._replace(skip=piece.size - count)
             self._latest, self._given_back = (before, piece._replace(stored=0), after), True
 
     def _receive(self) -> tuple[Piece | None, Cursor]:
@@ -155,7 +165,10 @@ class Feed:
         if chunk.problems:
             self._report(pending.file, chunk)
         fill = pending.size / self._sizes.window
-        return Piece(chunk.rows, pending.file, fill, pending.stored, chunk.digest), pending.after
+        of_tokens = self._plan.recipe.streams and self._plan.recipe.packing is not None
+        size = len(Lists.of(chunk.rows[0]).values if chunk.rows and of_tokens else chunk.rows or ())
+        piece = Piece(chunk.rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens)
+        return piece, pending.after
 
     def _report(self, file: str, chunk: Chunk) -> None:
         position, cause, _ = chunk.problems[0]

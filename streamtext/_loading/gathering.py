@@ -17,7 +17,8 @@ def gather(recipe: Recipe, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
         return _mixed(recipe.mix, feeds)
     batching = recipe.batching and recipe.batching.run
     if recipe.streams:
-        pieces = _streamed(feeds[0], (batching and batching.size) or 1)
+        rows = (batching and batching.size) or 1
+        pieces = _streamed(feeds[0], rows * (recipe.packing.run.length if recipe.packing else 1))
     else:
         pieces = _whole(feeds[0])
     return [pieces] if pieces else None
@@ -36,16 +37,16 @@ def _streamed(feed: Feed, size: int) -> list[Piece]:
     pieces, count = [], 0
     while count < size and (piece := feed.take()):
         pieces.append(piece)
-        count += len(piece.rows or ())
+        count += piece.size
     if count >= size:
         _give_back(feed, pieces, count % size)
     return pieces
 
 
 def _give_back(feed: Feed, pieces: list[Piece], count: int) -> None:
-    if count and (rows := pieces[-1].rows):
+    if count:
         feed.give_back(count)
-        pieces[-1] = pieces[-1]._replace(rows=rows[: len(rows) - count])
+        pieces[-1] = pieces[-1].part(0, pieces[-1].size - count)
 
 
 def _mixed(mix: Mix, feeds: Sequence[Feed]) -> list[list[Piece]] | None:

@@ -11,7 +11,7 @@ class Cursor(NamedTuple):
     """Where a lane stands in one source."""
 
     started: int = 0  # how many of the lane's runs have been opened
-    skip: int = 0  # rows of the next block that an earlier window took
+    skip: int = 0  # how much of the next block an earlier window took, as its `Piece` counts
     cycle: int = 0  # how many times the source has run out
     slots: tuple[Slot, ...] = ()  # the next turns: an open run, or None to open a new one
 

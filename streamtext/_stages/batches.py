@@ -116,7 +116,8 @@ class Stored(NamedTuple):
 
 def collate(lay: Callable[[Cut], Laid], nbytes: int, cut: Cut, first: int) -> Iterator[Item]:
     """The batches of a window, from number `first` on."""
-    group = min(max(_GROUP_BYTES * cut.batches // max(nbytes, 1), 1), _GROUP_BATCHES)
+    groups = max(round(nbytes / _GROUP_BYTES), 1)
+    group = min(-(-cut.batches // groups), _GROUP_BATCHES)
     for start in range(first, cut.batches, group):
         part = cut.part(start, start + group)
         values, tokens, cells = lay(part)

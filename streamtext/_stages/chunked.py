@@ -13,7 +13,7 @@ from .._util.ranges import Ranges
 
 class Chunked:
     def __init__(self, chunks: pa.ChunkedArray) -> None:
-        self._chunks, self.type, self.nbytes = chunks, chunks.type, chunks.get_total_buffer_size()
+        self._chunks, self.type, self.nbytes = chunks, chunks.type, chunks.nbytes
 
     @cached_property
     def whole(self) -> pa.Array:

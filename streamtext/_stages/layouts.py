@@ -31,7 +31,7 @@ class Cut(NamedTuple):
 
     def reordered(self, batches: Array) -> "Cut":
         sizes = np.diff(self.bounds)[batches]
-        bounds = offsets_of(sizes).astype(np.int64)
+        bounds = offsets_of(sizes, np.int64)
 
         def moved(values: Array) -> Array:
             out = scratch(len(values), values.dtype)

@@ -116,13 +116,18 @@ class Lists(NamedTuple):
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def between(self, start: int, stop: int) -> "Lists":
+        """Only values[start:stop]. Every row stays, with as many of those as it held."""
+        offsets = np.minimum(np.maximum(self.offsets, start), stop) - start
+        return Lists(self.values[start:stop], offsets.astype(np.int32, copy=False))
+
     def to_arrow(self) -> pa.Array:
         kind, buffers = pa.list_(self.values.type), [None, pa.py_buffer(self.offsets)]
         return pa.Array.from_buffers(kind, len(self.offsets) - 1, buffers, children=[self.values])
 
 
-def offsets_of(lengths: Array) -> Array:
-    offsets = np.zeros(len(lengths) + 1, np.int32)
+def offsets_of(lengths: Array, dtype: DTypeLike = np.int32) -> Array:
+    offsets = np.zeros(len(lengths) + 1, dtype)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 

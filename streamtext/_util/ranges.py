@@ -76,7 +76,7 @@ class Ranges:
         return out
 
     def end_to_end(self) -> tuple[Array, Array]:
-        offsets = offsets_of(self.lengths).astype(np.int64)
+        offsets = offsets_of(self.lengths, np.int64)
         return self.placed(offsets[:-1], int(offsets[-1]), 0), offsets
 
 

@@ -23,8 +23,7 @@ class Pieces(NamedTuple):
 
 def end_to_end(lengths: Array, width: int, most: int) -> Pieces:
     """Fill each row in turn, with at most `most` pieces, cutting wherever it ends."""
-    # A document has a piece for each full row that it spans, and at most one more at each end.
-    room = int(lengths.sum()) // width + 2 * len(lengths)
+    room = len(lengths) + int(lengths.sum()) // width  # only a full row cuts a document
     pieces = Pieces(*np.empty((4, room), np.int64))
     count = _lay_end_to_end(frozen(lengths), width, most, *pieces)
     return Pieces(*(each[:count] for each in pieces))

@@ -32,6 +32,11 @@ class Pack:
     labels: bool
     cu_seqlens: bool
 
+    @property
+    def fills_rows(self) -> bool:
+        """Whether rows end every `length` tokens, wherever the documents do."""
+        return self.mode == "concat" and self.max_documents is None
+
     def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         """A row stage, so that an error names its file and no unused column reaches the window."""
         lists = {name: numbers_in(rows[name]) for name in self.padding}
@@ -61,7 +66,7 @@ class Packed:
         self._documents = {name: documents[name].ranges for name in pack.padding}
         # Row i is made of pieces bounds[i] to bounds[i + 1].
         self._bounds = offsets_of(np.bincount(pieces.rows))
-        self._before = offsets_of(pieces.lengths)  # the tokens before each piece
+        self._before = offsets_of(pieces.lengths, np.int64)  # the tokens before each piece
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -72,7 +77,7 @@ class Packed:
         if cut.real is not None:
             ends = np.where(cut.real, ends, firsts)  # a row that completes a batch is all padding
         counts = ends - firsts
-        filled = (self._before[ends] - self._before[firsts]).astype(np.int64)
+        filled = self._before[ends] - self._before[firsts]
         row_starts = np.arange(len(cut.order)) * width
         ranks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         chosen = np.repeat(firsts, counts) + ranks
@@ -90,8 +95,10 @@ class Packed:
         if pack.labels:
             cells["labels"] = placed(pack.column, IGNORED)
             cells["labels"][targets] = IGNORED
-        # A row's padding counts as one more sequence, so the sequences cover every cell.
-        edges = np.sort(np.concatenate([targets, (row_starts + filled)[filled < width], [size]]))
+        if pack.position_ids or pack.document_ids or pack.cu_seqlens:
+            # A row's padding counts as one more sequence, so the sequences cover every cell.
+            padding = (row_starts + filled)[filled < width]
+            edges = np.sort(np.concatenate([targets, padding, [size]]))
         if pack.position_ids:
             runs = Ranges.within(np.arange(width), np.zeros_like(edges[1:]), np.diff(edges))
             cells["position_ids"] = runs.placed(edges[:-1], size, 0)

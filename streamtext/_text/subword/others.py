@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._errors import quoted
-from ..._util.arrays import Array
+from ..._util.arrays import Array, Spans
 from .engine import Engine, digest, flattened
 from .native import Native
 from .templates import Templates
@@ -100,10 +100,8 @@ class Gigatoken(Engine):
             )
 
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
-        # For one block, an awkward array of the same buffer costs more than these copies.
-        encoded = texts.view(pa.binary()).to_pylist()
         with self._native.running() as engine:
-            rows = engine.encode_batch(encoded, parallel=False).layout
+            rows = engine.encode_batch(_awkward(texts), parallel=False).layout
         ids = rows.content.data.view(np.int32)
         if self._refused and (found := ids[np.isin(ids, self._refused)]).size:
             raise ValueError(
@@ -121,6 +119,18 @@ class Gigatoken(Engine):
         engine, names = self._native.get(), {i: name for name, i in self._specials.items()}
         pieces = (names[i].encode() if i in names else engine.decode([i]) for i in ids)
         return b"".join(pieces).decode(errors="replace")
+
+
+def _awkward(texts: pa.StringArray) -> Any:
+    """The same buffer. `ak.from_arrow` takes far longer to find that out."""
+    import awkward as ak
+
+    data, starts, ends = Spans.of(texts)
+    offsets = ak.index.Index64(np.concatenate([starts[:1], ends], dtype=np.int64))
+    content = ak.contents.NumpyArray(data, parameters={"__array__": "byte"})
+    return ak.Array(
+        ak.contents.ListOffsetArray(offsets, content, parameters={"__array__": "bytestring"})
+    )
 
 
 def _gigatoken(text: str) -> Any:
