@@ -289,7 +289,8 @@ class DataPipe(IterableDataset[Any]):
         at_least(len(specials) + 1, max_tokens=max_tokens)
         at_least(0, num_workers=num_workers)
         counts = passes.count_tokens(self._recipe, as_names(columns), num_workers, progress)
-        return Vocab._of_distinct(counts.ranked(min_freq, max_tokens, specials, special_first))
+        tokens = counts.ranked(min_freq, max_tokens, specials, special_first)
+        return Encoder.of_distinct(tokens).to_vocab()
 
     def vocab(self, column: str) -> Vocab:
         """A copy of the vocabulary that gave a column its ids, as in a builder's pipe.

@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> int:
         corpus = corpus.with_options(on_error="skip")
     texts = _texts(corpus, arguments.text)
     counts = _count(corpus, texts, arguments.tokenizer)
-    vocab = Vocab(counts.ranked(arguments.min_freq, most, specials, True))
+    vocab = Vocab(counts.ranked(arguments.min_freq, most, specials, True).to_pylist())
     facts = {"output": output, "columns": texts, "tokenizer": arguments.tokenizer}
     facts |= _coverage(counts, vocab, specials)
     vocab.save(output, **(arguments.storage_options or {}) if "://" in output else {})

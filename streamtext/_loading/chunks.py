@@ -11,7 +11,8 @@ from .._recipe import Branch, Recipe, Split
 from .._sources.base import Block, Problem
 from .._stages.fusing import fuse
 from .._stages.step import Context, Counts, RowStep, Step, new_counts, with_needs
-from .._util.arrays import Array, digest, is_number, to_arrow
+from .._stages.tokens import ToIds
+from .._util.arrays import Array, Spans, digest, is_number, strings, to_arrow
 from .._util.randomness import key, uniform
 from .caching import Hit, Miss
 
@@ -50,6 +51,14 @@ class Program(NamedTuple):
     @property
     def thread_safe(self) -> bool:
         return not any(step.foreign for step in (*self.cached_steps, *self.steps))
+
+    def prepare(self) -> None:
+        """Do now what each forked worker would otherwise do, in every epoch, and hold a copy of."""
+        for step in (*self.cached_steps, *self.steps):
+            if isinstance(step.run, ToIds):
+                step.run.encoder.encode(Spans.of(strings([])))
+            if step.foreign:
+                pa.array([])  # the first call imports pandas
 
     def run(self, block: Block, place: tuple[Any, ...]) -> Chunk:
         counts, began = new_counts(), perf_counter()

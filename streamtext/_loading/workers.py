@@ -54,6 +54,9 @@ class Workers:
 
     def _start_processes(self, context: Any, start: Callable[[int], None] | None) -> None:
         """All are up before any thread of ours, so none is forked from the middle of a read."""
+        if context.get_start_method() == "fork":
+            for program in self._programs:
+                program.prepare()
         setup = (context.Barrier(self._processes), ByValue((self._programs, start)))
         self._pool = ProcessPoolExecutor(self._processes, context, _set_up, setup)
         try:

@@ -35,7 +35,7 @@ def convert(cells: pa.Array, kind: type) -> tuple[pa.Array, Array]:
     if kind is str:
         return cells, np.empty(0, np.int64)
     if kind is int:  # not by Arrow, which would read "0x1F" too
-        if not cells.null_count and (values := plain_integers(Spans.of(cells))):
+        if not cells.null_count and (values := plain_integers(Spans.of(cells))) is not None:
             return values, np.empty(0, np.int64)
     else:
         with suppress(pa.ArrowInvalid):

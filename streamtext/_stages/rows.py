@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._errors import quoted
-from .._util.arrays import as_text, from_rows, is_number, lengths_of, plain, to_arrow, with_column
+from .._util.arrays import (
+    as_text,
+    from_rows,
+    is_number,
+    lengths_of,
+    plain,
+    strings,
+    to_arrow,
+    with_column,
+)
 from .step import Context
 
 
@@ -107,7 +116,8 @@ class JoinColumns:
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         parts = [rows[name] for name in self.columns]
         parts = [p.cast(pa.string()) if is_number(p.type) else as_text(p) for p in parts]
-        joined = pc.binary_join_element_wise(*parts, self.separator, null_handling="replace")
+        [separator] = strings([self.separator])
+        joined = pc.binary_join_element_wise(*parts, separator, null_handling="replace")
         if not self.keep:
             rows = rows.drop_columns([name for name in self.columns if name != self.into])
         return with_column(rows, self.into, joined)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from .._util.arrays import (
     is_list,
     offsets_of,
     scratch,
+    strings,
     to_arrow,
     to_numpy,
     with_column,
@@ -109,9 +111,7 @@ def _rebuild(
 ) -> pa.Array:
     """Lists of the values in the given ranges, between `first` and `last` where those are given."""
     ends = {place: token for place, token in [(0, first), (1, last)] if token is not None}
-    added = pa.array(
-        ends.values(), None if pa.types.is_null(lists.values.type) else lists.values.type
-    )
+    added = _array_of(list(ends.values()), lists.values.type)
     values, offsets = lists.values.cast(added.type), offsets_of(lengths + len(ends))
     direct = pa.types.is_integer(values.type) and not values.null_count
     # Anything but ids is rearranged by its indices, with the added tokens numbered last.
@@ -125,3 +125,12 @@ def _rebuild(
         out[offsets[1:] - 1 if place else offsets[:-1]] = item
     result = to_arrow(out) if direct else pa.concat_arrays([values, added]).take(to_arrow(out))
     return Lists(result, offsets).to_arrow()
+
+
+def _array_of(tokens: list[Any], kind: pa.DataType) -> pa.Array:
+    """The usual cases come first, as `pa.array` imports pandas."""
+    if pa.types.is_integer(kind) and all(type(token) is int for token in tokens):
+        return to_arrow(np.array(tokens, np.int64)).cast(kind)
+    if pa.types.is_string(kind) and all(type(token) is str for token in tokens):
+        return strings(tokens)
+    return pa.array(tokens, None if pa.types.is_null(kind) else kind)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._util.arrays import Array, Spans, frozen, to_arrow, to_numpy
+from .._util.arrays import Array, Spans, frozen, strings, to_arrow, to_numpy
 from .._util.jit import kernel
 from .table import TokenTable
 
@@ -36,28 +36,26 @@ class TokenCounts:
 
     def ranked(
         self, min_freq: int, max_tokens: int | None, specials: Sequence[str], special_first: bool
-    ) -> list[str]:
+    ) -> pa.Array:
         """Tokens by falling count, ties by code point, with the specials at one end."""
         counts = self._counts[: self._table.size]
-        kept = np.flatnonzero(counts >= min_freq)
-        tokens = self._table.tokens().take(to_arrow(kept))
-        order = _by_count_and_bytes(counts[kept], tokens)
+        tokens, added = self._table.tokens(), strings(specials)
+        order = _by_count_and_bytes(np.flatnonzero(counts >= min_freq), counts, tokens)
         tokens = tokens.take(to_arrow(order[: max_tokens and max_tokens - len(specials)]))
+        tokens = tokens.cast(pa.string())
         if specials:
-            taken = pc.is_in(tokens, pa.array(specials, pa.large_string()))
-            tokens = tokens.filter(pc.invert(taken))
-        words = tokens.to_pylist()
-        return [*specials, *words] if special_first else [*words, *specials]
+            tokens = tokens.filter(pc.invert(pc.is_in(tokens, added)))
+        return pa.concat_arrays([added, tokens] if special_first else [tokens, added])
 
 
-def _by_count_and_bytes(counts: Array, tokens: pa.Array) -> Array:
+def _by_count_and_bytes(numbers: Array, counts: Array, tokens: pa.Array) -> Array:
     """Numbers sort far faster than strings, and the first eight bytes settle most ties."""
     offsets = np.frombuffer(tokens.buffers()[1], np.int64, len(tokens) + 1)
     prefixes = np.empty(len(tokens), np.uint64)
     _prefixes(frozen(np.frombuffer(tokens.buffers()[2], np.uint8)), frozen(offsets), prefixes)
-    order = np.argsort(prefixes)
-    order = order[np.argsort(-counts[order], kind="stable")]
-    differs = (np.diff(counts[order]) != 0) | (np.diff(prefixes[order]) != 0)
+    order = numbers.take(np.argsort(prefixes.take(numbers)))
+    order = order.take(np.argsort(-counts.take(order), kind="stable"))
+    differs = (np.diff(counts.take(order)) != 0) | (np.diff(prefixes.take(order)) != 0)
     groups = np.concatenate([[0], np.cumsum(differs)])[: len(order)]
     tied = np.flatnonzero(np.bincount(groups)[groups] > 1)
     ties = {"group": to_arrow(groups[tied]), "token": tokens.take(to_arrow(order[tied]))}
@@ -78,4 +76,4 @@ def _prefixes(data: Array, offsets: Array, out: Array) -> None:
 @kernel
 def _tally(totals: Array, numbers: Array, counts: Array) -> None:
     for i in range(len(numbers)):
-        totals[numbers[i]] += counts[i] if len(counts) else 1
+        totals[np.uint32(numbers[i])] += counts[i] if len(counts) else 1

@@ -13,7 +13,7 @@ import fsspec
 import pyarrow as pa
 
 from .._errors import DataError, quoted
-from .._util.arrays import Array, Spans
+from .._util.arrays import Array, Spans, strings
 from .._util.threads import Memo
 from .table import MISSING, TokenTable
 
@@ -35,6 +35,8 @@ class Vocab:
     ['the', 'cat']
     """
 
+    _first_tokens: pa.Array
+
     def __init__(self, tokens: Iterable[str]) -> None:
         if isinstance(tokens, set | frozenset):
             raise TypeError("a set has another order in each process. Pass sorted(tokens)")
@@ -49,12 +51,16 @@ class Vocab:
         self._encoder: Encoder | None = None
 
     @classmethod
-    def _of_distinct(cls, tokens: list[str]) -> "Vocab":
-        """Skips the checks, and so the dictionary, which a pipe never needs."""
+    def _of(cls, encoder: "Encoder") -> "Vocab":
+        """Makes no Python string or dictionary until one is asked for, as a pipe needs neither."""
         vocab = cls.__new__(cls)
-        vocab._itos, vocab._encoder = tokens, None
-        vocab._default = tokens.index(UNK) if UNK in tokens else None
+        vocab._first_tokens, vocab._default = encoder.tokens, encoder.default
+        vocab._encoder = encoder
         return vocab
+
+    @functools.cached_property
+    def _itos(self) -> list[str]:
+        return self._first_tokens.to_pylist()
 
     @functools.cached_property
     def _stoi(self) -> dict[str, int]:
@@ -212,8 +218,12 @@ class Encoder:
     @staticmethod
     def of(vocab: Vocab) -> "Encoder":
         if vocab._encoder is None:
-            vocab._encoder = Encoder(pa.array(vocab._itos, pa.string()), vocab._default)
+            vocab._encoder = Encoder(strings(vocab._itos), vocab._default)
         return vocab._encoder
+
+    @classmethod
+    def of_distinct(cls, tokens: pa.Array) -> "Encoder":
+        return cls(tokens, _index(tokens, UNK))
 
     def __init__(self, tokens: pa.Array, default: int | None) -> None:
         if default is not None and abs(default) >= -MISSING:
@@ -233,10 +243,7 @@ class Encoder:
         return f"<vocabulary {self.fingerprint} of {len(self.tokens)} tokens>"
 
     def to_vocab(self) -> Vocab:
-        vocab = Vocab._of_distinct(self.tokens.to_pylist())
-        vocab.set_default_index(self.default)
-        vocab._encoder = self
-        return vocab
+        return Vocab._of(self)
 
     @property
     def pad_id(self) -> int | None:
@@ -244,8 +251,7 @@ class Encoder:
 
     def find(self, token: str) -> int | None:
         """The token's id if it has its own."""
-        index = self.tokens.index(token).as_py()
-        return None if index < 0 else index
+        return _index(self.tokens, token)
 
     def decode(self, ids: Sequence[int]) -> str:
         known = range(len(self.tokens))
@@ -265,6 +271,11 @@ class Encoder:
         table = TokenTable(len(self.tokens))
         table.add(Spans.of(self.tokens).padded())
         return table
+
+
+def _index(tokens: pa.Array, token: str) -> int | None:
+    index = tokens.index(strings([token])[0]).as_py()
+    return None if index < 0 else index
 
 
 def _unknown(token: str) -> str:

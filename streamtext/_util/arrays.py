@@ -4,7 +4,7 @@ Views are read-only whatever their origin, as numba compiles again for each kind
 """
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -42,6 +42,14 @@ def to_arrow(values: Array) -> pa.Array:
         return to_arrow(values.view(np.uint8)).cast(pa.bool_())
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(_ARROW_TYPES[values.dtype], len(values), [None, buffer])
+
+
+def strings(texts: Iterable[str]) -> pa.Array:
+    """Like `pa.array` on strings, and again without importing pandas."""
+    encoded = list(map(str.encode, texts))
+    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)), np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
 
 
 def to_numpy(array: pa.Array) -> Array:

@@ -34,7 +34,7 @@ class CsvParser:
         columns = {}
         for name, (index, kind) in self.columns.items():
             spans = fields.column(index, numbers)
-            if kind is int and (values := plain_integers(spans)):
+            if kind is int and (values := plain_integers(spans)) is not None:
                 columns[name] = values
                 continue
             columns[name], wrong = convert(cells := spans.to_arrow(), kind)

@@ -68,7 +68,7 @@ class Values:
         """As `types=` asks. Like a cell of CSV, a value is converted from its text."""
         if kind in (list, dict):
             return self.to_arrow(_TYPES[ARRAY if kind is list else OBJECT])
-        if kind is int and (values := self._plain_integers()):
+        if kind is int and (values := self._plain_integers()) is not None:
             return values
         values, wrong = convert(text := self._text(), kind)
         for row in wrong.tolist():
@@ -108,7 +108,7 @@ class Values:
 
     def _whole_numbers(self) -> pa.Array:
         """Integers, unless one of them has a fraction. 3.0 has none."""
-        if values := self._plain_integers():
+        if (values := self._plain_integers()) is not None:
             return values
         values, wrong = convert(text := self._text(), int)
         kinds = self._kinds

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from ..._util.arrays import Array
+from ..._util.arrays import Array, strings
 from ..._util.threads import Memo
 from .templates import Templates
 
@@ -81,7 +81,7 @@ class Engine(ABC):
         return f"<{self.name}>"
 
     def encode_text(self, text: str) -> list[int]:
-        return self.encode_chunk(_one(text))[0].tolist()
+        return self.encode_chunk(strings([text]))[0].tolist()
 
     def name_roles(self, specials: Collection[str], pad: str | None, eos: str | None) -> None:
         """Set the pad and end ids from their tokens, or failing that, from customary names."""
@@ -138,10 +138,3 @@ def lengths_in(rows: Sequence[Any]) -> Array:
 def digest(content: str | bytes) -> str:
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     return hashlib.sha256(data).hexdigest()[:16]
-
-
-def _one(text: str) -> pa.StringArray:
-    """Like `pa.array([text])`, which would import pandas."""
-    data = text.encode()
-    offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
-    return pa.StringArray.from_buffers(1, offsets, pa.py_buffer(data))
