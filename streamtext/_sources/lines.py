@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import no_such_column
-from .._util.arrays import Array, Spans, scratch
+from .._util.arrays import Array, Spans
 from .._util.jit import find, kernel
 from .._util.names import spelling_of
 from .base import Records
@@ -62,7 +62,7 @@ class Lines(NamedTuple):
     @classmethod
     def of(cls, data: Array, lone_cr: bool = True) -> "Lines":
         """LF and CRLF end a line. So does a CR by itself, if `lone_cr`."""
-        lines = cls(*(scratch(len(data), kind) for kind in [np.int32] * 3 + [np.bool_]))
+        lines = cls(*(np.empty(len(data), kind) for kind in [np.int32] * 3 + [np.bool_]))
         count = _split(data, CR if lone_cr else LF, lines)
         return cls(*(each[:count] for each in lines))
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import torch
 
 from .._errors import quoted
-from .._util.arrays import Array, is_list, is_number, offsets_of, scratch, to_arrow
+from .._util.arrays import Array, is_list, is_number, offsets_of, to_arrow
 from .._util.ranges import Ranges, widened
 from .chunked import Chunked
 
@@ -34,7 +34,7 @@ class Cut(NamedTuple):
         bounds = offsets_of(sizes, np.int64)
 
         def moved(values: Array) -> Array:
-            out = scratch(len(values), values.dtype)
+            out = np.empty(len(values), values.dtype)
             Ranges.within(values, self.bounds[batches], sizes).copy(bounds[:-1], out)
             return out
 

@@ -13,7 +13,6 @@ from .._util.arrays import (
     Lists,
     as_text,
     offsets_of,
-    scratch,
     to_arrow,
     with_column,
 )
@@ -68,7 +67,7 @@ class Encode:
         return with_column(rows.drop_columns(self.columns[1]), self.type_column, types)
 
     def _filled(self, texts: Sequence[tuple[Array, Array]], kept: Array, offsets: Array) -> Array:
-        out, at = scratch(int(offsets[-1]), np.int32), offsets[:-1].astype(np.int64)
+        out, at = np.empty(int(offsets[-1]), np.int32), offsets[:-1].astype(np.int64)
         for part, _ in self.template:
             if part in (FIRST, SECOND):
                 text = int(part == SECOND)

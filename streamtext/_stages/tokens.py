@@ -15,7 +15,6 @@ from .._util.arrays import (
     Lists,
     is_list,
     offsets_of,
-    scratch,
     strings,
     to_arrow,
     to_numpy,
@@ -119,7 +118,7 @@ def _rebuild(
         items, extra = to_numpy(values), to_numpy(added)
     else:
         items, extra = np.split(np.arange(len(values) + len(ends), dtype=np.int32), [len(values)])
-    out = scratch(int(offsets[-1]), items.dtype)
+    out = np.empty(int(offsets[-1]), items.dtype)
     Ranges.within(items, starts, lengths).copy(offsets[:-1] + (first is not None), out)
     for place, item in zip(ends, extra, strict=True):
         out[offsets[1:] - 1 if place else offsets[:-1]] = item

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._util.arrays import Array, Spans, frozen, scratch
+from .._util.arrays import Array, Spans, frozen
 from .._util.jit import ONE, WIDTH, copy_bytes, inline, kernel, load_word, prefetch
 
 MISSING = -(2**31)
@@ -40,19 +40,19 @@ class TokenTable:
         self.size = 0
         self._keys = np.empty(0, np.uint64)
         self._offsets = np.zeros(1, np.int64)
-        self._bytes = scratch(8 * capacity + WIDTH, np.uint8)
+        self._bytes = np.empty(8 * capacity + WIDTH, np.uint8)
         self._reserve(max(capacity, 1))
 
     def _reserve(self, capacity: int) -> None:
         self._keys = _grown(self._keys, 2 * capacity)
         self._offsets = _grown(self._offsets, capacity + 1)
-        self._slots = scratch(1 << (3 * capacity).bit_length(), np.int32)
+        self._slots = np.empty(1 << (3 * capacity).bit_length(), np.int32)
         self._slots.fill(-1)
         _place(self._slots, self._keys, self.size)
 
     def add(self, spans: Spans) -> Array:
         """The number of each token, new or not."""
-        numbers, done = scratch(len(spans.starts), np.int32), 0
+        numbers, done = np.empty(len(spans.starts), np.int32), 0
         while True:
             done, self.size = _add(spans, self._arrays(), _staging(), self.size, done, numbers)
             if done == len(numbers):
@@ -65,7 +65,7 @@ class TokenTable:
 
     def look_up(self, spans: Spans, default: int) -> tuple[Array, int]:
         """The number of each token or else `default`, and how many of them equal that."""
-        numbers = scratch(len(spans.starts), np.int32)
+        numbers = np.empty(len(spans.starts), np.int32)
         return numbers, _look_up(spans, self._arrays(), _staging(), default, numbers)
 
     def tokens(self) -> pa.Array:
@@ -82,7 +82,7 @@ def _staging() -> Array:
 
 
 def _grown(array: Array, size: int) -> Array:
-    grown = scratch(size, array.dtype)
+    grown = np.empty(size, array.dtype)
     grown[: len(array)] = array
     return grown
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._util.arrays import Array, Lists, Spans, as_text, frozen, is_list, offsets_of, scratch
+from .._util.arrays import Array, Lists, Spans, as_text, frozen, is_list, offsets_of
 from .._util.jit import WIDTH
 from . import splitting
 from .unicode import properties
@@ -55,8 +55,8 @@ class Tokens(NamedTuple):
         lengths = self.offsets[1:] - self.offsets[:-1]
         offsets = offsets_of(np.maximum(lengths[:, None] - np.arange(n), 0).sum(axis=1))
         size = int((self.spans.ends - self.spans.starts + 1).sum())
-        data = scratch(size + WIDTH, np.uint8)
-        starts, ends = (scratch(int(offsets[-1]), np.int32) for _ in range(2))
+        data = np.empty(size + WIDTH, np.uint8)
+        starts, ends = (np.empty(int(offsets[-1]), np.int32) for _ in range(2))
         splitting.add_ngrams(*self.spans, self.offsets, n, data, starts, ends)
         return Tokens(Spans.over(data, starts, ends), frozen(offsets))
 
@@ -79,11 +79,11 @@ class WordTokenizer:
         english, words = self.rule == "basic_english", self.rule != "characters"
         size = int(source.ends[-1] - source.starts[0]) if len(texts) else 0
         room = size * 3 // 2 + len(texts) + 2 * WIDTH
-        text, row_ends = scratch(room, np.uint8), np.empty(len(texts), np.int32)
+        text, row_ends = np.empty(room, np.uint8), np.empty(len(texts), np.int32)
         splitting.normalise(
             *source, properties(), self.lower or english, words, english, text, row_ends
         )
-        starts, ends = scratch(room, np.int32), scratch(room, np.int32)
+        starts, ends = np.empty(room, np.int32), np.empty(room, np.int32)
         offsets = np.empty(len(texts) + 1, np.int32)
         if words:
             splitting.split_words(text, row_ends, english, starts, ends, offsets)

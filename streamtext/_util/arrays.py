@@ -31,11 +31,6 @@ def frozen(array: Array) -> Array:
     return view
 
 
-def scratch(size: int, dtype: DTypeLike) -> Array:
-    """Like `np.empty`, from Arrow's pool, which reuses pages where malloc would map new ones."""
-    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
-
-
 def to_arrow(values: Array) -> pa.Array:
     """Like `pa.array` on numbers, but never imports pandas to ask whether they are a Series."""
     if values.dtype == np.bool_:
@@ -165,7 +160,7 @@ class Spans(NamedTuple):
         first, end = (self.starts.item(0), self.ends.item(-1)) if len(self.ends) else (0, 0)
         if end + WIDTH <= len(self.data):
             return self
-        data = scratch(end - first + WIDTH, np.uint8)
+        data = np.empty(end - first + WIDTH, np.uint8)
         data[: end - first] = self.data[first:end]
         return Spans.over(data, self.starts - first, self.ends - first)
 
@@ -173,7 +168,7 @@ class Spans(NamedTuple):
         """Copy into a string array, or one of `kind`. The bytes are not validated."""
         offsets = np.empty(len(self.starts) + 1, np.int32)
         size = _sum_sizes(self.starts, self.ends, offsets)
-        data = scratch(size + WIDTH, np.uint8)
+        data = np.empty(size + WIDTH, np.uint8)
         _gather(*self, data)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
         return pa.Array.from_buffers(kind or pa.string(), len(self.starts), buffers)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import Array, frozen, offsets_of, scratch
+from .arrays import Array, frozen, offsets_of
 from .jit import CHECKS_BOUNDS, kernel, pointer, prefetch
 
 _AHEAD = 12  # ranges asked of memory before their turn
@@ -34,7 +34,7 @@ class Ranges:
     @classmethod
     def across(cls, lists: Sequence[tuple[Array, Array]], lengths: Array) -> "Ranges":
         """The rows of several lists in turn, each given as its values and offsets."""
-        addresses, at = scratch(len(lengths), np.int64), 0
+        addresses, at = np.empty(len(lengths), np.int64), 0
         for values, offsets in lists:
             assert values.dtype == lists[0][0].dtype
             at += len(_addresses(values, offsets[:-1], addresses[at : at + len(offsets) - 1]))
@@ -69,7 +69,7 @@ class Ranges:
 
     def placed(self, targets: Array, size: int, background: float) -> Array:
         """A buffer of `size` cells with each range at its target. Whole numbers become int64."""
-        out = scratch(size, widened(self.dtype))
+        out = np.empty(size, widened(self.dtype))
         if self.lengths.sum() < size:
             out.fill(background)
         self.copy(targets, out)

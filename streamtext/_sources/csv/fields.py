@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._util.arrays import Array, Spans, frozen, scratch
+from ..._util.arrays import Array, Spans, frozen
 from ..._util.jit import WIDTH, brief_kernel, copy_bytes, find, inline, kernel
 from ..boundaries import CR, LF, SPACE, Dialect
 
@@ -28,8 +28,8 @@ class Fields(NamedTuple):
     @classmethod
     def of(cls, data: Array, dialect: Dialect) -> "Fields":
         """`data` starts at a record's start."""
-        text, states = scratch(len(data) + WIDTH, np.uint8), scratch(len(data), np.uint8)
-        edges, first, starts = (scratch(len(data) + 2, np.int32) for _ in range(3))
+        text, states = np.empty(len(data) + WIDTH, np.uint8), np.empty(len(data), np.uint8)
+        edges, first, starts = (np.empty(len(data) + 2, np.int32) for _ in range(3))
         count = _split(data, dialect, cls(text, edges, first, starts, states))
         edges = edges[: first[count] + 1]
         return cls(frozen(text), edges, first[: count + 1], starts[:count], states[:count])

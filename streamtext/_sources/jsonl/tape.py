@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._util.arrays import Array, frozen, scratch
+from ..._util.arrays import Array, frozen
 from ..._util.jit import WIDTH, between, copy_bytes, equal, find, inline, kernel, lowest_bit
 from ..._util.utf8 import encode
 from ..boundaries import CR, LF, SPACE, TAB, after_mark
@@ -47,7 +47,7 @@ class Tape(NamedTuple):
 
         In an object, each value's key is the node before it.
         """
-        found, offsets = scratch(len(self.kinds), np.int32), np.zeros(len(nodes) + 1, np.int32)
+        found, offsets = np.empty(len(self.kinds), np.int32), np.zeros(len(nodes) + 1, np.int32)
         _children(self, nodes, kind, found, offsets)
         return found[: offsets[-1]], offsets
 
@@ -63,7 +63,7 @@ class Tape(NamedTuple):
     def text(self, nodes: Array) -> tuple[pa.Array, Array]:
         """Strings unescaped and other values as written, and which hold half a surrogate pair."""
         offsets, broken = np.zeros(len(nodes) + 1, np.int32), np.zeros(len(nodes), np.bool_)
-        text = scratch(_total_size(self, nodes) + WIDTH, np.uint8)
+        text = np.empty(_total_size(self, nodes) + WIDTH, np.uint8)
         _copy_text(self, nodes, text, offsets, broken)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
         return pa.Array.from_buffers(pa.string(), len(nodes), buffers), broken
@@ -80,8 +80,8 @@ class Lines(NamedTuple):
 def scan(data: Array, max_depth: int) -> tuple[Tape, Lines]:
     # These hold the worst case. Pages that are never written cost no memory.
     most = len(data) + 2
-    tape = Tape(data, scratch(most, np.uint8), *(scratch(most, np.int32) for _ in range(3)))
-    lines = Lines(*(scratch(most // 2, np.int32) for _ in range(3)))
+    tape = Tape(data, np.empty(most, np.uint8), *(np.empty(most, np.int32) for _ in range(3)))
+    lines = Lines(*(np.empty(most // 2, np.int32) for _ in range(3)))
     nodes, count = _scan(tape, lines, np.empty(min(max_depth, most), np.int32))
     tape = Tape(data, *(frozen(each[:nodes]) for each in tape[1:]))
     return tape, Lines(*(each[:count] for each in lines))

@@ -43,9 +43,11 @@ class LocalStore(Store):
         raise FileNotFoundError(f"{self._url}: no such file or folder")
 
     def read(self, file: File, start: int, stop: int) -> bytes:
-        with open(file.path, "rb") as opened:
+        with open(file.path, "rb", buffering=0) as opened:  # a buffer would cost two more calls
             opened.seek(start)
             data = opened.read(stop - start)
+            while len(data) < stop - start and (more := opened.read(stop - start - len(data))):
+                data += more
             status = os.fstat(opened.fileno())
         if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
             raise file.changed()
