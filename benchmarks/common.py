@@ -28,7 +28,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
         required=not default,
         help="a CSV file with the header label,text and whole-number labels; may be compressed",
     )
-    parser.add_argument("--runs", type=int, default=3, help="runs of each contender")
+    parser.add_argument("--runs", type=int, default=5, help="runs of each contender")
     return parser
 
 

@@ -17,22 +17,22 @@ from .common import WORK, arguments, in_new_process, interleaved, made, peer, pl
 
 OLD, NEW, GIGA = "tokenizers 0.23", "tokenizers 1.x", "gigatoken"
 FAST = [NEW, GIGA]
-BARE, OURS, CACHED, READING = "bare engine", "streamtext", "streamtext, cached", "pyarrow"
+BARE, OURS, READING = "bare engine", "streamtext", "pyarrow"
+CACHED, SHUFFLED = "streamtext, cached", "streamtext, shuffled"
 
 
-def parquet_folder(name, table):
+def parquet_folder(name, table, **options):
     """Zephon reads folders."""
 
     def write(folder):
         folder.mkdir()
-        pq.write_table(table, folder / "texts.parquet")
+        pq.write_table(table, folder / "texts.parquet", **options)
 
     return made(name, write)
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, help="use only the first so many, and run Zephon too")
     parser.add_argument("--only", nargs="+", help="run those whose name holds one of these words")
     args = parser.parse_args()
     from huggingface_hub import hf_hub_download
@@ -41,8 +41,10 @@ def main():
     os.environ |= {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
     csv = plain_csv(args.corpus)
     options = pyarrow.csv.ParseOptions(newlines_in_values=True)
-    table = pyarrow.csv.read_csv(csv, parse_options=options).select(["text"])[: args.rows]
+    table = pyarrow.csv.read_csv(csv, parse_options=options).select(["text"])
     corpus = parquet_folder(f"{csv.stem}-{len(table)}-texts", table)
+    # Zephon decodes a whole row group for every few rows that it fetches.
+    grouped = parquet_folder(f"{csv.stem}-{len(table)}-grouped", table, row_group_size=1024)
     digits = parquet_folder("digits", pa.table({"text": ["1 2 3 4 5 6 7 8"] * 2000}))
     newer = peer("tokenizers-1", "--no-deps", "tokenizers==1.0.0")
     zephon = peer("zephon", "--no-compile", "zephon==0.2.0")
@@ -51,22 +53,23 @@ def main():
 
     def run(function, engine, *more):
         paths = [newer] * (engine == NEW) + [zephon] * (function == "zephon")
-        job = (function, engine, vocabulary, digits, corpus, *more)
+        folder = grouped if function == "zephon" else corpus
+        job = (function, engine, vocabulary, digits, folder, *more)
         return in_new_process("benchmarks.subword_contenders:measure", *job, cores=1, paths=paths)
 
     def chosen(contenders):
         words = args.only or [""]
         return {k: v for k, v in contenders.items() if any(w in " ".join(k) for w in words)}
 
-    functions = {BARE: "bare", OURS: "streamtext", "datasets": "datasets", "Zephon": "zephon"}
+    functions = {BARE: "bare", OURS: "streamtext", "datasets": "datasets"}
     slow = {(name, OLD): partial(run, functions[name], OLD) for name in (BARE, OURS, "datasets")}
-    if args.rows:  # on a whole corpus it takes many minutes
-        slow["Zephon", NEW] = partial(run, "zephon", NEW)
+    slow["Zephon", NEW] = partial(run, "zephon", NEW)
     fast = {
         (name, engine): partial(run, functions[name], engine)
         for engine in FAST
         for name in (BARE, OURS, "datasets")
     }
+    fast[SHUFFLED, GIGA] = partial(run, "streamtext", GIGA, None, True)
     fast[READING, "reading alone"] = partial(run, "reading", None)
     fast[CACHED, OLD] = partial(run, "streamtext", OLD, cache)
     if (CACHED, OLD) in chosen(fast):
@@ -79,10 +82,10 @@ def report(results, megabytes, corpus: Path):
     tokens = {tuple(each["tokens"]) for (name, _), each in results.items() if name != READING}
     assert len(tokens) == 1, f"the contenders gave different tokens: {results}"
     print(f"{corpus.name}: {megabytes:.1f} MB, and {min(tokens)[0]:,} tokens from each contender")
-    print(f"{'':38}{'CPU s':>8}{'MB/s':>8}{'first batch, s':>16}{'set-up, s':>11}")
+    print(f"{'':40}{'CPU s':>8}{'MB/s':>8}{'first batch, s':>16}{'set-up, s':>11}")
     for (name, engine), each in results.items():
         figures = f"{each['cpu']:8.3f}{megabytes / each['cpu']:8.1f}{each['first']:16.2f}"
-        print(f"{name:20}{engine:18}{figures}{each['setup']:11.1f}")
+        print(f"{name:22}{engine:18}{figures}{each['setup']:11.1f}")
     seconds = {key: each["cpu"] for key, each in results.items()}
     reading = seconds.get((READING, "reading alone"), 0)
 

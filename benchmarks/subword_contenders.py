@@ -87,7 +87,7 @@ def bare(engine, vocabulary):
     )
 
 
-def streamtext(engine, vocabulary, cache=None):
+def streamtext(engine, vocabulary, cache=None, shuffle=False):
     import streamtext as st
 
     tokenizer = vocabulary
@@ -99,6 +99,7 @@ def streamtext(engine, vocabulary, cache=None):
     def prepare(folder):
         pipe = st.read_parquet(folder).tokenize("text", tokenizer).add_tokens("text", eos=END)
         pipe = pipe.cache(cache) if cache else pipe
+        pipe = pipe.shuffle() if shuffle else pipe
         loader = st.DataLoader(pipe.pack("text", LENGTH).batch(BATCH))
         return (batch["text"] for batch in loader)
 

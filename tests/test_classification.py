@@ -4,6 +4,8 @@ import csv
 import os
 import re
 import runpy
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -185,3 +187,13 @@ def test_a_killed_two_node_job_resumes_to_the_same_weights(tmp_path, topics):
     assert score(resumed)[1] == len(topics)
     weights = [torch.load(tmp_path / name)["model"] for name in ("unbroken.pt", "last.pt")]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_the_builders_start_without_importing_pandas():
+    code = (
+        "import sys, streamtext as st;"
+        "list(st.classification_pipeline('data/topics.csv', max_length=9));"
+        "list(st.language_model_pipeline('data/topics.csv', 'data/tokenizer.json'));"
+        "sys.exit('pandas' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0

@@ -50,6 +50,12 @@ def test_csv(body, block_size, cuts, spaced):
     records.check_csv(body, block_size, cuts, spaced=spaced)
 
 
+@pytest.mark.parametrize("cuts", ["exact", "inferred"])
+@given(body=written_csv() | soup(CSV_PARTS), block_size=s.integers(1500, 4000))
+def test_csv_in_blocks_whose_margins_hold_whole_records(body, block_size, cuts):
+    records.check_csv((body + b"\n") * (9000 // (len(body) + 20)), block_size, cuts)
+
+
 @given(soup(CSV_PARTS), block_sizes, s.sampled_from("\t;,"), s.booleans(), stores)
 def test_csv_dialects_and_codecs(body, block_size, delimiter, quoting, store):
     records.check_csv(body, block_size, "exact", delimiter, quoting, store=store)

@@ -36,6 +36,7 @@ PIPES = {
     "compressed": lambda: bucketed(read(FIXTURE, "*.csv.gz")),
     "mixed": mixed,
     "packed": packed,
+    "packed-in-order": lambda: as_ids(read(FIXTURE)).pack("text", 16).batch(4),
 }
 
 

@@ -171,3 +171,16 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, change, cause):
     (tmp_path / "v.json").write_text(json.dumps(json.loads(text) | change) if change else text[:60])
     with pytest.raises(st.DataError, match=rf"v\.json cannot be loaded.*{cause}"):
         st.Vocab.load(tmp_path / "v.json")
+
+
+def test_a_built_vocabulary_can_be_changed_before_anything_reads_it():
+    def built():
+        return st.from_iterable(["b a b"]).tokenize("text").build_vocab("text", specials=["<unk>"])
+
+    moved, grown = built(), built()
+    moved.set_default_index(2)
+    grown.insert_token("c", 1)
+    rows = st.from_iterable(["a b c"]).tokenize("text")
+    assert list(rows.to_ids("text", moved)) == [{"text": [2, 1, 2]}]
+    assert list(rows.to_ids("text", grown)) == [{"text": [3, 2, 1]}]
+    assert pickle.loads(pickle.dumps(built())).get_itos() == ["<unk>", "b", "a"]
