@@ -164,6 +164,8 @@ class DataPipe(IterableDataset[Any]):
         >>> list(st.from_iterable([{"a": "x", "b": "y"}]).join_columns(["a", "b"], into="text"))
         [{'text': 'x y'}]
         """
+        if not isinstance(separator, str):
+            raise TypeError(f"separator must be a string, got {separator!r}")
         names = as_names(columns)
         label = call("join_columns", names, into=into, separator=separator, keep=keep)
         known = self._recipe.require(label, names, "text", hint="Join before tokenizing.")

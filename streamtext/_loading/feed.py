@@ -164,11 +164,17 @@ class Feed:
         self._counts["bytes"] += pending.stored
         if chunk.problems:
             self._report(pending.file, chunk)
+        return self._piece(chunk, pending), pending.after
+
+    def _piece(self, chunk: Chunk, pending: _Pending) -> Piece:
+        recipe, rows, size = self._plan.recipe, chunk.rows, 0
+        packed = recipe.packing.run.column if recipe.packing and recipe.streams else None
+        if rows is not None:
+            size = len(rows) if packed is None else len(Lists.of(rows[packed]).values)
         fill = pending.size / self._sizes.window
-        of_tokens = self._plan.recipe.streams and self._plan.recipe.packing is not None
-        size = len(Lists.of(chunk.rows[0]).values if chunk.rows and of_tokens else chunk.rows or ())
-        piece = Piece(chunk.rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens)
-        return piece, pending.after
+        return Piece(
+            rows, size, pending.file, fill, pending.stored, chunk.digest, packed is not None
+        )
 
     def _report(self, file: str, chunk: Chunk) -> None:
         position, cause, _ = chunk.problems[0]

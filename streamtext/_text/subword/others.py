@@ -126,7 +126,9 @@ def _awkward(texts: pa.StringArray) -> Any:
     import awkward as ak
 
     data, starts, ends = Spans.of(texts)
-    offsets = ak.index.Index64(np.concatenate([starts[:1], ends], dtype=np.int64))
+    offsets = ak.index.Index64(
+        np.concatenate([starts[:1] if len(ends) else [0], ends]).astype(np.int64)
+    )
     content = ak.contents.NumpyArray(data, parameters={"__array__": "byte"})
     return ak.Array(
         ak.contents.ListOffsetArray(offsets, content, parameters={"__array__": "bytestring"})
