@@ -89,6 +89,27 @@ def test_a_late_field_is_never_dropped_in_silence(pipe_of):
         assert list(pipe_of(lines, columns="late", types={"late": int}))[-1] == {"late": 1}
 
 
+@pytest.mark.parametrize(
+    ("late", "spelling"),
+    [({"Meta": {"year": 2}}, "Meta.year"), ({"meta": {"YEAR": 2}}, "meta.YEAR")],
+)
+def test_a_field_that_changes_its_case_is_not_lost_in_silence(pipe_of, late, spelling):
+    lines = [{"meta": {"year": 1}, "pad": PADDING}] * MANY + [{}, late]
+    with pytest.warns(st.DataWarning, match=f'"{spelling}" in place of "meta.year"'):
+        assert list(pipe_of(lines, columns="meta.year"))[-1] == {"meta.year": None}
+
+
+@pytest.mark.parametrize("first", [1, 1.5])
+def test_whole_numbers_among_floats_are_never_rounded(pipe_of, first):
+    start = [{"n": first, "pad": PADDING}] * MANY + [{"n": 0.5}]
+    exact = [{"n": 2**53 - 1}, {"n": 1e30}, {"n": None}]
+    assert list(pipe_of(start + exact, columns="n"))[-3:] == exact
+    rounded = [*start, {"n": -(2**53) - 1}]
+    with pytest.raises(st.DataError, match=rf"line {MANY + 2}: -9007199254740993 .* too large"):
+        list(pipe_of(rounded, columns="n"))
+    assert list(pipe_of(rounded, columns="n", types={"n": float}))[-1] == {"n": -(2.0**53)}
+
+
 def test_a_file_that_lacks_a_chosen_field_is_named(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "x"}')
     (tmp_path / "b.jsonl").write_text('{"content": "y"}')

@@ -134,6 +134,8 @@ class JsonParser:
         for name, (path, given, seen) in self.fields.items():
             values = replace(records.at(path), column=name)
             columns[name] = values.converted(given) if given else values.to_arrow(seen)
+            if self.chosen and not values.nodes.all():
+                _warn_of_respelling(path, records.without(values))
         if not self.fields:
             cause = "the first records have no fields. Name the fields in columns= and types=."
             records.faults.update(dict.fromkeys(records.records.tolist(), cause))
@@ -150,6 +152,17 @@ class JsonParser:
                 DataWarning,
                 stacklevel=1,
             )
+
+
+def _warn_of_respelling(path: Sequence[str], lacking: Values) -> None:
+    """The start of a file settles a field's spelling. Another could as well be another field."""
+    if other := lacking.path_to(name := ".".join(path)):
+        warnings.warn(
+            f"read_jsonl gives None for records that have {quoted('.'.join(other))} in place of"
+            f" {quoted(name)}. Spell the field one way in each file.",
+            DataWarning,
+            stacklevel=1,
+        )
 
 
 def _warn_of_unseen(file: File, name: str) -> None:

@@ -53,6 +53,11 @@ class Values:
         """The values under these keys."""
         return replace(self, nodes=reduce(self.tape.members, path, self.nodes))
 
+    def without(self, found: "Values") -> "Values":
+        """Those that lack the place where `found` was sought."""
+        lacking = found.nodes == 0
+        return replace(self, nodes=self.nodes[lacking], records=self.records[lacking])
+
     def path_to(self, name: str) -> tuple[str, ...] | None:
         """The keys that a dotted name stands for. A key may itself hold dots."""
         parts = name.split(".")
@@ -93,6 +98,8 @@ class Values:
             return self._structs({field.name: field.type for field in expected})
         if kind == INT:
             return self._whole_numbers()
+        if kind == FLOAT and counts[INT]:
+            return self._floats()
         return self._text() if kind == ESCAPED else self._text().cast(expected)
 
     def _without_others(self, sort: int) -> "Values":
@@ -111,16 +118,22 @@ class Values:
         if (values := self._plain_integers()) is not None:
             return values
         values, wrong = convert(text := self._text(), int)
-        kinds = self._kinds
-        too_large = wrong[kinds[wrong] == INT]
-        if len(too_large) < len(wrong):
-            exact = np.abs(to_numpy(values.fill_null(0))) <= 2**53
-            too_large = np.union1d(too_large, np.flatnonzero(~exact & (kinds != FLOAT)))
-            values = text.cast(pa.float64())
-        for row in too_large.tolist():
+        if (self._kinds[wrong] != INT).any():
+            return self._floats()
+        self._refuse_as_too_large(text, wrong)
+        return values
+
+    def _floats(self) -> pa.Array:
+        """Beyond 2**53, a whole number could be rounded to its neighbour."""
+        values = (text := self._text()).cast(pa.float64())
+        large = np.abs(to_numpy(values.fill_null(0))) >= 2**53
+        self._refuse_as_too_large(text, np.flatnonzero(large & (self._kinds == INT)))
+        return values
+
+    def _refuse_as_too_large(self, text: pa.Array, rows: Array) -> None:
+        for row in rows.tolist():
             name = quoted(self.column)
             self._fault(row, f"{text[row]} in field {name} is too large. {self._remedy}")
-        return values
 
     def _plain_integers(self) -> pa.Array | None:
         tape = self.tape
