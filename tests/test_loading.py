@@ -1,6 +1,7 @@
 """Workers, epochs and clean-up, under st.DataLoader and the plain one."""
 
 import gc
+import itertools
 import multiprocessing
 import os
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 import torch.utils.data
 
 import streamtext as st
+from streamtext._util import heap
 
 from .support import WORDS, batches_of, ids_of, make_rows, thorough, write_csv
 
@@ -143,6 +145,17 @@ def test_batches_are_not_batched_again(rows):
 
 def running():
     return set(threading.enumerate()), set(multiprocessing.active_children())
+
+
+@pytest.mark.parametrize("stop", [1, None])
+def test_memory_is_given_back_once_an_epochs_own_threads_have_ended(rows, stop, monkeypatch):
+    seen = []
+    monkeypatch.setattr(heap, "_WORTH_IT", 0)
+    monkeypatch.setattr(heap, "_trim", lambda _: seen.append(running()[0]))
+    before = running()[0]
+    list(itertools.islice(st.DataLoader(rows.batch(2)), stop))
+    [threads] = seen
+    assert "streamtext-prefetch" not in {thread.name for thread in threads - before}
 
 
 def fail_late(row):

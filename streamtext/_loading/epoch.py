@@ -10,6 +10,7 @@ from time import perf_counter
 from .._errors import DataWarning, StageError
 from .._stages.batches import Batch, Item
 from .._stages.step import Context, Counts, new_counts
+from .._util.heap import trimmed_afterwards
 from .._util.threads import Background
 from .board import Board, Ranks
 from .chunks import SECONDS
@@ -90,7 +91,7 @@ class Epoch:
         self, workers: Workers, board: Board | None
     ) -> Generator[tuple[Item, bool], None, None]:
         courier = Courier(self._plan.recipe) if uses_accelerator(self._plan.recipe) else None
-        with ExitStack() as stack:
+        with trimmed_afterwards(), ExitStack() as stack:
             items = self._start_threads(stack, workers, courier)
             for item in items:
                 if board and self._uneven == "drop" and not board.every_rank_has(self.steps):
