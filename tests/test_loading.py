@@ -149,6 +149,7 @@ def running():
 
 @pytest.mark.parametrize("stop", [1, None])
 def test_memory_is_given_back_once_an_epochs_own_threads_have_ended(rows, stop, monkeypatch):
+    gc.collect()  # ends any loop that another test left open
     seen = []
     monkeypatch.setattr(heap, "_WORTH_IT", 0)
     monkeypatch.setattr(heap, "_trim", lambda _: seen.append(running()[0]))
