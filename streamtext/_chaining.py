@@ -82,13 +82,24 @@ def _encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOptions
     label = call("tokenize", column, engine, **given)
     names = as_names([column] if options.pair is None else [column, options.pair])
     known = recipe.require(label, names, "text", hint=_TOKENIZED)
-    templates = engine.templates if options.add_special_tokens else Templates()
+    templates = (
+        engine.templates if options.add_special_tokens else engine.templates.without_specials()
+    )
     run = Encode(names, engine, templates[len(names) - 1], options.max_length)
     at_least(len(run.template), max_length=options.max_length)
-    known = known.without(names[1:]).updated({column: Column("ids", engine)})
+    ends = {"left": run.template[0][0], "right": run.template[-1][0]}
+    special_ends = tuple(side for side, part in ends.items() if part >= 0)
+    known = known.without(names[1:]).updated({column: Column("ids", engine, special_ends)})
     if options.pair is not None:
         known = known.updated({run.type_column: Column("ids", TypeIds())})
-    return recipe.with_row_step(Step(label, run, names, foreign=engine.content is None), known)
+    wrong = {
+        "truncation side": options.max_length is not None and engine.truncation_side == "left",
+        "type ids": options.pair is not None
+        and (engine.mistyped_pairs if options.add_special_tokens else templates != Templates()),
+    }
+    corrections = tuple(name for name, applies in wrong.items() if applies)
+    step = Step(label, run, names, foreign=engine.content is None, corrections=corrections)
+    return recipe.with_row_step(step, known)
 
 
 def _changed(options: WordOptions | SubwordOptions) -> dict[str, Any]:
@@ -180,6 +191,7 @@ def pack(
         raise ValueError(f"{label}: two columns would be named {quoted(name)}. Rename yours.")
     padding = {column: known[column].pad_value(label, column, value), **companions}
     run = Pack(column, int(length), padding, mode, max_documents, **extras)
+    run.warn_of_replacing(known.known)
     kept = tuple(dict.fromkeys([*names, (recipe.mix and recipe.mix.column) or column]))
     check = Step(label, partial(run.check, kept), kept)
     return recipe.then(

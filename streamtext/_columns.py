@@ -34,6 +34,7 @@ class Codec(Protocol):
 class Column:
     kind: Kind = "unknown"
     codec: Codec | None = None
+    special_ends: tuple[str, ...] = ()  # "left" or "right", where every row has a special token
 
     def pad_value(self, label: str, name: str, given: float | None) -> float:
         value = self.codec.pad_id if given is None and self.codec else given

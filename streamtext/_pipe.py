@@ -1,6 +1,7 @@
 """`DataPipe`: each method checks its arguments and returns a pipe with one more stage."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from torch.utils.data import IterableDataset, IterDataPipe
 from . import _chaining as chaining
 from ._chaining import shown
 from ._columns import Column, Columns
-from ._errors import at_least, one_of, quoted
+from ._errors import DataWarning, at_least, one_of, quoted
 from ._loading import bare, delivery, passes
 from ._loading.preview import Preview
 from ._recipe import Phase, Recipe, Written
@@ -214,7 +215,8 @@ class DataPipe(IterableDataset[Any]):
         label = call("to_ids", column, encoder)
         known = self._recipe.require(label, [column], "text", "tokens", hint="It has ids already.")
         kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
-        known = known.updated({column: Column(kinds[known[column].kind], encoder)})
+        ids = replace(known[column], kind=kinds[known[column].kind], codec=encoder)
+        known = known.updated({column: ids})
         return self._row(label, tokens.ToIds(column, encoder), (column,), known)
 
     def add_tokens(
@@ -230,7 +232,11 @@ class DataPipe(IterableDataset[Any]):
         if bos is None and eos is None:
             raise ValueError(f"{label}: give bos, eos or both")
         ends = (known[column].spell(label, token) for token in (bos, eos))
-        return self._row(label, tokens.AddTokens(column, *ends), (column,), known)
+        sides = ("left",) * (bos is not None) + ("right",) * (eos is not None)
+        marked = replace(known[column], special_ends=known[column].special_ends + sides)
+        return self._row(
+            label, tokens.AddTokens(column, *ends), (column,), known.updated({column: marked})
+        )
 
     def truncate(self, columns: Names, length: int, *, side: Side = "right") -> "DataPipe":
         """Cut rows down to `length` tokens, dropping those on `side`.
@@ -243,6 +249,14 @@ class DataPipe(IterableDataset[Any]):
         names = as_names(columns)
         label = call("truncate", shown(names), length, side=side != "right" and side)
         known = self._recipe.require(label, names, "tokens", "ids")
+        for name in names:
+            if side in known[name].special_ends:
+                warnings.warn(
+                    f"{label} cuts the special token off the {side} end of each long row. Pass"
+                    " max_length to tokenize instead, or truncate before add_tokens.",
+                    DataWarning,
+                    stacklevel=2,
+                )
         return self._row(label, tokens.Truncate(names, length, side), names, known)
 
     def split(self, fractions: Sequence[float], seed: int = 0) -> tuple["DataPipe", ...]:

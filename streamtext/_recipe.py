@@ -13,6 +13,8 @@ from ._stages.batching import Batching, Bucketing
 from ._stages.layouts import Layout
 from ._stages.packing import Pack
 from ._stages.step import BatchStep, RowStep, Step
+from ._stages.subwords import Encode
+from ._text.subword import Engine
 
 
 class Phase(IntEnum):
@@ -166,6 +168,16 @@ class Recipe:
         steps = [self.packing] if self.packing else [self.batching, *self.layouts.values()]
         weighed = self.mix and self.mix.column and Step("mix", None, (self.mix.column,))
         return [step for step in (weighed, *steps) if step]
+
+    @property
+    def corrections(self) -> list[str]:
+        steps = (step for branch in self.branches for step in branch.steps)
+        return sorted({name for step in steps for name in step.corrections})
+
+    @property
+    def engines(self) -> list[Engine]:
+        steps = (step.run for branch in self.branches for step in branch.steps)
+        return [run.engine for run in steps if isinstance(run, Encode)]
 
     @property
     def fingerprint(self) -> list[str]:

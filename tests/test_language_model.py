@@ -85,6 +85,25 @@ def test_the_packed_loss_is_that_of_the_documents(texts, family, implementation,
     assert model(batch["input_ids"], labels=batch["labels"]).loss.item() != expected
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+def test_a_mask_keeps_a_models_sliding_window_and_dtype(texts, dtype, error):
+    from transformers import MistralConfig, MistralForCausalLM
+
+    torch.manual_seed(0)
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 1}
+    config = MistralConfig(vocab_size=512, hidden_size=16, intermediate_size=16, **heads)
+    config.sliding_window, config.initializer_range = 4, 0.5
+    model = MistralForCausalLM(config).to(dtype).eval()
+    options = {"attention": "mask", "sliding_window": 4, "mask_dtype": dtype, "shuffle": False}
+    [batch] = st.language_model_pipeline(st.from_iterable(texts[:2]), BPE, length=128, **options)
+    start, end = (batch["position_ids"][0] == 0).nonzero()[1:3, 0].tolist()
+    alone = model(batch["input_ids"][:, start:end]).logits
+    assert batch["attention_mask"].dtype == dtype
+    assert (model(**batch).logits[:, start:end] - alone).abs().mean() < error * alone.abs().max()
+    with pytest.raises(ValueError, match='need attention="mask"'):
+        st.language_model_pipeline(TOPICS, BPE, sliding_window=4)
+
+
 @pytest.mark.thorough
 def test_so_it_is_with_a_trained_model(texts):
     from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -251,3 +251,13 @@ def test_masked_attention_equals_attention_on_each_document(causal, dtype):
     mask = st.block_diagonal_mask(ids, causal=causal, dtype=dtype)
     apart = [attend(x, x, x, is_causal=causal) for x in states.split([3, 1, 2, 2], dim=2)]
     torch.testing.assert_close(attend(states, states, states, mask), torch.cat(apart, dim=2))
+
+
+@pytest.mark.parametrize("name", ["labels", "position_ids"])
+def test_replacing_a_column_of_the_rows_is_not_silent(name):
+    rows = st.from_iterable([{"x": [1, 2], name: [7, 8]}])
+    with pytest.warns(st.DataWarning, match=f'its own "{name}", which replaces.*companions='):
+        list(rows.pack("x", 2, value=0, **{name: True}))
+    with pytest.warns(st.DataWarning, match="replaces"):
+        rows.select("x", name).pack("x", 2, value=0, **{name: True})
+    assert next(iter(rows.pack("x", 2, value=0, companions={name: -100})))[name] == [7, 8]

@@ -137,14 +137,16 @@ words = some.lists(some.sampled_from(["a", "b", "cab", "x"]), max_size=9).map(" 
 
 
 @settings(max_examples=30)
-@given(some.lists(some.tuples(words, words), min_size=1, max_size=20), some.integers(5, 16))
-def test_pairs_and_max_length_match_the_engine(pairs, most):
-    cut = {"max_length": most, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
+@given(
+    some.lists(some.tuples(words, words), min_size=1, max_size=20),
+    some.integers(5, 16),
+    some.sampled_from(["Left", "Right"]),
+)
+def test_pairs_and_max_length_match_the_engine(pairs, most, side):
+    cut = {"max_length": most, "stride": 0, "strategy": "LongestFirst", "direction": side}
     cutting = loaded(word_piece() | {"truncation": cut})
     rows = st.from_iterable(pairs, names=["text", "second"])
-    loader = st.DataLoader(
-        rows.tokenize("text", loaded(word_piece()), pair="second", max_length=most)
-    )
+    loader = st.DataLoader(rows.tokenize("text", cutting, pair="second", max_length=most))
     assert list(loader) == [
         {"text": e.ids, "text_type_ids": e.type_ids} for e in own(cutting, pairs)
     ]
@@ -153,6 +155,37 @@ def test_pairs_and_max_length_match_the_engine(pairs, most):
     )
     texts = [first for first, _ in pairs]
     assert ids(texts, cutting, max_length=most) == [e.ids for e in own(cutting, texts)]
+
+
+ROBERTA = {"type": "RobertaProcessing", "sep": ["[SEP]", 3], "cls": ["[CLS]", 2]}
+ROBERTA |= {"trim_offsets": True, "add_prefix_space": False}
+
+
+@pytest.mark.parametrize("special", [True, False])
+@pytest.mark.parametrize("processor", [None, ROBERTA, word_piece()["post_processor"]])
+def test_type_ids_are_the_engines(processor, special):
+    tokenizer, pairs = loaded(word_piece() | {"post_processor": processor}), [("a b", "c")]
+    rows = st.from_iterable(pairs, names=["text", "second"])
+    [row] = rows.tokenize("text", tokenizer, pair="second", add_special_tokens=special)
+    [expected] = own(tokenizer, pairs, add_special_tokens=special)
+    assert row == {"text": expected.ids, "text_type_ids": expected.type_ids}
+
+
+def test_the_side_to_cut_comes_from_the_settings_beside_the_file(tmp_path):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(word_piece()))
+    (tmp_path / "tokenizer_config.json").write_text('{"truncation_side": "left"}')
+    assert ids(["a b c"], tmp_path, max_length=4) == [[2, 5, 6, 3]]
+
+
+def test_truncate_warns_only_where_it_would_cut_a_special_token(recwarn):
+    rows, tokenizer = st.from_iterable(["a b c"]), loaded(word_piece())
+    rows.tokenize("text", tokenizer, add_special_tokens=False).truncate("text", 3)
+    ended = rows.tokenize("text", BPE).add_tokens("text", eos=END)
+    ended.truncate("text", 3, side="left")
+    assert not recwarn
+    for pipe in (rows.tokenize("text", tokenizer), ended):
+        with pytest.warns(st.DataWarning, match="off the right end.*max_length"):
+            pipe.truncate("text", 3)
 
 
 def test_pairs_pad_with_no_value_given():
@@ -280,16 +313,46 @@ def test_random_tokenizers_are_refused(tmp_path):
         ids(["a"], tmp_path / "random.json")
 
 
-@pytest.mark.skipif(NEWER, reason="this is the run under version 1")
-@pytest.mark.slow
-def test_all_of_this_passes_under_tokenizers_1():
+def under_version_1(code):
     folder = Path(sys.prefix, "tokenizers-1")
     if not folder.is_dir():
         pytest.skip("`make test` installs tokenizers 1.x")
-    code = "import sys, pytest, tokenizers; assert tokenizers.__version__[0] == '1';"
-    code += f"sys.exit(pytest.main([{__file__!r}, '-q', '-p', 'no:cacheprovider']))"
+    code = f"import sys, tokenizers; assert tokenizers.__version__[0] == '1'; {code}"
     environment = os.environ | {"PYTHONPATH": str(folder)}
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(NEWER, reason="this is the run under version 1")
+@pytest.mark.slow
+def test_all_of_this_passes_under_tokenizers_1():
+    arguments = [__file__, "-q", "-p", "no:cacheprovider"]
+    under_version_1(f"import pytest; sys.exit(pytest.main({arguments!r}))")
+
+
+def resumed_and_saved(states):
+    """For each form of tokenizer: the batch that its state goes on to, and the state after it."""
+    forms = [BPE, tokenizers.Tokenizer.from_file(BPE), loaded(word_piece()), loaded(unigram())]
+    results = []
+    for number, form in enumerate(forms):
+        rows = st.from_iterable(make_rows(20)).tokenize("text", form)
+        loader = st.DataLoader(rows.shuffle().batch(4))
+        if states:
+            loader.load_state_dict(states[number])
+        results.append([plain(next(iter(loader))), loader.state_dict()])
+    return [list(each) for each in zip(*results, strict=True)]
+
+
+@pytest.mark.skipif(NEWER, reason="this is the run under version 1")
+def test_a_state_goes_from_one_generation_to_the_other_and_back():
+    _, first = resumed_and_saved(None)
+    second_batches, second = resumed_and_saved(first)
+    code = "import json; from tests.test_subword import resumed_and_saved as run;"
+    batches, states = json.loads(under_version_1(f"{code} print(json.dumps(run({first!r})))"))
+    assert batches == second_batches
+    assert resumed_and_saved(states) == resumed_and_saved(second)
+    with pytest.raises(ValueError, match="does not fit"):
+        resumed_and_saved([states[0], states[2]])

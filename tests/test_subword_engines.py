@@ -98,6 +98,14 @@ def test_threads_workers_and_the_cache_agree(make, tmp_path, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("make", [make_transformers, make_python_transformers])
+def test_the_side_to_cut_is_the_tokenizers(make):
+    tokenizer = make()
+    tokenizer.truncation_side = "left"
+    expected = tokenizer(TEXTS, truncation=True, max_length=4)["input_ids"]
+    assert ids(TEXTS, tokenizer, max_length=4) == expected
+
+
 @pytest.mark.parametrize("make", WITH_SPECIAL)
 def test_special_tokens_are_parsed_only_on_request(make):
     tokenizer, texts = make(), [f"a{SPECIAL}b"]

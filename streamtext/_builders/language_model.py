@@ -1,6 +1,8 @@
 """Causal language modelling."""
 
 import os
+from collections.abc import Callable
+from functools import partial, update_wrapper
 from typing import Any, Literal
 
 import torch
@@ -29,6 +31,8 @@ def language_model_pipeline(
     shuffle: bool = True,
     seed: int = 0,
     device: torch.device | str | None = None,
+    sliding_window: int | None = None,
+    mask_dtype: torch.dtype = torch.float32,
     **read_options: Any,
 ) -> DataPipe:
     """Packed batches of "input_ids", "labels" and "position_ids", for `model(**batch)`.
@@ -36,6 +40,7 @@ def language_model_pipeline(
     `source` is a pipe of rows, or paths to read with `read_options`. Each document ends with
     `eos`, by default the subword tokenizer's end token. A transformers model tells documents apart
     by the "positions"; `attention` can add a "mask" or the arguments of "flash" attention.
+    A model uses a mask as it is, so give its `sliding_window`, and its dtype as `mask_dtype`.
     `fill` makes every batch `batch_size` rows, and `cache` names a folder for the ids.
 
     >>> pipe = st.language_model_pipeline("data/topics.csv", "data/tokenizer.json", length=64)
@@ -44,6 +49,13 @@ def language_model_pipeline(
     (['input_ids', 'labels', 'position_ids', 'use_cache'], torch.Size([8, 64]))
     """
     one_of(_INPUTS, attention=attention)
+    inputs = _INPUTS[attention]
+    if attention == "mask":
+        options: dict[str, Any] = {"dtype": mask_dtype, "sliding_window": sliding_window}
+        inputs = update_wrapper(partial(masked_inputs, **options), masked_inputs)
+        block_diagonal_mask(torch.zeros(1, 1), **options)  # a bad option fails here
+    elif (sliding_window, mask_dtype) != (None, torch.float32):
+        raise ValueError('sliding_window and mask_dtype need attention="mask"')
     if not is_subword(tokenizer):
         raise TypeError(f"language_model_pipeline needs a subword tokenizer, got {tokenizer!r}")
     engine = engine_of(tokenizer)
@@ -67,7 +79,7 @@ def language_model_pipeline(
         document_ids=attention == "mask",
         cu_seqlens=attention == "flash",
     )
-    return delivered(pipe.batch(batch_size, fill=fill).map(_INPUTS[attention]), device)
+    return delivered(pipe.batch(batch_size, fill=fill).map(inputs), device)
 
 
 def model_inputs(batch: Batch) -> dict[str, Any]:
@@ -76,9 +88,11 @@ def model_inputs(batch: Batch) -> dict[str, Any]:
     return {name: batch[name] for name in names} | {"use_cache": False}
 
 
-def masked_inputs(batch: Batch) -> dict[str, Any]:
+def masked_inputs(
+    batch: Batch, dtype: torch.dtype = torch.float32, sliding_window: int | None = None
+) -> dict[str, Any]:
     # Eager attention adds its mask to the scores, so a boolean one would hide nothing.
-    mask = block_diagonal_mask(batch["document_ids"], dtype=torch.float32)
+    mask = block_diagonal_mask(batch["document_ids"], dtype=dtype, sliding_window=sliding_window)
     return model_inputs(batch) | {"attention_mask": mask}
 
 
@@ -88,4 +102,8 @@ def flash_inputs(batch: Batch) -> dict[str, Any]:
     return model_inputs(batch) | ends | longest
 
 
-_INPUTS = {"positions": model_inputs, "mask": masked_inputs, "flash": flash_inputs}
+_INPUTS: dict[str, Callable[[Batch], dict[str, Any]]] = {
+    "positions": model_inputs,
+    "mask": masked_inputs,
+    "flash": flash_inputs,
+}

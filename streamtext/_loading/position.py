@@ -20,7 +20,7 @@ class LanePosition(NamedTuple):
     given: int = 0  # batches, in this epoch
     window: int = 0
     offset: int = 0  # batches of that window given
-    digest: int = 0  # of that window, to notice if it comes out differently
+    digest: int = 0  # of that window, to notice if it comes out differently; 0 if unknown
     cursors: tuple[Cursor, ...] = ()  # at the window's start, for each source; none at first
 
 

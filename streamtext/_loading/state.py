@@ -33,6 +33,11 @@ class States:
             {**copy.deepcopy(identity), "block_size": sizes.block, "window_size": sizes.window}
             for identity, sizes in zip(self._identities, position.sizes, strict=True)
         ]
+        engines = self._recipe.engines
+        notes = {
+            "corrections": self._recipe.corrections,
+            "tokenizers": {each.name: each.portable_name for each in engines if each.portable_name},
+        }
         return {
             "format": FORMAT,
             "version": VERSION,
@@ -41,6 +46,7 @@ class States:
             "part": list(self._part),
             **{name: getattr(position, name) for name in _COUNTS},
             "lanes": [lane_to_text(lane) for lane in position.lanes],
+            **{name: value for name, value in notes.items() if value},
         }
 
     def read(self, state: Mapping[str, Any]) -> Position:
@@ -61,11 +67,14 @@ class States:
                 f"the state does not fit this pipe: {difference}. Undo that change, or leave the"
                 f" state out and start the epoch again with set_epoch({position.epoch})."
             )
-        return position
+        if set(self._recipe.corrections) <= set(state.get("corrections", ())):
+            return position
+        # The windows keep their place, but hold better rows than those that were digested.
+        return position._replace(lanes=tuple(lane._replace(digest=0) for lane in position.lanes))
 
     def _difference(self, state: Mapping[str, Any], sources: list[dict[str, Any]]) -> str | None:
         for was, now in zip_longest(state["recipe"], self._recipe.fingerprint, fillvalue="nothing"):
-            if was != now:
+            if was != now and self._respelt(was, state.get("tokenizers", {})) != now:
                 return f"where it had {was}, the pipe has {now}"
         if Part(*state["part"]) != self._part:
             return f"it was saved by {Part(*state['part'])}, and this is {self._part}"
@@ -73,6 +82,14 @@ class States:
             if change := _source_change(saved, source):
                 return change
         return None
+
+    def _respelt(self, label: str, portable_names: Mapping[str, str]) -> str:
+        """A tokenizer's name may depend on the version of its library."""
+        for engine in self._recipe.engines:
+            same = [name for name, each in portable_names.items() if each == engine.portable_name]
+            for name in (*same, *engine.other_names):
+                label = label.replace(name, engine.name)
+        return label
 
 
 def _position(state: Mapping[str, Any]) -> Position:

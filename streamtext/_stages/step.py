@@ -30,6 +30,8 @@ class Step(Generic[F]):
     foreign: bool = False
     random: bool = False
     function: Callable[..., Any] | None = None  # the user's, for `cache` to tell it from others
+    # Wrong results that an earlier release gave under this label, which states and caches may hold.
+    corrections: tuple[str, ...] = ()
 
     def failure(self, error: Exception, where: str) -> StageError:
         cause = f"{type(error).__name__}: {error}" if self.foreign else error

@@ -72,7 +72,8 @@ class Encode:
             if part in (FIRST, SECOND):
                 text = int(part == SECOND)
                 ids, lengths = texts[text]
-                Ranges.within(ids, np.cumsum(lengths) - lengths, kept[text]).copy(at, out)
+                back = kept[text] if self.engine.truncation_side == "left" else lengths
+                Ranges.within(ids, np.cumsum(lengths) - back, kept[text]).copy(at, out)
                 at += kept[text]
             else:
                 out[at] = part

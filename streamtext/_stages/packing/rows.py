@@ -1,6 +1,7 @@
 """The packing stage, and the tensors of packed batches."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..._errors import quoted
+from ..._errors import DataWarning, quoted
 from ..._util.arrays import Array, offsets_of
 from ..._util.ranges import Ranges
 from ..chunked import Rows, numbers_in, size_of
@@ -37,8 +38,20 @@ class Pack:
         """Whether rows end every `length` tokens, wherever the documents do."""
         return self.mode == "concat" and self.max_documents is None
 
+    def warn_of_replacing(self, present: Collection[str]) -> None:
+        for name in ("labels", "position_ids", "document_ids", "cu_seqlens"):
+            if getattr(self, name) and name in present:
+                warnings.warn(
+                    f"pack({name}=True) makes its own {quoted(name)}, which replaces the rows'"
+                    f" column of that name. To pack yours, pass companions={{{quoted(name)}:"
+                    f" {IGNORED if name == 'labels' else 0}}} in its place.",
+                    DataWarning,
+                    stacklevel=1,
+                )
+
     def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         """A row stage, so that an error names its file and no unused column reaches the window."""
+        self.warn_of_replacing(rows.schema.names)
         lists = {name: numbers_in(rows[name]) for name in self.padding}
         for name, (values, offsets) in lists.items():
             check_padding(name, values.dtype, self.padding[name])

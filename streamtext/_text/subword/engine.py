@@ -21,6 +21,8 @@ from .templates import Templates
 _PAD_NAMES = ("<pad>", "[PAD]", "<|pad|>", "<|padding|>")
 _END_NAMES = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
 
+PROBE = "Its ids tell most tokenizers apart: 12345, naïve, 世界.\n"
+
 
 @runtime_checkable
 class SubwordTokenizer(Protocol):
@@ -50,6 +52,9 @@ class Engine(ABC):
     templates = Templates()
     own_pad_id: int | None = None
     eos_id: int | None = None
+    truncation_side = "right"
+    other_names: tuple[str, ...] = ()  # that it has under other versions of its library
+    mistyped_pairs = False  # release 0.1.0 gave all of a pair the type id 0
 
     @abstractmethod
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
@@ -74,8 +79,16 @@ class Engine(ABC):
 
     @cached_property
     def name(self) -> str:
-        described = repr([self.templates, self.pad_id, self.eos_id]) + (self.content or "")
+        return self._name_with(self.templates)
+
+    def _name_with(self, templates: Templates) -> str:
+        described = repr([templates, self.pad_id, self.eos_id]) + (self.content or "")
         return f"tokenizer {digest(described)}"
+
+    @property
+    def portable_name(self) -> str | None:
+        """The same under every version of its library, if `other_names` cannot be known."""
+        return None
 
     def __str__(self) -> str:
         return f"<{self.name}>"

@@ -5,7 +5,7 @@ import json
 import multiprocessing
 import os
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._util.arrays import Array
-from .engine import Engine, digest, flattened, lengths_in
+from .engine import PROBE, Engine, digest, flattened, lengths_in
 from .native import Native
 from .templates import Templates
 
@@ -24,14 +24,27 @@ _UNSPELLABLE = "\ufdd0 "  # a noncharacter, and a space, at which text is split
 class Tokenizers(Engine):
     """A private copy, built from the text of a tokenizer.json by whichever version is installed."""
 
+    _vocabulary: str | None = None  # a digest
+
     def __init__(
-        self, text: str | bytes, parse_special: bool, pad: str | None = None, eos: str | None = None
+        self,
+        text: str | bytes,
+        parse_special: bool,
+        pad: str | None = None,
+        eos: str | None = None,
+        side: str | None = None,
+        *,
+        from_object: bool = False,
     ) -> None:
         config = json.loads(text)
         if config["model"].get("dropout"):
             raise ValueError("BPE dropout is random, so no epoch could be resumed. Turn it off.")
         config.pop("role_to_token", None)  # it names tokens that `_hide` may rename
         pad = pad or (config.get("padding") or {}).get("pad_token")
+        self.truncation_side = side or (config.get("truncation") or {}).get("direction", "right")
+        self.truncation_side = self.truncation_side.lower()
+        if from_object:  # each generation writes other JSON for it
+            self._vocabulary = _digest_of_tokens(config)
         # transformers changes these two on each call, and the pipe has stages for both.
         config |= {"padding": None, "truncation": None}
         specials = {each["content"] for each in config.get("added_tokens") or () if each["special"]}
@@ -45,10 +58,24 @@ class Tokenizers(Engine):
         self.name_roles(specials, pad, eos)
         word = self.decode([len(config["model"]["vocab"]) // 2])
         self.templates = Templates.learnt(self.encode_text, self._wrap, word)
+        # Stored names go by the type ids of `encode_batch_fast`, which may all be 0 by mistake.
+        untyped = self.templates._replace(pair=tuple((part, 0) for part, _ in self.templates.pair))
+        self.other_names = self.name, self._name_with(untyped)
+        if not self._compiled and any(kind for _, kind in self.templates.pair):
+            [fast] = self._encode([(word + " a", "a " + word)], add_special_tokens=True)
+            self.mistyped_pairs = not any(fast.type_ids)
+            self.name = self.other_names[self.mistyped_pairs]
+
+    @cached_property
+    def portable_name(self) -> str | None:
+        facts = [self.templates, self.pad_id, self.eos_id, self.encode_text(PROBE)]
+        return self._vocabulary and digest(repr(facts) + self._vocabulary)
 
     def _wrap(self, *texts: str) -> tuple[list[int], list[int]]:
-        given = texts if len(texts) > 1 else texts[0]
-        [encoding] = self._encode([given], add_special_tokens=True)
+        if self._compiled:
+            [encoding] = self._encode([texts if texts[1:] else texts[0]], add_special_tokens=True)
+        else:
+            encoding = self._native.get().encode(*texts)
         return encoding.ids, encoding.type_ids
 
     def _encode(self, texts: Sequence[Any], **options: bool) -> list[Any]:
@@ -72,6 +99,13 @@ class Tokenizers(Engine):
     def _decode(self, ids: Sequence[int]) -> str:
         text = self._native.get().decode(list(ids), skip_special_tokens=False)
         return text.replace(_UNSPELLABLE, "")
+
+
+def _digest_of_tokens(config: dict[str, Any]) -> str:
+    vocab, added = config["model"]["vocab"], config.get("added_tokens") or ()
+    ids = vocab if isinstance(vocab, dict) else {piece: n for n, (piece, _) in enumerate(vocab)}
+    ids = ids | {each["content"]: each["id"] for each in added}
+    return digest("\0".join(sorted(ids, key=ids.__getitem__)))
 
 
 def _build(text: str, parse_special: bool) -> Any:
@@ -131,6 +165,7 @@ class Transformers(Engine):
         vocabulary = repr(sorted(tokenizer.get_vocab().items()))
         self.name = f"{type(tokenizer).__name__} {digest(vocabulary)}"
         self.own_pad_id, self.eos_id = tokenizer.pad_token_id, tokenizer.eos_token_id
+        self.truncation_side = tokenizer.truncation_side
         self.templates = Templates.learnt(self.encode_text, self._wrap)
 
     def _call(self, *texts: Any, **options: bool) -> Any:

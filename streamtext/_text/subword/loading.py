@@ -45,14 +45,15 @@ def engine_of(tokenizer: Any, parse_special: bool = False) -> Engine:
 def _from_tokenizers(tokenizer: Any, parse_special: bool) -> Engine:
     # A compiled one shows its JSON only to pickle.
     text = tokenizer.to_str() if hasattr(tokenizer, "to_str") else tokenizer.__reduce__()[1][0]
-    return Tokenizers(text, parse_special)
+    return Tokenizers(text, parse_special, from_object=True)
 
 
 def _from_transformers(tokenizer: Any, parse_special: bool) -> Engine:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         return Transformers(tokenizer, parse_special)
-    return Tokenizers(backend.to_str(), parse_special, tokenizer.pad_token, tokenizer.eos_token)
+    settings = tokenizer.pad_token, tokenizer.eos_token, tokenizer.truncation_side
+    return Tokenizers(backend.to_str(), parse_special, *settings, from_object=True)
 
 
 _LIBRARIES: dict[str, Any] = {
@@ -86,7 +87,7 @@ def _named(name: str | os.PathLike[str], parse_special: bool) -> Engine:
         )
     path = path if local else _download(str(name))
     try:
-        return Tokenizers(path.read_bytes(), parse_special, *_roles(path))
+        return Tokenizers(path.read_bytes(), parse_special, *_settings(path))
     except Exception as error:  # tokenizers 0.2x raises nothing narrower
         raise ValueError(f"{path} cannot be used as a {_FILE}: {error!r}") from error
 
@@ -117,9 +118,9 @@ def _download(name: str) -> Path:
     return path
 
 
-def _roles(path: Path) -> list[str | None]:
-    """The pad and end tokens, if the settings that transformers saves lie beside it."""
+def _settings(path: Path) -> list[str | None]:
+    """The pad and end tokens and the side to cut, if transformers saved them beside it."""
     beside = path.with_name(_SETTINGS)
     settings = json.loads(beside.read_bytes()) if path.name == _FILE and beside.exists() else {}
-    tokens = (settings.get(role) for role in ("pad_token", "eos_token"))
+    tokens = (settings.get(role) for role in ("pad_token", "eos_token", "truncation_side"))
     return [token["content"] if isinstance(token, dict) else token for token in tokens]

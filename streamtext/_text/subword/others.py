@@ -10,11 +10,9 @@ import pyarrow as pa
 
 from ..._errors import quoted
 from ..._util.arrays import Array, Spans
-from .engine import Engine, digest, flattened
+from .engine import PROBE, Engine, digest, flattened
 from .native import Native
 from .templates import Templates
-
-_PROBE = "Its ids tell most tokenizers apart: 12345, naïve, 世界.\n"
 
 
 class Tiktoken(Engine):
@@ -83,7 +81,7 @@ class Gigatoken(Engine):
         if tokenizer._hf_json is None:
             # A file of ranks leaves nothing to build a copy from, and its pattern is not told.
             self._native = Native(lambda: tokenizer)
-            self.name = f"gigatoken {digest(repr(self.encode_text(_PROBE)))}"
+            self.name = f"gigatoken {digest(repr(self.encode_text(PROBE)))}"
             self._refused = [] if parse_special else list(self._specials.values())
         else:
             config = json.loads(tokenizer._hf_json)

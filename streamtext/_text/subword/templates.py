@@ -19,6 +19,9 @@ class Templates(NamedTuple):
     single: Template = ((FIRST, 0),)
     pair: Template = ((FIRST, 0), (SECOND, 1))
 
+    def without_specials(self) -> "Templates":
+        return Templates(*(tuple(part for part in each if part[0] < 0) for each in self))
+
     @classmethod
     def learnt(
         cls, encode: Callable[[str], list[int]], wrap: Wrap, word: str = "", pairs: bool = True
