@@ -7,6 +7,8 @@ command line does not pay for what it never touches.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import _pickles
+
 if TYPE_CHECKING:
     from ._builders.classification import classification_pipeline as classification_pipeline
     from ._builders.language_model import language_model_pipeline as language_model_pipeline
@@ -52,6 +54,8 @@ _HOMES = {
     "translation_pipeline": "_builders.translation",
 }
 __all__ = list(_HOMES)
+
+_pickles.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -33,6 +33,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         rank_timeout: Seconds to wait for another rank before raising.
         progress: Show a bar on rank 0's terminal.
         batch_size, collate_fn: For a pipe of rows: pass lists of that many dicts to the function.
+        prefetch_factor: Blocks queued for each worker.
+        shuffle, sampler, batch_sampler: Refused, as stages of the pipe decide the order.
 
     The other arguments mean what they do for torch's DataLoader.
 
@@ -60,6 +62,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         persistent_workers: bool = False,
         multiprocessing_context: Any = None,
         worker_init_fn: Callable[[int], None] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        prefetch_factor: int | None = None,
+        timeout: float = 0,
+        shuffle: bool | None = None,
+        sampler: None = None,
+        batch_sampler: None = None,
     ) -> None:
         if not isinstance(pipe, DataPipe):
             raise TypeError(
@@ -67,7 +76,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 " st.from_iterable."
             )
         at_least(0, num_workers=num_workers)
-        at_least(1, lanes=lanes)
+        if shuffle or sampler is not None or batch_sampler is not None:
+            raise ValueError(
+                "st.DataLoader takes no shuffle, sampler or batch_sampler, as a stream has no"
+                " indices. Use the pipe's stages: shuffle(), and batch() or bucket_by_length()."
+                " Ranks need no DistributedSampler."
+            )
+        at_least(1, lanes=lanes, prefetch_factor=prefetch_factor)
         one_of(("fill", "drop", "allow"), uneven=uneven)
         super().__init__(
             pipe,
@@ -76,6 +91,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             persistent_workers=persistent_workers and num_workers > 0,
             multiprocessing_context=multiprocessing_context if num_workers else None,
             worker_init_fn=worker_init_fn,
+            pin_memory=pin_memory,
+            prefetch_factor=prefetch_factor if num_workers else None,
+            timeout=timeout,
         )
         options = Options(
             start_workers=partial(
@@ -83,6 +101,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 processes=num_workers,
                 context=self.multiprocessing_context,
                 start=worker_init_fn,
+                dataset=pipe,
+                prefetch=prefetch_factor,
             ),
             persistent_workers=self.persistent_workers,
             ranks=partial(Ranks.of, group) if shard_ranks else Ranks,
@@ -90,8 +110,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             uneven=uneven,
             rank_timeout=rank_timeout,
             progress=progress,
+            timeout=timeout or None,
         )
-        self._driver = Driver(_collated(pipe._recipe, batch_size, collate_fn), options)
+        recipe = _collated(pipe._recipe, batch_size, drop_last, collate_fn)
+        self._driver = Driver(replace(recipe, pinned=recipe.pinned or pin_memory), options)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         self._driver.default_epoch(trainer_epoch())
@@ -146,8 +168,15 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return passes.estimate_steps(self._driver)
 
 
-def _collated(recipe: Recipe, size: int | None, function: Callable[[Any], Any] | None) -> Recipe:
+def _collated(
+    recipe: Recipe, size: int | None, drop_last: bool, function: Callable[[Any], Any] | None
+) -> Recipe:
     """Apply torch's `batch_size` and `collate_fn`, as stages that come before delivery."""
+    if drop_last and size is None:
+        raise ValueError(
+            "drop_last needs batch_size. For a batched pipe, pass drop_last=True to its batch or"
+            " bucket_by_length."
+        )
     if size is None and function is None:
         return recipe
     if size is not None and recipe.batching:
@@ -158,5 +187,5 @@ def _collated(recipe: Recipe, size: int | None, function: Callable[[Any], Any] |
         raise ValueError("take and repeat count steps. Call batch on the pipe before them.")
     chain = tuple(each for each in recipe.chain if each.phase != Phase.DELIVERY)
     pipe = DataPipe(replace(recipe, chain=chain, collated=size is None or function is None))
-    pipe = pipe if size is None else pipe.batch(size)
+    pipe = pipe if size is None else pipe.batch(size, drop_last=drop_last)
     return (pipe if function is None else pipe.map(function))._recipe

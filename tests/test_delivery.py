@@ -1,3 +1,6 @@
+import dataclasses
+import types
+
 import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence
@@ -32,6 +35,32 @@ def test_every_tensor_is_moved():
         assert moved["pair"][0].is_meta
         assert moved["pair"][1][0].is_meta
         assert (moved["pair"][0].shape, moved["name"]) == (batch["x"].shape, batch["name"])
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Holder:
+    inner: object
+
+
+def test_tensors_are_reached_in_dataclasses_and_any_mapping():
+    from transformers import BatchEncoding
+
+    def wrapped(batch):
+        return Holder([BatchEncoding({"x": batch["x"]}), types.MappingProxyType({"x": batch["x"]})])
+
+    [moved] = st.DataLoader(PIPE.map(wrapped).to("meta").take(1))
+    assert list(map(type, moved.inner)) == [BatchEncoding, types.MappingProxyType]
+    assert all(each["x"].is_meta for each in moved.inner)
+    batch = st.Batch(held=wrapped({"x": torch.ones(1)}))
+    assert batch.to("meta")["held"].inner[0]["x"].is_meta
+    assert batch["held"].inner[0]["x"].is_cpu
+
+
+@pytest.mark.skipif(not hasattr(torch, "accelerator"), reason="torch is older than 2.6")
+def test_auto_finds_any_accelerator(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("meta"))
+    assert next(iter(PIPE.to("auto")))["x"].is_meta
 
 
 def test_a_packed_sequence_keeps_its_batch_sizes_on_the_cpu():

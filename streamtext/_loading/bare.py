@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch.utils.data import IterDataPipe, get_worker_info
+from torch.utils.data import IterDataPipe
 
 from .._recipe import Recipe
 from .._util.callers import refuse_second_sharding
@@ -19,6 +19,7 @@ from .board import Ranks
 from .delivery import uses_accelerator
 from .driver import Driver, Options
 from .plan import Part
+from .processes import plain_worker_info
 from .workers import Workers
 
 
@@ -45,7 +46,7 @@ class WorkerLink:
 
     @property
     def ranks(self) -> Ranks:
-        return self._ranks if self._ranks and get_worker_info() else Ranks.of()
+        return self._ranks if self._ranks and plain_worker_info() else Ranks.of()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned worker has no process group to ask.
@@ -60,7 +61,7 @@ class PipeIterator(Iterator[Any]):
     """Its state is what `StatefulDataLoader` saves for each worker."""
 
     def __init__(self, recipe: Recipe, link: WorkerLink) -> None:
-        ranks, worker = link.ranks, get_worker_info()
+        ranks, worker = link.ranks, plain_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
         self._in_worker, self._shared = worker is not None, workers > 1
         self._among = ranks.world, workers

@@ -9,11 +9,25 @@ from .._recipe import Recipe
 from .._stages.batches import map_tensors
 
 
+def accelerator() -> torch.device | None:
+    if hasattr(torch, "accelerator"):  # from torch 2.6
+        return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    found = [name for name in ("cuda", "xpu") if getattr(torch, name).is_available()]
+    found += ["mps"] * torch.backends.mps.is_available()
+    return torch.device(found[0]) if found else None
+
+
+def _can_pin() -> bool:
+    """Apple's devices share the host's memory."""
+    return (device := accelerator()) is not None and device.type != "mps"
+
+
 def resolve(device: torch.device | str | int) -> torch.device:
     if device == "auto":
-        mps = torch.backends.mps.is_available()
-        return torch.device("cuda" if torch.cuda.is_available() else "mps" if mps else "cpu")
-    target = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+        return accelerator() or torch.device("cpu")
+    if isinstance(device, int):
+        device = f"{(accelerator() or torch.device('cuda')).type}:{device}"
+    target = torch.device(device)
     if target.type == "cuda" and not torch.cuda.is_available():
         raise RuntimeError(
             f'to("{target}"): no CUDA device is available. Use to("auto") to fall back to the CPU.'
@@ -23,21 +37,21 @@ def resolve(device: torch.device | str | int) -> torch.device:
 
 def uses_accelerator(recipe: Recipe) -> bool:
     moves = recipe.device is not None and recipe.device.type != "cpu"
-    return moves or (recipe.pinned and torch.cuda.is_available())
+    return moves or (recipe.pinned and _can_pin())
 
 
 class Courier:
     """`send` runs ahead on a thread of its own, and `receive` on the training thread."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._pins = recipe.pinned and torch.cuda.is_available()
+        self._pins = recipe.pinned and _can_pin()
         self._device, self._stream = recipe.device, None
         if self._device is not None and self._device.type == "cuda":
             self._stream = torch.cuda.Stream(self._device)
             self._device = self._stream.device  # "cuda" means the training thread's current device
         # A new thread starts on device 0, and pinning there would create a context on it.
         self._home = None
-        if self._stream is not None or self._pins:
+        if self._stream is not None or (self._pins and torch.cuda.is_available()):
             self._home = self._device if self._stream is not None else torch.cuda.current_device()
 
     def send(self, batch: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from time import perf_counter
 from typing import Any
@@ -16,7 +17,7 @@ from .._recipe import Recipe
 from .._stages.step import Counts, new_counts
 from .._util.callers import holds_a_batch_back, refuse_second_sharding
 from .._util.pickling import ByValue
-from .._util.threads import closed_at_exit
+from .._util.threads import Cleanup, closed_at_exit
 from .board import Board, Ranks
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
@@ -28,7 +29,7 @@ from .workers import Workers
 
 @dataclass(frozen=True)
 class Options:
-    start_workers: Callable[[Recipe], Workers] = Workers
+    start_workers: Callable[..., Workers] = Workers
     persistent_workers: bool = False
     ranks: Callable[[], Ranks] = Ranks  # asked when iteration starts
     part: Part = field(default_factory=Part)
@@ -37,6 +38,7 @@ class Options:
     rank_timeout: float = 600
     progress: bool = False
     title: str | None = None  # of the progress bar, in place of the epoch
+    timeout: float | None = None
 
 
 @dataclass(slots=True)
@@ -148,11 +150,11 @@ class Driver:
     def _loop(self) -> Generator[Any, None, None]:
         ranks, limits = self.options.ranks(), self.recipe.limits
         refuse_second_sharding(ranks.world)
-        with ExitStack() as stack:
+        with Cleanup() as stack:
             try:
                 start = self.upcoming()
                 self._check_lanes(start, ranks.world)
-                workers = self._get_workers(stack)
+                workers = self._get_workers(stack, start.epoch)
             except Exception as error:
                 with suppress(RuntimeError, TimeoutError):
                     if board := Board.open(ranks, self.options.rank_timeout):
@@ -178,11 +180,14 @@ class Driver:
             " st.DataLoader, which shares small data among any number."
         )
 
-    def _get_workers(self, stack: ExitStack) -> Workers:
+    def _get_workers(self, stack: ExitStack, epoch: int) -> Workers:
+        start = partial(self.options.start_workers, self.recipe, epoch=epoch)
         if not self.options.persistent_workers:
-            return stack.enter_context(closing(self.options.start_workers(self.recipe)))
+            return stack.enter_context(closing(start()))
         if self._workers is None or self._workers.broken:
-            self._workers = self.options.start_workers(self.recipe)
+            if self._workers:
+                self._workers.close()
+            self._workers = start()
             weakref.finalize(self, self._workers.close)
         return self._workers
 
@@ -193,7 +198,7 @@ class Driver:
         options, start, counts = self.options, now.start, now.counts
         plan = Plan(self.recipe, start.sizes, start.epoch, len(start.lanes), options.part)
         board = Board.open(ranks, options.rank_timeout)
-        epoch = Epoch(plan, start, ranks, board, options.uneven, counts)
+        epoch = Epoch(plan, start, ranks, board, options.uneven, counts, options.timeout)
         title = options.title or f"epoch {start.epoch}"
         try:
             if board:

@@ -11,7 +11,7 @@ from .._errors import DataWarning, StageError
 from .._stages.batches import Batch, Item
 from .._stages.step import Context, Counts, new_counts
 from .._util.heap import trimmed_afterwards
-from .._util.threads import Background
+from .._util.threads import Background, Cleanup
 from .board import Board, Ranks
 from .chunks import SECONDS
 from .delivery import Courier, uses_accelerator
@@ -40,9 +40,10 @@ class Epoch:
         board: Board | None,
         uneven: str,
         counts: Counts,
+        timeout: float | None = None,
     ) -> None:
         self._plan, self._start, self._ranks = plan, start, ranks
-        self._board, self._counts = board, counts
+        self._board, self._counts, self._timeout = board, counts, timeout
         self._uneven = uneven if board else "allow"
         self._seat = Seat.of(ranks.rank, ranks.world, plan.lanes, start.dealt)
         self._ledger = Ledger(start.lanes, board)
@@ -91,7 +92,7 @@ class Epoch:
         self, workers: Workers, board: Board | None
     ) -> Generator[tuple[Item, bool], None, None]:
         courier = Courier(self._plan.recipe) if uses_accelerator(self._plan.recipe) else None
-        with trimmed_afterwards(), ExitStack() as stack:
+        with trimmed_afterwards(), Cleanup() as stack:
             items = self._start_threads(stack, workers, courier)
             for item in items:
                 if board and self._uneven == "drop" and not board.every_rank_has(self.steps):
@@ -109,7 +110,9 @@ class Epoch:
         cursors = {lane: self._start.lanes[lane].cursors for lane in self._seat.lanes}
         feeds = stack.enter_context(open_feeds(self._plan, cursors, workers, self._counts))
         least = _CELLS_AHEAD // _BATCHES_AHEAD
-        items = Background(self._produce(feeds), _CELLS_AHEAD, lambda item: max(item.cells, least))
+        items = Background(
+            self._produce(feeds), _CELLS_AHEAD, lambda item: max(item.cells, least), self._timeout
+        )
         threads.callback(items.close)
         if courier is None:
             return items
@@ -149,7 +152,9 @@ class Epoch:
         for number in count(start.window):
             cursors = tuple(feed.cursor for feed in feeds)
             window = self._window(lane, number, feeds, self._counts)
-            if first and (window is None or window.digest != start.digest or window.size < first):
+            if first and not (
+                window and start.digest in (0, window.digest) and window.size >= first
+            ):
                 raise StageError(
                     "the window being resumed holds other rows than when the state was saved. The"
                     " files' contents have changed, or an iterable or a function in the pipe is not"

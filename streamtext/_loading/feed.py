@@ -3,8 +3,7 @@
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from .position import Cursor
 from .reading import Marked, Readers, mark_last, read_lane
 from .workers import Workers
 
-_MOST_BLOCKS_AHEAD, _QUEUED_PER_WORKER = 256, 3
+_MOST_BLOCKS_AHEAD = 256
 
 
 class Piece(NamedTuple):
@@ -108,8 +107,8 @@ class Feed:
                     yield _Pending(chunk, after, block.file, block.size, block.stored)
                     # Blocks that wait long for a worker take up memory and leave the cache.
                     submitted.append(chunk)
-                    if len(submitted) > _QUEUED_PER_WORKER * workers.count:
-                        wait([submitted.popleft()])
+                    if len(submitted) > workers.most_queued:
+                        self._stop.awaited(submitted.popleft())
             cursor = Cursor(cycle=cursor.cycle + 1)
             yield _Pending(None, cursor)
 
@@ -149,16 +148,10 @@ class Feed:
             self._latest, self._given_back = (before, piece._replace(stored=0), after), True
 
     def _receive(self) -> tuple[Piece | None, Cursor]:
-        try:
-            pending = next(self._pending)
-            if pending.chunk is None:
-                return None, pending.after
-            chunk = pending.chunk.result()
-        except BrokenProcessPool as error:
-            raise RuntimeError(
-                "a worker process died. It may have run out of memory, or crashed in your function;"
-                " num_workers=0 will show which."
-            ) from error
+        pending = next(self._pending)
+        if pending.chunk is None:
+            return None, pending.after
+        chunk = self._stop.awaited(pending.chunk).result()
         for name, count in chunk.counts.items():
             self._counts[name] += count
         self._counts["bytes"] += pending.stored

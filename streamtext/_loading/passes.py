@@ -14,6 +14,7 @@ from .._sources.base import Source
 from .._stages.step import Step, new_counts
 from .._stages.tokens import CountTokens
 from .._text.counting import TokenCounts
+from .._util.threads import Cleanup
 from .blending import weights_of
 from .board import Ranks
 from .driver import Driver
@@ -40,11 +41,9 @@ def count_tokens(
     recipe = replace(recipe.with_row_step(step, known), mix=None, seed=None)
     plan = Plan(recipe, default_sizes(recipe), epoch=0, lanes=1)
     totals, own_shards, counts = TokenCounts(), TokenCounts(), new_counts()
-    with (
-        closing(Workers(recipe, processes)) as workers,
-        open_feeds(plan, {0: ()}, workers, counts) as feeds,
-        progress_bar(recipe, "vocabulary", progress) as show,
-    ):
+    with Cleanup() as stack, progress_bar(recipe, "vocabulary", progress) as show:
+        workers = stack.enter_context(closing(Workers(recipe, processes)))
+        feeds = stack.enter_context(open_feeds(plan, {0: ()}, workers, counts))
         for branch, feed in zip(recipe.branches, feeds[0], strict=True):
             while piece := feed.take():
                 if piece.rows:

@@ -16,8 +16,9 @@ import torch
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info, graph_settings
 
 from .._errors import DataError, at_least, listed
-from .._util.arrays import Array, from_rows, plain
+from .._util.arrays import Array, admitted, from_rows
 from .._util.names import as_names
+from .._util.stopping import call_users, until_stopped
 from . import huggingface
 from .base import Block, Records, Source
 
@@ -89,7 +90,8 @@ class IterableSource(Source):
         if one_shot and self._started:
             raise DataError(_SPENT)
         self._started, position = True, 0
-        for rows in self._batches(block_size):
+        for part in self._parts(block_size):
+            rows = self._converted(part, position)
             self._gave_rows = True
             positions = np.arange(position, position + len(rows))
             yield Block(_NAME, len(rows), len(rows), partial(Records, rows, positions))
@@ -97,30 +99,28 @@ class IterableSource(Source):
         if position == 0 and (one_shot or self._gave_rows):
             raise DataError(_SPENT)
 
-    def _batches(self, size: int) -> Iterator[pa.RecordBatch]:
+    def _parts(self, size: int) -> Iterator[pa.Table | list[Mapping[str, Any]]]:
         items = self._items
         if callable(items) and not _is_iterable(items):
-            items = items()
+            items = call_users("from_iterable's function", items)
             _check_kind(items, self._declared)
         if self._declared is None:
             _refuse_in_workers(items)
         if _is_dataset(items) and self.sharded:
             items = huggingface.worker_share(items)
         if isinstance(items, pa.Table):
-            yield from (_copied(items.slice(at, size)) for at in range(0, len(items), size))
+            yield from (items.slice(at, size) for at in range(0, len(items), size))
         elif _is_dataset(items) and (tables := huggingface.tables(items, size)):
-            yield from map(_copied, tables)
+            yield from tables
         else:
             # Each row is copied as it comes, since an iterable may reuse one dict.
-            copies = (self._row(item, number) for number, item in enumerate(_start(items)))
-            position = 0
-            while rows := list(islice(copies, size)):
-                yield self._converted(rows, position)
-                position += len(rows)
+            numbered = enumerate(until_stopped(_start(items)))
+            copies = (self._row(item, number) for number, item in numbered)
+            yield from iter(lambda: list(islice(copies, size)), [])
 
-    def _converted(self, rows: Sequence[Mapping[str, Any]], position: int) -> pa.RecordBatch:
+    def _converted(self, rows: Any, position: int) -> pa.RecordBatch:
         try:
-            return from_rows(rows)
+            return _copied(rows) if isinstance(rows, pa.Table) else from_rows(rows)
         except TypeError as error:
             raise DataError(f"{self.place(_NAME, position)} onwards: {error}.") from None
 
@@ -163,8 +163,11 @@ def _start(items: Any) -> Iterator[Any]:
         with suppress(pickle.PicklingError, TypeError, AttributeError):  # torch cannot search it
             graph_settings.apply_random_seed(items, torch.Generator().manual_seed(0))
     if not hasattr(items, "__iter__") and (length := _length(items)) is not None:
-        return map(items.__getitem__, range(length))  # not every one raises IndexError at its end
-    iterator = iter(items)
+        # Not every one raises IndexError at its end.
+        return map(
+            partial(call_users, "the iterable's __getitem__", items.__getitem__), range(length)
+        )
+    iterator = call_users("the iterable's __iter__", iter, items)
     if isinstance(iterator, GeneratorType):
         if iterator in _started_generators:
             raise DataError(_SPENT)
@@ -175,7 +178,7 @@ def _start(items: Any) -> Iterator[Any]:
 def _copied(table: pa.Table) -> pa.RecordBatch:
     """A slice would take the whole of its table's buffers along to a worker."""
     columns = [pa.concat_arrays(column.chunks) for column in table.columns]
-    return plain(pa.RecordBatch.from_arrays(columns, table.column_names))
+    return admitted(pa.RecordBatch.from_arrays(columns, table.column_names))
 
 
 def _is_iterable(items: Any) -> bool:

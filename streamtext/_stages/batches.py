@@ -1,15 +1,18 @@
 """The batch itself: building it from a window, and the stages that act on one at a time."""
 
 import copy
+import dataclasses
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise, repeat
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from .. import _pickles
 from .._errors import no_such_column, quoted
 from .._util.arrays import Array, to_arrow
 from .chunked import Rows, size_of
@@ -52,18 +55,38 @@ class Batch(dict[str, Any]):
         """A copy with every tensor on `device`."""
         return map_tensors(lambda tensor: tensor.to(device, non_blocking=non_blocking), self)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if type(self) is not Batch:
+            return super().__reduce_ex__(protocol)
+        columns = {str(k) if isinstance(k, _FillerName) else k: v for k, v in self.items()}
+        return _pickles.batch, (columns, self.is_filler, vars(self))
+
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """Rebuild nested dicts, lists and tuples with `function` applied to each tensor."""
+    """Rebuild nested mappings, sequences and dataclasses with `function` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return function(value)
     if isinstance(value, PackedSequence):  # its batch sizes must stay on the CPU
         data, sizes, *indices = value
         return PackedSequence(function(data), sizes, *map_tensors(function, indices))
-    if isinstance(value, dict):
+    if isinstance(value, dict | UserDict):
         result = copy.copy(value)  # keeps the class and its attributes
-        result.update({name: map_tensors(function, item) for name, item in value.items()})
+        for name, item in value.items():
+            result[name] = map_tensors(function, item)
         return result
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        rebuilt = copy.copy(value)
+        for field in dataclasses.fields(value):
+            if hasattr(value, field.name):
+                item = map_tensors(function, getattr(value, field.name))
+                object.__setattr__(rebuilt, field.name, item)  # it may be frozen
+        return rebuilt
+    if isinstance(value, Mapping):
+        columns = {name: map_tensors(function, item) for name, item in value.items()}
+        try:
+            return type(value)(columns)  # type: ignore[call-arg]
+        except TypeError:
+            return columns
     if isinstance(value, list | tuple):
         items = [map_tensors(function, item) for item in value]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)

@@ -11,15 +11,16 @@ import pyarrow.compute as pc
 
 from .._errors import quoted
 from .._util.arrays import (
+    admitted,
     as_text,
     from_rows,
     is_number,
     lengths_of,
-    plain,
     strings,
     to_arrow,
     with_column,
 )
+from .._util.stopping import until_stopped
 from .step import Context
 
 
@@ -34,9 +35,13 @@ class UserFunction:
         generator = context.generator(self.seed)
         return lambda value: self.function(value, generator)
 
+    def on_each(self, rows: pa.RecordBatch, context: Context) -> list[Any]:
+        function = self.bind(context)  # `map` would take its StopIteration for the end of the rows
+        return [function(row) for row in until_stopped(rows.to_pylist())]
+
 
 def map_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-    results = list(map(user.bind(context), rows.to_pylist()))
+    results = user.on_each(rows, context)
     for result in results:
         if not isinstance(result, Mapping) or not result:
             raise TypeError(f"the function must return the row as a dict, but gave {result!r:.60}")
@@ -54,11 +59,11 @@ def map_chunk(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.
     if not table.num_columns:
         raise TypeError("the function gave no columns. It must return all those to keep")
     columns = [column.combine_chunks() for column in table.columns]
-    return plain(pa.RecordBatch.from_arrays(columns, table.column_names))
+    return admitted(pa.RecordBatch.from_arrays(columns, table.column_names))
 
 
 def filter_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-    keeps = np.fromiter(map(bool, map(user.bind(context), rows.to_pylist())), np.bool_, len(rows))
+    keeps = np.fromiter(map(bool, user.on_each(rows, context)), np.bool_, len(rows))
     return _keep(rows, to_arrow(keeps), context)
 
 

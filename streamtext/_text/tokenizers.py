@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from .._util.arrays import Array, Lists, Spans, as_text, frozen, is_list, offsets_of
 from .._util.jit import WIDTH
+from .._util.stopping import until_stopped
 from . import splitting
 from .unicode import properties
 
@@ -95,9 +96,11 @@ class WordTokenizer:
 
 def _call_on_each(rule: Callable[[str], Iterable[Any]], texts: pa.Array, lower: bool) -> pa.Array:
     rows = []
-    for text in as_text(texts).to_pylist():
+    for text in until_stopped(as_text(texts).to_pylist()):
         tokens = [] if text is None else rule(text.lower() if lower else text)
         if isinstance(tokens, str | dict) or not isinstance(tokens, Iterable):
             raise TypeError(f"the tokenizer must return a list, but gave a {type(tokens).__name__}")
         rows.append(tokens if isinstance(tokens, list) else list(tokens))
-    return pa.array(rows, pa.list_(pa.null()) if not any(rows) else None)
+    lists = pa.array(rows, pa.list_(pa.null()) if not any(rows) else None)
+    lists.validate(full=True)  # the tokens may have been Arrow's own
+    return lists

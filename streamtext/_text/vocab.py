@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import fsspec
 import pyarrow as pa
 
+from .. import _pickles
 from .._errors import DataError, quoted
 from .._util.arrays import Array, Spans, strings
 from .._util.threads import Memo
@@ -187,6 +188,11 @@ class Vocab:
                 " wrote, or give a list of tokens to Vocab(...)."
             ) from error
         return vocab
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if type(self) is not Vocab:
+            return super().__reduce_ex__(protocol)
+        return _pickles.vocab, (self.__getstate__(),)
 
     def __getstate__(self) -> dict[str, Any]:
         return {

@@ -216,6 +216,20 @@ def plain(rows: pa.RecordBatch) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, rows.schema.names)
 
 
+def admitted(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Rows from outside, made plain and checked, as kernels trust their offsets and UTF-8."""
+    rows = plain(rows)
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        try:
+            column.validate(full=True)
+        except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+            raise TypeError(
+                f"column {name!r} is not valid Arrow data ({error}). Decode text that is not"
+                " UTF-8, or keep it as binary"
+            ) from None
+    return rows
+
+
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
     """Rows from Python. A key that some rows lack is null in those."""
     columns = {}
@@ -229,7 +243,7 @@ def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
             raise TypeError(
                 f"the values of column {name!r} do not fit one Arrow type ({error})"
             ) from None
-    return plain(pa.RecordBatch.from_pydict(columns))
+    return admitted(pa.RecordBatch.from_pydict(columns))
 
 
 def digest(array: pa.Array) -> int:

@@ -8,7 +8,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
+
+from .._errors import StageError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -32,11 +35,54 @@ class Stop(threading.Event):
         """Make this the calling thread's stop."""
         _thread.stop = self
 
+    def awaited(self, future: Future[T]) -> Future[T]:
+        """Wait for it. If stopped first, leave it running."""
+        if not future.done():
+            woken, thread = threading.Event(), threading.get_ident()
+            future.add_done_callback(lambda _: woken.set())
+            self.interrupts[thread] = woken.set
+            try:
+                if not self.is_set():
+                    woken.wait()
+            finally:
+                del self.interrupts[thread]
+        if self.is_set():
+            raise CancelledError
+        return future
+
 
 def _current() -> Stop:
     if not hasattr(_thread, "stop"):
         Stop().heed()
     return _thread.stop
+
+
+def heeding(function: Callable[..., T]) -> Callable[..., T]:
+    """For another thread to call, under this one's stop."""
+    return partial(_call_heeding, _current(), function)
+
+
+def _call_heeding(stop: Stop, function: Callable[..., T], *arguments: Any) -> T:
+    stop.heed()
+    pause(0)
+    return function(*arguments)
+
+
+def until_stopped(items: Iterable[T]) -> Iterator[T]:
+    """For a loop that runs the user's code, which may be slow, on each item."""
+    is_set = _current().is_set
+    for item in items:
+        if is_set():
+            raise CancelledError
+        yield item
+
+
+def call_users(name: str, function: Callable[..., T], *arguments: Any) -> T:
+    """A `StopIteration` from the user's function must not be taken for the end of the data."""
+    try:
+        return function(*arguments)
+    except StopIteration as error:
+        raise StageError(f"{name} failed with StopIteration") from error
 
 
 def pause(seconds: float) -> None:

@@ -1,18 +1,23 @@
 """Threads: running an iterator ahead, computing a value once, and stopping cleanly."""
 
-import concurrent.futures.process
-import concurrent.futures.thread  # noqa: F401  (their exit hooks must be added before ours)
+import concurrent.futures.thread  # noqa: F401  (its exit hook must be added before ours)
 import math
 import os
 import threading
 import weakref
 from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_PATIENCE = 1.0  # seconds
+
+
+class Stalled(RuntimeError):
+    """No item came in time."""
 
 
 def usable_cores() -> int:
@@ -33,8 +38,9 @@ class Background(Iterator[T]):
         items: Generator[T, None, None],
         capacity: int,
         weigh: Callable[[T], int] = lambda _: 1,
+        timeout: float | None = None,
     ) -> None:
-        self._capacity, self._weigh = capacity, weigh
+        self._capacity, self._weigh, self._timeout = capacity, weigh, timeout
         self._made = self._taken = 0
         self._waiting: SimpleQueue[tuple[T, int] | None] = SimpleQueue()  # None ends it
         self._ending: BaseException | None = None
@@ -67,7 +73,13 @@ class Background(Iterator[T]):
             self._room.wait()
 
     def __next__(self) -> T:
-        entry = None if self._cancelled else self._waiting.get()
+        try:
+            entry = None if self._cancelled else self._waiting.get(timeout=self._timeout)
+        except Empty:
+            raise Stalled(
+                f"the loader timed out after {self._timeout:g} seconds without a batch. Look for"
+                " a function or a source that is stuck, or raise timeout."
+            ) from None
         if entry is None:
             self._waiting.put(None)
             # Keeping the exception would tie its frames, and their data, into a cycle.
@@ -100,6 +112,24 @@ class Background(Iterator[T]):
         return [entry[0] for entry in left if entry]
 
 
+class Cleanup(ExitStack):
+    """Closes things that wait for threads, on a thread of its own where waiting could hang.
+
+    The garbage collector may close a loop on one of the very threads to be waited for. And after
+    Ctrl-C or a timeout, one of them may be stuck in the user's code.
+    """
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        ours = threading.current_thread().name.startswith("streamtext-")
+        if not (ours or isinstance(error, KeyboardInterrupt | Stalled)):
+            return super().__exit__(kind, error, traceback)
+        # Not named as ours, so that what it closes does wait.
+        thread = threading.Thread(target=self.pop_all().close, name="cleanup", daemon=False)
+        thread.start()
+        thread.join(0 if ours else _PATIENCE)
+        return False
+
+
 class Memo(Generic[T]):
     """Computes the value for each key once, however many threads ask. A pickled copy is empty."""
 
@@ -125,16 +155,16 @@ _open: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _inherited: list[Any] = []
 
 
-def closed_at_exit(loop: Generator[T, None, None]) -> Generator[T, None, None]:
-    """Register a generator that owns threads, which must stop before the interpreter does."""
-    _open.add(loop)
-    return loop
+def closed_at_exit(owner: T) -> T:
+    """Register a generator or a pool whose threads must stop before the interpreter does."""
+    _open.add(owner)
+    return owner
 
 
 def _close_all() -> None:
-    for loop in list(_open):
-        if not loop.gi_running:
-            loop.close()
+    for owner in sorted(_open, key=lambda each: not isinstance(each, Generator)):
+        if not getattr(owner, "gi_running", False):
+            owner.close()
 
 
 # Thread pools are joined before `atexit` hooks run. This comes before that, as it is added later.
@@ -142,7 +172,7 @@ threading._register_atexit(_close_all)  # type: ignore[attr-defined]
 
 
 def _disown() -> None:
-    """A forked child has the generators but not their threads, so it must never close them."""
+    """A forked child has the owners but not their threads, so it must never close them."""
     _inherited.extend(_open)
     _open.clear()
 

@@ -38,7 +38,7 @@ class Dataset(torch.utils.data.Dataset[Example]):
         filter_pred: Callable[[Example], bool] | None = None,
     ) -> None:
         if filter_pred is not None:
-            examples = filter(filter_pred, examples)
+            examples = (each for each in examples if filter_pred(each))
         self.examples = examples if isinstance(examples, list) else _collected(examples)
         self.fields: dict[str, Any] = {}
         for name, field in dict(fields).items():
