@@ -13,13 +13,13 @@ BENCH ?= speed scale gpu
 
 REQUIREMENTS ?= requirements-dev.txt
 
-.PHONY: demo test test-thorough test-lowest warm-up lint format bench
+.PHONY: demo test test-thorough test-lowest test-bounds warm-up lint format bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python pipelines/classify.py data/topics.csv
 
 test: $(VENV)/.installed
-	$(MAKE) --no-print-directory -j 2 lint warm-up
+	$(MAKE) --no-print-directory -j 2 test-bounds lint warm-up
 	$(BIN)/pytest -n 2 --dist worksteal -q -m "not thorough"
 
 test-thorough: warm-up
@@ -28,6 +28,10 @@ test-thorough: warm-up
 test-lowest:
 	$(MAKE) VENV=.venv-lowest REQUIREMENTS=requirements-lowest.txt warm-up
 	.venv-lowest/bin/pytest -n 2 --dist worksteal -q
+
+test-bounds: $(VENV)/.installed
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m "hypothesis and not thorough" \
+		$(patsubst %,tests/test_%.py,format_properties tokenizers utf8 vocab batches packing)
 
 warm-up: $(VENV)/.installed
 	$(BIN)/python -m tests.warm_up

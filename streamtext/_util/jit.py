@@ -6,6 +6,7 @@ read or write `WIDTH` bytes from the index given, and honour NUMBA_BOUNDSCHECK.
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -14,6 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
+
+from .kernel_cache import KernelCache
 
 WIDTH = 64
 CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
@@ -36,11 +39,10 @@ if hasattr(os, "register_at_fork"):
 
 def kernel(function: Callable[..., Any], *, nogil: bool = True) -> Callable[..., Any]:
     """Compile on first call, to run without the GIL. A kernel cannot allocate: pass it outputs."""
-    try:
-        # The cache does not record whether bounds were checked.
-        return numba.njit(**_OPTIONS, nogil=nogil, cache=not CHECKS_BOUNDS)(function)
-    except RuntimeError:  # no cache folder is writable
-        return numba.njit(**_OPTIONS, nogil=nogil)(function)
+    compiled: Any = numba.njit(**_OPTIONS, nogil=nogil)(function)
+    with suppress(RuntimeError):  # no cache folder is writable
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def brief_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
