@@ -1,6 +1,10 @@
+import base64
 import os
 import random
+import subprocess
+import sys
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -109,6 +113,72 @@ def test_blocks_stay_small_when_a_dictionary_hides_the_true_size():
     sizes = [block.decode().rows.nbytes for block in source.read(0, 1 << 19)]
     assert sum(sizes) > 40e6
     assert max(sizes) < 1 << 21
+
+
+@pytest.mark.parametrize("shape", ["alone", "among others", "list", "struct"])
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_a_large_value_that_repeats_is_decoded_a_block_at_a_time(shape, store_schema):
+    count = 200_000
+    indices = np.random.default_rng(0).integers(-999, 999, count).clip(0)
+    values = ["x" * 50_000, *map(str, range(999 * (shape == "among others")))]
+    column = pa.DictionaryArray.from_arrays(indices % len(values), values)
+    if shape == "list":
+        column = pa.ListArray.from_arrays(np.arange(count + 1), column)
+    elif shape == "struct":
+        column = pa.StructArray.from_arrays([column], ["body"])
+    source, _ = source_of(pa.table({"text": column}), store_schema=store_schema)
+    before = pa.total_allocated_bytes()
+    blocks = source.read(0, 1 << 20)
+    found = next(blocks).decode().rows["text"][:20]
+    assert pa.total_allocated_bytes() - before < 16 << 20
+    assert found.to_pylist() == column[:20].to_pylist()
+
+
+TURNS = pa.list_(pa.struct([("text", pa.string()), pa.field("role", pa.string(), nullable=False)]))
+
+
+@pytest.mark.parametrize("kind", [*TEXT_TYPES, pa.large_list(pa.large_string()), TURNS], ids=str)
+@pytest.mark.parametrize("block_size", [2000, 1 << 20])
+def test_reading_a_column_as_indices_moves_no_block(monkeypatch, kind, block_size):
+    values = random.Random(0).choices([None, "", "é" * 30, "long " * 20], k=9000)
+    if pa.types.is_large_list(kind):
+        values = [None if value == "" else [value] * 2 for value in values]
+    if kind == TURNS:
+        values = [None if value == "" else [{"text": value, "role": "a"}] for value in values]
+    table = pa.table({"id": [1] * len(values), "text": pa.array(values, kind)})
+    source, _ = source_of(table)
+
+    def blocks(coded):
+        monkeypatch.setattr("streamtext._sources.parquet._may_swell", lambda *_: coded)
+        return [(each.size, each.decode().rows) for each in source.read(0, block_size)]
+
+    assert blocks(True) == blocks(False)
+    assert [row for _, rows in blocks(True) for row in rows.to_pylist()] == table.to_pylist()
+
+
+@pytest.mark.parametrize("plain_footer", [True, False])
+def test_an_encrypted_file_is_refused(tmp_path, plain_footer):
+    encryption = pytest.importorskip("pyarrow.parquet.encryption")
+
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key, master):
+            return base64.b64encode(key)
+
+    settings = encryption.EncryptionConfiguration(
+        footer_key="a", column_keys={"b": ["text"]}, plaintext_footer=plain_footer
+    )
+    properties = encryption.CryptoFactory(lambda _: Keys()).file_encryption_properties(
+        encryption.KmsConnectionConfig(), settings
+    )
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"id": [1], "text": ["a"]}), path, encryption_properties=properties)
+    if plain_footer:  # in a process of its own first, as the failure is an abort
+        code = "import sys, streamtext as st; list(st.read_parquet(sys.argv[1]))"
+        ended = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
+        assert "DataError: a.parquet has encrypted columns" in ended.stderr
+    for columns in (None, "id", "text"):
+        with pytest.raises(st.DataError, match=r"a\.parquet .*encrypted"):
+            list(st.read_parquet(path, columns=columns, on_error="skip"))
 
 
 def test_unknown_columns_and_damaged_files_are_named(tmp_path):
