@@ -1,4 +1,5 @@
 import gzip
+import json
 import multiprocessing
 import os
 import shutil
@@ -9,10 +10,12 @@ from pathlib import Path
 
 import fsspec
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import streamtext as st
+from streamtext._loading import caching
 from streamtext._sources.storage import File
 
 from .support import ROOT, WORDS, assert_resumes, batches_of, make_rows, write_csv
@@ -86,6 +89,90 @@ def test_a_file_rewritten_at_the_same_size_is_read_again(tmp_path, folder):
     before = list(ids(path).cache(folder))
     path.write_bytes(path.read_bytes().replace(b"w1", b"w2"))
     assert list(ids(path).cache(folder)) == list(ids(path)) != before
+
+
+def write(path, rows):
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    elif not rows:
+        path.touch()
+    elif path.suffix == ".csv":
+        write_csv(path, rows)
+    else:
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    return path
+
+
+def forget_settings(folder):
+    """Leave the entries as version 1 allows them to be, with no setting in their notes."""
+    for entry in entries(folder):
+        data = entry.read_bytes()[:-4].replace(b'"setting"', b'"ignored"')
+        entry.write_bytes(data + caching._checksum(data))
+
+
+@pytest.mark.filterwarnings("ignore::streamtext.DataWarning")
+@pytest.mark.parametrize("recorded", [True, False])
+def test_the_first_file_gives_the_others_their_types(tmp_path, folder, recorded):
+    def rows():
+        return st.read_jsonl(tmp_path / "*.jsonl", columns="v", on_error="skip")
+
+    write(tmp_path / "a.jsonl", [{"v": 1}] * 5)
+    write(tmp_path / "b.jsonl", [{"v": "b"}] * 5)
+    assert len(list(rows().cache(folder))) == 5
+    if not recorded:
+        forget_settings(folder)
+    write(tmp_path / "a.jsonl", [{"v": "a"}] * 5)
+    assert [row["v"] for row in rows().cache(folder)] == list("aaaaabbbbb")
+
+
+@pytest.mark.filterwarnings("ignore::streamtext.DataWarning")
+def test_a_file_read_alone_has_its_own_types(tmp_path, folder):
+    paths = [write(tmp_path / f"{value}.jsonl", [{"v": value}]) for value in (1, "b")]
+    for chosen, value in [(paths, 1), (paths[1:], "b")]:
+        rows = st.read_jsonl(chosen, columns="v", on_error="skip")
+        assert list(rows.cache(folder)) == [{"v": value}]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("hidden_by", ["an empty file", "the same time"])
+def test_the_first_file_with_rows_names_the_columns(tmp_path, folder, format, hidden_by):
+    if hidden_by == "an empty file":
+        write(tmp_path / f"a.{format}", [])
+    write(tmp_path / f"c.{format}", [{"id": "2", "text": "two"}])
+    for name in ("text", "TEXT"):
+        first = write(tmp_path / f"b.{format}", [{"id": "1", name: name}])
+        if hidden_by == "the same time":
+            os.utime(first, (len(name), len(name)))
+        rows = getattr(st, f"read_{format}")(tmp_path / f"*.{format}")
+        assert list(rows.cache(folder))[1] == {"id": "2", name: "two"}
+
+
+def test_a_lower_limit_on_records_is_enforced(path, folder):
+    list(ids(path).cache(folder))
+    with pytest.raises(st.DataError, match="longer than 30 bytes"):
+        list(ids(path, max_record_size=30).cache(folder))
+
+
+@pytest.mark.parametrize(
+    ("format", "files", "options"),
+    [
+        ("jsonl", 1, {"columns": "id"}),
+        ("jsonl", 2, {}),
+        ("jsonl", 2, {"columns": "id", "types": {"id": int}}),
+        ("csv", 2, {}),
+        ("parquet", 2, {}),
+    ],
+)
+def test_entries_with_no_setting_are_kept_where_their_name_implies_it(
+    tmp_path, folder, format, files, options
+):
+    paths = [write(tmp_path / f"{number}.{format}", ROWS[:9]) for number in range(files)]
+    rows = getattr(st, f"read_{format}")(paths, **options)
+    list(rows.cache(folder))
+    forget_settings(folder)
+    before = [entry.read_bytes() for entry in entries(folder)]
+    assert list(rows.cache(folder)) == list(rows)
+    assert [entry.read_bytes() for entry in entries(folder)] == before
 
 
 def test_a_function_needs_a_key_and_randomness_is_refused(tmp_path, folder):

@@ -1,7 +1,8 @@
 """`cache`: blocks as Arrow files, written by the workers and memory-mapped by the readers.
 
-An entry's name is a hash of everything that decides its contents, so nothing is ever stale and
-ranks can share a folder. An entry appears by a rename, whole or not at all.
+An entry's name is a hash of its stages and its place in a file, and its notes hold whatever else
+decides its rows, such as the types that another file gave. So nothing is ever stale, and ranks can
+share a folder. An entry appears by a rename, whole or not at all.
 """
 
 import contextlib
@@ -26,7 +27,7 @@ import pyarrow as pa
 
 from .._recipe import Branch, Cache
 from .._sources.base import Block, Problem, Records
-from .._sources.files import FileSource
+from .._sources.files import FileSource, Setting
 from .._util.threads import Memo
 from .reading import Marked
 
@@ -44,9 +45,11 @@ class Entry(NamedTuple):
     path: str
     cache: Cache
     last: bool  # the block is its run's last
+    setting: str  # a hash of the source's
 
     def write(self, block: Block, rows: pa.RecordBatch, notes: dict[str, Any]) -> None:
         notes = {**notes, "block": [block.file, block.size, block.stored], "last": self.last}
+        notes["setting"] = self.setting
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema.with_metadata({_NOTES: json.dumps(notes)})) as out:
             out.write_batch(rows)
@@ -93,11 +96,14 @@ def through_cache(
     """A run's blocks from `start` on. The file is opened only at the first that the cache lacks."""
     assert branch.cache
     stem = _stem(branch, branch.cache, run, block_size)
+    facts, implied = _setting(branch, run, block_size)
+    setting = _hash(facts)
     with contextlib.ExitStack() as stack:
         blocks, passed = None, 0
         for number in count(start):
             path = f"{stem}-{number}{_SUFFIX}"
-            if hit := _load(path):
+            hit = _load(path)
+            if hit and hit.notes.get("setting", implied and setting) == setting:
                 file, size, stored = hit.notes["block"]
                 block: Block | None = Block(file, size, stored, hit)
                 last, passed = hit.notes["last"], passed + (blocks is not None)
@@ -105,7 +111,7 @@ def through_cache(
                 blocks = blocks or stack.enter_context(contextlib.closing(read_from(number)))
                 (block, last), passed = next(islice(blocks, passed, None)), 0
                 if block:
-                    entry = Entry(path, branch.cache, last)
+                    entry = Entry(path, branch.cache, last, setting)
                     block = block._replace(decode=Miss(block.decode, entry))
             yield block, last
             if last:
@@ -120,6 +126,11 @@ def _stem(branch: Branch, cache: Cache, run: int, block_size: int) -> str:
     stages = [VERSION, unicodedata.unidata_version, branch.label, branch.splits, labels, cache.key]
     place = [source.run_identity(run, block_size), block_size]
     return os.path.join(cache.directory, _hash([*stages, *cache.marks]), _hash(place))
+
+
+def _setting(branch: Branch, run: int, block_size: int) -> Setting:
+    assert isinstance(branch.source, FileSource)
+    return branch.source.setting(branch.source.locate(run, block_size)[0])
 
 
 def _hash(value: Any) -> str:

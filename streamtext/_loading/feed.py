@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .._errors import DataError, DataWarning
+from .._sources.files import FileSource
 from .._stages.step import Counts
 from .._util.arrays import Lists
 from .._util.stopping import Stop
@@ -24,6 +25,10 @@ from .workers import Workers
 
 _MOST_BLOCKS_AHEAD = 256
 
+# A row costs memory whatever its length. So of rows that average under `_TINY_ROW` bytes, a window
+# takes one for each `_ROW_COST` bytes of its size, or `_FEWEST_ROWS` if that is more.
+_TINY_ROW, _ROW_COST, _FEWEST_ROWS = 8, 32, 1 << 20
+
 
 class Piece(NamedTuple):
     """A chunk, or what an earlier window left of it."""
@@ -35,6 +40,7 @@ class Piece(NamedTuple):
     stored: int
     digest: int
     of_tokens: bool  # it divides between any two tokens, as packing does, and not between rows
+    crowding: float = 0  # its share of the tiny rows that a window may hold
 
     def part(self, start: int, stop: int) -> "Piece":
         if self.rows is None:
@@ -53,6 +59,7 @@ class _Pending(NamedTuple):
     file: str = ""
     size: int = 0
     stored: int = 0
+    weight: int = 0  # the size, or more if the latest rows were tiny
 
 
 class Feed:
@@ -79,7 +86,7 @@ class Feed:
         self._pending = Background(
             self._submit(cursor, readers, workers),
             self._sizes.window,
-            lambda pending: max(pending.size, least),
+            lambda pending: max(pending.weight, least),
         )
 
     def _submit(
@@ -88,7 +95,8 @@ class Feed:
         self._stop.heed()
         plan = self._plan
         owner = plan.global_lane(self._lane) if self._source.sharded else 0
-        submitted: deque[Future[Chunk]] = deque()
+        submitted: deque[tuple[Future[Chunk], int]] = deque()
+        crowded = 0  # the weight of the latest chunk that is ready, if its rows are tiny
         while cursor.cycle == 0 or self._repeats:
             share = plan.share(self._branch, self._lane, cursor.cycle)
             reads = read_lane(share, cursor, plan.open_runs, self._sizes.block, self._open, readers)
@@ -104,11 +112,15 @@ class Feed:
                         number,
                     )
                     chunk = workers.submit(self._branch, block, place)
-                    yield _Pending(chunk, after, block.file, block.size, block.stored)
+                    weight = max(block.size, crowded)
+                    yield _Pending(chunk, after, block.file, block.size, block.stored, weight)
                     # Blocks that wait long for a worker take up memory and leave the cache.
-                    submitted.append(chunk)
+                    submitted.append((chunk, block.size))
                     if len(submitted) > workers.most_queued:
-                        self._stop.awaited(submitted.popleft())
+                        oldest, size = submitted.popleft()
+                        if not self._stop.awaited(oldest).exception():
+                            crowding = self._crowding(oldest.result(), size)
+                            crowded = int(crowding * self._sizes.window)
             cursor = Cursor(cycle=cursor.cycle + 1)
             yield _Pending(None, cursor)
 
@@ -165,9 +177,16 @@ class Feed:
         if rows is not None:
             size = len(rows) if packed is None else len(Lists.of(rows[packed]).values)
         fill = pending.size / self._sizes.window
+        of_tokens, crowding = packed is not None, self._crowding(chunk, pending.size)
         return Piece(
-            rows, size, pending.file, fill, pending.stored, chunk.digest, packed is not None
+            rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens, crowding
         )
+
+    def _crowding(self, chunk: Chunk, size: int) -> float:
+        rows = len(chunk.rows or ())
+        if rows * _TINY_ROW <= size or not isinstance(self._source, FileSource):
+            return 0  # other sources' sizes are counts of rows already
+        return rows / max(self._sizes.window // _ROW_COST, _FEWEST_ROWS)
 
     def _report(self, file: str, chunk: Chunk) -> None:
         position, cause, _ = chunk.problems[0]

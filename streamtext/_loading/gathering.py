@@ -25,10 +25,10 @@ def gather(recipe: Recipe, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
 
 
 def _whole(feed: Feed) -> list[Piece]:
-    pieces, fill = [], 0.0
-    while fill < 1 and (piece := feed.take()):
+    pieces, fill, crowding = [], 0.0, 0.0
+    while max(fill, crowding) < 1 and (piece := feed.take()):
         pieces.append(piece)
-        fill += piece.fill
+        fill, crowding = fill + piece.fill, crowding + piece.crowding
     return pieces
 
 
@@ -62,16 +62,16 @@ def _mixed(mix: Mix, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
     amounts = [0] * len(feeds)
     # Each source's amount when it last stood at its start, to notice one that gives nothing.
     at_start = {i: 0 for i in live if feeds[i].cursor == Cursor(cycle=feeds[i].cursor.cycle)}
-    fill = level = 0.0
+    fill = crowding = level = 0.0
     while live:
         behind = min(live, key=lambda i: amounts[i] / mix.weights[i])
         level = amounts[behind] / mix.weights[behind]
-        if fill >= 1 and level > 0:
+        if max(fill, crowding) >= 1 and level > 0:
             break
         if piece := feeds[behind].take():
             pieces[behind].append(piece)
             amounts[behind] += int(weights_of(mix, piece.rows).sum())
-            fill += piece.fill
+            fill, crowding = fill + piece.fill, crowding + piece.crowding
             continue
         barren, at_start[behind] = at_start.get(behind) == amounts[behind], amounts[behind]
         if barren and mix.exhausted != "drain":

@@ -35,9 +35,10 @@ def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
     sources = [(branch.source, each) for branch, each in zip(recipe.branches, sizes, strict=True)]
     if any(source.sharded for source, _ in sources):
         return world
-    if sum(source.size() / each.window for source, each in sources) <= 1:
+    if sum(source.unpacked_size() / each.window for source, each in sources) <= 1:
         return 1
-    most = min(source.size() // each.block for source, each in sources) // _FEWEST_BLOCKS_PER_LANE
+    blocks = min(source.unpacked_size() // each.block for source, each in sources)
+    most = blocks // _FEWEST_BLOCKS_PER_LANE
     return max(n for n in range(1, world + 1) if world % n == 0 and n <= max(most, 1))
 
 
@@ -124,6 +125,6 @@ class Plan:
         return dealt.share(self.global_lane(lane), self.all_lanes)
 
     def _deal(self, branch: int, cycle: int) -> Deal:
-        block_size = self.sizes[branch].block
-        runs = self.recipe.branches[branch].source.runs(block_size)
-        return Deal(runs, self.seed("runs", branch, cycle), block_size)
+        source, block_size = self.recipe.branches[branch].source, self.sizes[branch].block
+        seed = self.seed("runs", branch, cycle)
+        return Deal(source.runs(block_size), seed, source.listed_block_size(block_size))

@@ -56,6 +56,10 @@ class Source(ABC):
     def size(self) -> int:
         """The listed size of everything."""
 
+    def unpacked_size(self) -> int:
+        """The listed size, or an estimate of the contents where that is far larger."""
+        return self.size()
+
     @abstractmethod
     def runs(self, block_size: int) -> Array:
         """The size of each run, in file order."""
@@ -93,5 +97,9 @@ class Source(ABC):
 
     def block_size(self, window_size: int) -> int:
         """Small enough that a window mixes many blocks, and that small data still divides."""
-        wanted = max(self.size() // _FEWEST_BLOCKS, self.smallest_block)
+        wanted = max(self.unpacked_size() // _FEWEST_BLOCKS, self.smallest_block)
         return max(min(wanted, window_size // BLOCKS_PER_WINDOW), 1)
+
+    def listed_block_size(self, block_size: int) -> int:
+        """The listed size up to which a run is taken for a single block, and so is never shared."""
+        return min(block_size, max(self.size() // _FEWEST_BLOCKS, self.smallest_block))

@@ -39,6 +39,13 @@ class _RunTable(NamedTuple):
     first: Array  # the number of each file's first run
 
 
+class Setting(NamedTuple):
+    """What decides a file's records, apart from the file itself and the reader's label."""
+
+    facts: dict[str, Any]  # JSON values
+    implied: bool  # `run_identity` vouches for a cache entry that does not record the facts
+
+
 class FileSource(Source):
     smallest_block = 1024
 
@@ -109,7 +116,7 @@ class FileSource(Source):
         return self.files[index], run - int(first[index])
 
     def run_identity(self, run: int, block_size: int) -> list[Any]:
-        """JSON values that change whenever the run's records could, to key a cache."""
+        """JSON values that name the run and its file's version, to key a cache. See `setting`."""
         file, part = self.locate(run, block_size)
         if not file.version:
             raise DataError(
@@ -119,6 +126,14 @@ class FileSource(Source):
         # The number of files decides how each is divided, and the first one names the columns.
         context = [len(self.files) <= FEW_FILES, self.columns or self.files[0].version]
         return [file.path, file.name, file.size, file.version, part, *context]
+
+    def setting(self, file: File) -> Setting:
+        """The part that other files play. A cache entry holds only while it stays the same."""
+        if self.columns or len(self.files) == 1:
+            return Setting({}, True)
+        names = self._memo.get("names", self._first_names)
+        first_has_them = self._memo.get("named", lambda: bool(self._names_in(self.files[0])))
+        return Setting({"names": list(names)}, first_has_them)
 
     def _run_table(self, block_size: int) -> _RunTable:
         def build() -> _RunTable:

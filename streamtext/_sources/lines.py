@@ -13,7 +13,7 @@ from .._util.jit import find, kernel
 from .._util.names import spelling_of
 from .base import Records
 from .boundaries import CR, LF, SPACE, TAB, after_mark
-from .files import Paths
+from .files import Paths, Setting
 from .parsing import Parser, encoding_faults, sound_records
 from .storage import File
 from .textfiles import Layout, TextSource
@@ -31,6 +31,9 @@ class LineSource(TextSource):
 
     def peek_columns(self) -> Sequence[str]:
         return self.columns or ("text",)
+
+    def _shared_setting(self, file: File) -> Setting:
+        return Setting({}, True)
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout:
         return Layout(0, ["text"])

@@ -13,7 +13,7 @@ from .._util.arrays import Array
 from .._util.names import as_names
 from .base import Block, Records
 from .boundaries import as_array
-from .files import FileSource, Paths, stores_for
+from .files import FileSource, Paths, Setting, stores_for
 from .lines import Lines, LineSource
 from .parsing import encoding_faults, sound_records
 from .storage import File
@@ -69,6 +69,12 @@ class ParallelSource(FileSource):
 
     def size(self) -> int:
         return sum(side.size() for side in self._sides.values())
+
+    def unpacked_size(self) -> int:
+        return sum(side.unpacked_size() for side in self._sides.values())
+
+    def setting(self, file: File) -> Setting:
+        return self._first.setting(file)
 
     def identity(self) -> dict[str, Any]:
         sides = [side.identity() for side in self._sides.values()]

@@ -3,7 +3,7 @@
 import codecs
 from abc import abstractmethod
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from .._util.arrays import Array, frozen
 from .base import Block, Records
 from .boundaries import LINES, UNKNOWN, Dialect, as_array, record_start
 from .cutting import Cutter, RecordTooLong, exact_starts, last_start
-from .files import FEW_FILES, FileSource, Paths
+from .files import FEW_FILES, FileSource, Paths, Setting
 from .parsing import Parser
 from .storage import File
 from .streams import COMPRESSED_SUFFIXES, TextStream
@@ -26,6 +26,10 @@ _LARGEST_LIMIT = 1 << 30  # offsets within a block are int32
 # How many bytes can be scanned in a moment: for exact cuts, or to count lines for a message.
 _EXACT_SCAN = 64 << 20
 _QUICK_COUNT, _REMOTE_COUNT, _LOCAL_COUNT = 8 << 20, 256 << 20, 4 << 30
+
+# A file is highly compressed if its first `_PROBE_STORED` bytes hold `_PROBE_TEXT` bytes of text.
+_PROBE_STORED, _PROBE_TEXT = 128 << 10, 8 << 20
+_PROBE_MOST = 128 << 20  # of text: enough to tell that it fills more than a window
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,38 @@ class TextSource(FileSource):
             facts |= {"delimiter": chr(delimiter), "quoting": quote != LINES.quote}
         return facts | {"columns": list(self.columns or self._first_names())}
 
+    def unpacked_size(self) -> int:
+        # More than a window has blocks of the full size, and lanes, as it is.
+        if self.size() > self.window_size:
+            return self.size()
+        return self._memo.get("unpacked", self._unpacked_size)
+
+    def _unpacked_size(self) -> int:
+        """Going by the start of the largest file. A fault in it is left for the reading to name."""
+        file, text = max(self.files, key=lambda each: each.size), 0
+        if self.local or file.name.endswith(COMPRESSED_SUFFIXES):
+            with suppress(DataError), closing(self._stream(file, read_ahead=False)) as stream:
+                while stream.codec and stream.consumed <= _PROBE_STORED and text < _PROBE_MOST:
+                    if not (more := stream.read(_PROBE_STORED)):
+                        break
+                    text += len(more)
+                if text >= _PROBE_TEXT:
+                    return self.size() * text // stream.consumed
+        return self.size()
+
+    def setting(self, file: File) -> Setting:
+        facts, implied = self._shared_setting(file)
+        limit = self.max_record_size
+        return Setting({**facts, "limit": limit}, implied and limit >= MAX_RECORD_SIZE)
+
+    def _shared_setting(self, file: File) -> Setting:
+        return super().setting(file)
+
+    @property
+    def _scans(self) -> bool:
+        """Whether a cut that cannot be proved is found by a scan, or else assumed."""
+        return self.local and self.size() <= _EXACT_SCAN
+
     def _names_in(self, file: File) -> Sequence[str] | None:
         # A local file is also asked while a chain is built, and may be written again after that.
         return (self._read_head if self.local else self._head)(file).layout.names
@@ -128,7 +164,7 @@ class TextSource(FileSource):
             block_size,
             self.max_record_size,
             partial(self._looks_like_records, layout),
-            exact if self.local and self.size() <= _EXACT_SCAN else None,
+            exact if self._scans else None,
         )
         parser = self._memo.get(("parser", file.name), partial(self._parser, file, layout))
         offset, data = cutter.cut(low)

@@ -13,7 +13,7 @@ from ..._util.names import as_names, spelling_of
 from ..base import Records
 from ..boundaries import TAB
 from ..cells import checked_types
-from ..files import Paths
+from ..files import Paths, Setting
 from ..parsing import Parser
 from ..storage import File
 from ..textfiles import Layout, TextSource
@@ -50,6 +50,11 @@ class CsvSource(TextSource):
 
     def peek_columns(self) -> Sequence[str] | None:
         return self.columns or self.names or super().peek_columns()
+
+    def _shared_setting(self, file: File) -> Setting:
+        # An assumed cut is checked by the block before it, so both must have been cut alike.
+        facts, implied = super()._shared_setting(file)
+        return Setting({**facts, "scanned": self._scans}, implied)
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
         return find_table(file.name, start, whole, self._hints)

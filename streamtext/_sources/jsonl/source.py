@@ -17,7 +17,7 @@ from ..._util.names import spelling_of
 from ..base import Records
 from ..boundaries import as_array
 from ..cells import TYPE_NAMES, checked_types
-from ..files import Paths
+from ..files import Paths, Setting
 from ..parsing import Parser, encoding_faults, sound_records
 from ..storage import File
 from ..textfiles import Layout, TextSource
@@ -89,6 +89,15 @@ class JsonlSource(TextSource):
 
     def _first_types(self) -> dict[str, pa.DataType]:
         return next(filter(None, map(self._types_in, self.files)), {})
+
+    def _shared_setting(self, file: File) -> Setting:
+        typed = self.columns and all(name in self.types for name in self.columns)
+        if typed or len(self.files) == 1:
+            return Setting({}, True)
+        types = self._memo.get("types", self._first_types)
+        first_has_them = self._memo.get("named", lambda: bool(self._types_in(self.files[0])))
+        implied = first_has_them and (not self.columns or file is self.files[0])
+        return Setting({"types": [[name, str(kind)] for name, kind in types.items()]}, implied)
 
     def _parser(self, file: File, layout: Layout) -> Parser:
         assert isinstance(layout, JsonLayout)
