@@ -93,22 +93,22 @@ class TextSource(FileSource):
         return facts | {"columns": list(self.columns or self._first_names())}
 
     def unpacked_size(self) -> int:
-        # More than a window has blocks of the full size, and lanes, as it is.
-        if self.size() > self.window_size:
+        # More than a window has full blocks and lanes as it is, and a remote probe would hold up
+        # the first batch of every small corpus.
+        if self.size() > self.window_size or not self.local:
             return self.size()
         return self._memo.get("unpacked", self._unpacked_size)
 
     def _unpacked_size(self) -> int:
         """Going by the start of the largest file. A fault in it is left for the reading to name."""
         file, text = max(self.files, key=lambda each: each.size), 0
-        if self.local or file.name.endswith(COMPRESSED_SUFFIXES):
-            with suppress(DataError), closing(self._stream(file, read_ahead=False)) as stream:
-                while stream.codec and stream.consumed <= _PROBE_STORED and text < _PROBE_MOST:
-                    if not (more := stream.read(_PROBE_STORED)):
-                        break
-                    text += len(more)
-                if text >= _PROBE_TEXT:
-                    return self.size() * text // stream.consumed
+        with suppress(DataError), closing(self._stream(file, read_ahead=False)) as stream:
+            while stream.codec and stream.consumed <= _PROBE_STORED and text < _PROBE_MOST:
+                if not (more := stream.read(_PROBE_STORED)):
+                    break
+                text += len(more)
+            if text >= _PROBE_TEXT:
+                return self.size() * text // stream.consumed
         return self.size()
 
     def setting(self, file: File) -> Setting:
