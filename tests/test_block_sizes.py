@@ -63,3 +63,19 @@ def test_other_compressed_text_is_planned_by_its_stored_size(tmp_path):
     path = tmp_path / "rows.txt.gz"
     path.write_bytes(gzip.compress("\n".join(map(str, range(200_000))).encode(), 1))
     assert default_sizes(st.read_text(path)._recipe)[0].block == path.stat().st_size // 32
+
+
+def test_a_state_from_a_window_with_no_cap_on_its_rows_goes_on_in_that_window(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "tiny.txt").write_text("".join(f"{n}\n" for n in range(4000)))
+    pipe = st.read_text(tmp_path / "tiny.txt", window_size=8192).shuffle().batch(100)
+    loader = st.DataLoader(pipe)
+    batches = iter(loader)
+    first, state, rest = next(batches), loader.state_dict(), list(batches)
+    monkeypatch.setattr("streamtext._loading.feed._FEWEST_ROWS", 1)
+    assert next(iter(pipe)) != first
+    loader.load_state_dict(state)
+    resumed = list(loader)
+    assert resumed[:10] == rest[:10]
+    assert sorted(int(n) for each in [first, *resumed] for n in each["text"]) == list(range(4000))

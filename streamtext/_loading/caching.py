@@ -121,7 +121,7 @@ def through_cache(
 def _stem(branch: Branch, cache: Cache, run: int, block_size: int) -> str:
     source = branch.source
     assert isinstance(source, FileSource)
-    labels = [step.label for step in branch.steps[: cache.steps]]
+    labels = [" ".join([step.label, *step.corrections]) for step in branch.steps[: cache.steps]]
     # Python's own Unicode version decides what lower-casing does.
     stages = [VERSION, unicodedata.unidata_version, branch.label, branch.splits, labels, cache.key]
     place = [source.run_identity(run, block_size), block_size]

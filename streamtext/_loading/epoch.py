@@ -108,7 +108,7 @@ class Epoch:
         # The feeds must stop first, as the other threads may be waiting for them.
         threads = stack.enter_context(ExitStack())
         cursors = {lane: self._start.lanes[lane].cursors for lane in self._seat.lanes}
-        feeds = stack.enter_context(open_feeds(self._plan, cursors, workers, self._counts))
+        feeds = open_feeds(stack, self._plan, cursors, workers, self._counts)
         least = _CELLS_AHEAD // _BATCHES_AHEAD
         items = Background(
             self._produce(feeds), _CELLS_AHEAD, lambda item: max(item.cells, least), self._timeout
@@ -151,7 +151,7 @@ class Epoch:
         given, first = start.given - start.offset, start.offset
         for number in count(start.window):
             cursors = tuple(feed.cursor for feed in feeds)
-            window = self._window(lane, number, feeds, self._counts)
+            window = self._window(lane, number, feeds, self._counts, start.digest if first else 0)
             if first and not (
                 window and start.digest in (0, window.digest) and window.size >= first
             ):
@@ -176,9 +176,9 @@ class Epoch:
             del window  # before the next one is gathered
 
     def _window(
-        self, lane: int, number: int, feeds: Sequence[Feed], counts: Counts
+        self, lane: int, number: int, feeds: Sequence[Feed], counts: Counts, digest: int = 0
     ) -> Window | None:
-        pieces = gather(self._plan.recipe, feeds)
+        pieces = gather(self._plan.recipe, feeds, digest)
         return None if pieces is None else Window(self._plan, lane, number, pieces, counts)
 
     def _finished(self, item: Item, lane: int, number: int) -> Item:
@@ -216,7 +216,8 @@ class Epoch:
         own = [Seat.of(ranks.rank, ranks.world, lanes, 0)] if self._start.step else []
         for seat in own + [Seat(range(lane, lane + 1), 1, 0) for lane in range(lanes)]:
             cursors = dict.fromkeys(seat.lanes, ())
-            with open_feeds(self._plan, cursors, workers, new_counts()) as feeds:
+            with Cleanup() as stack:
+                feeds = open_feeds(stack, self._plan, cursors, workers, new_counts())
                 drawn = seat.draw({lane: items(lane, feeds[lane]) for lane in feeds}, [0] * lanes)
                 for lane, number, item in drawn:
                     return self._finished(item, lane, number)

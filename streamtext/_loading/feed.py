@@ -2,9 +2,9 @@
 
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import chain
 from typing import NamedTuple
 
@@ -215,21 +215,23 @@ class Feed:
         self._latest = None
 
 
-@contextmanager
 def open_feeds(
-    plan: Plan, cursors: Mapping[int, Sequence[Cursor]], workers: Workers, counts: Counts
-) -> Iterator[dict[int, list[Feed]]]:
-    """Start a feed for each source in each of these lanes, and stop them all on leaving."""
+    stack: ExitStack,
+    plan: Plan,
+    cursors: Mapping[int, Sequence[Cursor]],
+    workers: Workers,
+    counts: Counts,
+) -> dict[int, list[Feed]]:
+    """Start a feed for each source in each of these lanes. The stack stops them all."""
     branches, stop = plan.recipe.branches, Stop()
-    with ExitStack() as stack:
-        readers = [stack.enter_context(Readers(each.source.readers(), stop)) for each in branches]
-        feeds: dict[int, list[Feed]] = {lane: [] for lane in cursors}
-        for lane, starts in cursors.items():
-            for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):
-                feeds[lane].append(
-                    Feed(plan, branch, lane, cursor, readers[branch], workers, counts, stop)
-                )
-                stack.callback(feeds[lane][-1].close)
-        for feed in chain.from_iterable(feeds.values()):
-            stack.callback(feed.cancel)  # tell them all before waiting for any
-        yield feeds
+    readers = [stack.enter_context(Readers(each.source.readers(), stop)) for each in branches]
+    feeds: dict[int, list[Feed]] = {lane: [] for lane in cursors}
+    for lane, starts in cursors.items():
+        for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):
+            feeds[lane].append(
+                Feed(plan, branch, lane, cursor, readers[branch], workers, counts, stop)
+            )
+            stack.callback(feeds[lane][-1].close)
+    for feed in chain.from_iterable(feeds.values()):
+        stack.callback(feed.cancel)  # tell them all before waiting for any
+    return feeds

@@ -1,6 +1,8 @@
 """Deciding which rows make up a lane's next window. It depends on the feeds' cursors alone."""
 
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,24 +13,48 @@ from .feed import Feed, Piece
 from .position import Cursor
 
 
-def gather(recipe: Recipe, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
-    """The window's pieces from each source, or None at the end of the lane."""
+def gather(recipe: Recipe, feeds: Sequence[Feed], digest: int = 0) -> list[list[Piece]] | None:
+    """The window's pieces from each source, or None at the end of the lane.
+
+    `digest` is that of a window being resumed, or else 0.
+    """
     if recipe.mix:
-        return _mixed(recipe.mix, feeds)
+        return _mixed(recipe.mix, feeds, _Room(digest))
     batching = recipe.batching and recipe.batching.run
     if recipe.streams:
         rows = (batching and batching.size) or 1
         pieces = _streamed(feeds[0], rows * (recipe.packing.run.length if recipe.packing else 1))
     else:
-        pieces = _whole(feeds[0])
+        pieces = _whole(feeds[0], _Room(digest))
     return [pieces] if pieces else None
 
 
-def _whole(feed: Feed) -> list[Piece]:
-    pieces, fill, crowding = [], 0.0, 0.0
-    while max(fill, crowding) < 1 and (piece := feed.take()):
+def digest_of(pieces: Sequence[Sequence[Piece]]) -> int:
+    return zlib.crc32(repr([piece.digest for each in pieces for piece in each]).encode()) >> 12
+
+
+@dataclass
+class _Room:
+    """How full a window is."""
+
+    digest: int
+    fill: float = 0
+    crowding: float = 0
+
+    def add(self, piece: Piece) -> None:
+        self.fill += piece.fill
+        self.crowding += piece.crowding
+
+    def left(self, pieces: Sequence[Sequence[Piece]]) -> bool:
+        # A state of release 0.1.0 may lie in a window that went on, however crowded it was.
+        return self.fill < 1 and (self.crowding < 1 or self.digest not in (0, digest_of(pieces)))
+
+
+def _whole(feed: Feed, room: _Room) -> list[Piece]:
+    pieces: list[Piece] = []
+    while room.left([pieces]) and (piece := feed.take()):
         pieces.append(piece)
-        fill, crowding = fill + piece.fill, crowding + piece.crowding
+        room.add(piece)
     return pieces
 
 
@@ -49,7 +75,7 @@ def _give_back(feed: Feed, pieces: list[Piece], count: int) -> None:
         pieces[-1] = pieces[-1].part(0, pieces[-1].size - count)
 
 
-def _mixed(mix: Mix, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
+def _mixed(mix: Mix, feeds: Sequence[Feed], room: _Room) -> list[list[Piece]] | None:
     """Read the source that is furthest behind its weight, then cut the others back to its level."""
 
     def over() -> bool:
@@ -62,16 +88,16 @@ def _mixed(mix: Mix, feeds: Sequence[Feed]) -> list[list[Piece]] | None:
     amounts = [0] * len(feeds)
     # Each source's amount when it last stood at its start, to notice one that gives nothing.
     at_start = {i: 0 for i in live if feeds[i].cursor == Cursor(cycle=feeds[i].cursor.cycle)}
-    fill = crowding = level = 0.0
+    level = 0.0
     while live:
         behind = min(live, key=lambda i: amounts[i] / mix.weights[i])
         level = amounts[behind] / mix.weights[behind]
-        if max(fill, crowding) >= 1 and level > 0:
+        if level > 0 and not room.left(pieces):
             break
         if piece := feeds[behind].take():
             pieces[behind].append(piece)
             amounts[behind] += int(weights_of(mix, piece.rows).sum())
-            fill, crowding = fill + piece.fill, crowding + piece.crowding
+            room.add(piece)
             continue
         barren, at_start[behind] = at_start.get(behind) == amounts[behind], amounts[behind]
         if barren and mix.exhausted != "drain":

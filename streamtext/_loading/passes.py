@@ -43,7 +43,7 @@ def count_tokens(
     totals, own_shards, counts = TokenCounts(), TokenCounts(), new_counts()
     with Cleanup() as stack, progress_bar(recipe, "vocabulary", progress) as show:
         workers = stack.enter_context(closing(Workers(recipe, processes)))
-        feeds = stack.enter_context(open_feeds(plan, {0: ()}, workers, counts))
+        feeds = open_feeds(stack, plan, {0: ()}, workers, counts)
         for branch, feed in zip(recipe.branches, feeds[0], strict=True):
             while piece := feed.take():
                 if piece.rows:
@@ -102,10 +102,9 @@ def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Est
     sampled = replace(recipe, mix=None, seed=0, batching=None if size else recipe.batching)
     sizes = Sizes(*(max(each // _SAMPLES_PER_WINDOW, 1) for each in sizes))
     plan = Plan(sampled, (sizes,), epoch, lanes=1)
-    with (
-        closing(driver.options.start_workers(recipe)) as workers,
-        open_feeds(plan, {0: ()}, workers, new_counts()) as feeds,
-    ):
+    with Cleanup() as stack:
+        workers = stack.enter_context(closing(driver.options.start_workers(recipe)))
+        feeds = open_feeds(stack, plan, {0: ()}, workers, new_counts())
         [pieces] = gather(sampled, feeds[0]) or [[]]
     if not pieces:
         return _Estimate(0, 0)

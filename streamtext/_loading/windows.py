@@ -1,6 +1,5 @@
 """Running the window stages. A window's batches are a pure function of its rows and its number."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,6 +20,7 @@ from .._util.randomness import key, permutation
 from .blending import Blend
 from .chunks import SECONDS
 from .feed import Piece
+from .gathering import digest_of
 from .plan import Plan
 
 FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
@@ -34,7 +34,7 @@ class Window:
         self._seed = plan.seed("window", plan.global_lane(lane), number)
         every = [piece for each in pieces for piece in each]
         self.stored = sum(piece.stored for piece in every)
-        self.digest = zlib.crc32(repr([piece.digest for piece in every]).encode()) >> 12
+        self.digest = digest_of(pieces)
         self.size = 0  # in steps
         if filled := [piece for piece in every if piece.rows]:
             self._rows = _columns_of(filled)
