@@ -1,5 +1,6 @@
 """A loopback HTTP server that misbehaves on request."""
 
+import gzip
 import re
 import threading
 import time
@@ -24,6 +25,7 @@ class Server(ThreadingHTTPServer):
 
     "drop" closes the connection, "stall" never answers, "cut" sends half the body and closes,
     "hang" sends half and then nothing, and "shift" sends a range that starts a byte late.
+    "gzip" ignores the range and compresses the file, and "gzip range" compresses the range.
     """
 
     daemon_threads = True
@@ -33,6 +35,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.requests, self.sent = {}, [], 0
         self.fault = lambda request: None
+        self.label = lambda request: ""  # ends the ETag
         self.ranges = self.etags = True
         self.framing = "length"  # or "chunks", or "none"
         self.headers = {}
@@ -75,13 +78,15 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(404)
         body, status, headers = server.files[request.path], 200, dict(server.headers)
         if server.etags:
-            headers["ETag"] = f'"{len(body)}-{zlib.crc32(body[:4096])}"'
-        if server.ranges and request.start is not None:
+            headers["ETag"] = f'"{len(body)}-{zlib.crc32(body[:4096])}{server.label(request)}"'
+        if server.ranges and request.start is not None and fault != "gzip":
             start, stop = request.start + (fault == "shift"), min(request.stop, len(body))
             if start >= len(body):
                 return self._refuse(416, {"Content-Range": f"bytes */{len(body)}"})
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(body)}"
             body, status = body[start:stop], 206
+        if fault in ("gzip", "gzip range"):
+            body, headers["Content-Encoding"] = gzip.compress(body, mtime=0), "gzip"
         return self._send(status, headers, body, fault)
 
     def do_HEAD(self):

@@ -299,7 +299,7 @@ def test_the_listing_is_made_once_and_travels_with_the_pipe(server, tmp_path):
     url = server.add(write(tmp_path, "csv", [{"label": "a", "text": "b"}]))
     pipe = st.classification_pipeline(url)
     assert len([*pipe, *pipe, *pickle.loads(pickle.dumps(pipe))]) == 3
-    assert [request.stop for request in server.requests].count(1) == 1
+    assert [request.stop for request in server.requests].count(1024) == 1
 
 
 def test_parquet_fetches_only_the_chosen_columns(server, tmp_path):

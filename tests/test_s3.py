@@ -72,6 +72,11 @@ def test_each_row_comes_once_under_both_loaders(options, folder, kind, name, wor
     assert sorted(ids_of(theirs)) == list(range(len(ROWS)))
 
 
+def test_simplecache(options):
+    pipe = read("csv", "simplecache::s3://corpus/*.csv", storage_options={"s3": options})
+    assert list(pipe) == ROWS
+
+
 def test_a_folder_and_a_pickled_pipe(options):
     files = {"sub/a.csv": b"text\na\n", "sub/deep/b.csv": b"text\nb\n", "sub/_SUCCESS": b"x"}
     s3fs.S3FileSystem(**options).pipe({f"corpus/{name}": data for name, data in files.items()})

@@ -8,6 +8,7 @@ from typing import Any
 import fsspec
 
 from .base import File, Reader, Store
+from .copies import CopyingStore
 from .filesystems import FsspecStore, S3Store
 from .local import LocalStore
 
@@ -27,6 +28,8 @@ def store_for(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Store
     if isinstance(path, Store):
         return path
     url = os.fspath(path)
+    if url.startswith(("simplecache::", "simplecache://::")):
+        return CopyingStore(url, options, store_for)
     if "://" not in url or url.startswith(("file://", "local://")):
         # Resolved now, in case the working directory changes before the first read.
         return LocalStore(fsspec.filesystem("file")._strip_protocol(url))
@@ -35,6 +38,8 @@ def store_for(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Store
     try:
         if protocol in ("http", "https"):
             return import_module(".http", __name__).HttpStore(url, options)
+        if protocol == "hf":
+            return import_module(".hub", __name__).HubStore(url, options)
         fsspec.get_filesystem_class(protocol.rpartition("::")[2])
     except ImportError as error:
         if extra is None:

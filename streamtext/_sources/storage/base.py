@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -103,6 +104,16 @@ class Store(os.PathLike[str]):
 
 def is_pattern(path: str) -> bool:
     return any(sign in path for sign in "*?[")
+
+
+def split_pattern(pattern: str) -> tuple[str, list[str]]:
+    """The folder before the first wildcard, with its slash, and the parts that follow it."""
+    root = pattern[: literal_start(pattern).rfind("/") + 1]
+    return root, pattern[len(root) :].split("/")
+
+
+def literal_start(pattern: str) -> str:
+    return re.split(r"[*?[]", pattern)[0]
 
 
 def visible(paths: Iterable[str], asked: str) -> list[str]:

@@ -32,7 +32,7 @@ class Client:
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         session = _session()
-        # Offsets count stored bytes. Should a server compress anyway, the formats will notice.
+        # Offsets count stored bytes. Some servers compress all the same.
         headers = {**options.get("headers", {}), "Accept-Encoding": "identity"}
         request = requests.Request("GET", url, headers, auth=options.get("auth"))
         self._request = session.prepare_request(request)

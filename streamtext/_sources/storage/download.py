@@ -6,7 +6,7 @@ import threading
 import weakref
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import requests
@@ -44,7 +44,9 @@ _scratches: "weakref.WeakValueDictionary[int, _Scratch]" = weakref.WeakValueDict
 class Download:
     """Each call is one attempt. After a failure the next starts the request again."""
 
-    def __init__(self, request: Callable[[], requests.Response]) -> None:
+    def __init__(self, request: Callable[[], requests.Response], decode: bool) -> None:
+        self.headers: Mapping[str, str] = {}  # of the latest answer
+        self._decode = decode
         self._request, self._lock = request, threading.Lock()
         self._scratch = _scratches.get(os.getpid()) or _Scratch()
         _scratches[os.getpid()] = self._scratch
@@ -81,7 +83,8 @@ class Download:
             on_stop(lambda: _cut(response))
             if fresh:
                 self._pass_over_known(response)
-            if data := response.raw.read(_STEP, decode_content=False):
+                self.headers = response.headers
+            if data := response.raw.read(_STEP, decode_content=self._decode):
                 self._places.append(self._scratch.append(data))
                 self._edges.append(self._edges[-1] + len(data))
                 self._checksum = zlib.crc32(data, self._checksum)
@@ -95,7 +98,7 @@ class Download:
     def _pass_over_known(self, response: requests.Response) -> None:
         left, checksum = self._edges[-1], 0
         while left:
-            data = response.raw.read(min(left, _STEP), decode_content=False)
+            data = response.raw.read(min(left, _STEP), decode_content=self._decode)
             if not data:
                 raise Failure("the body ended early", passing=True)
             left, checksum = left - len(data), zlib.crc32(data, checksum)

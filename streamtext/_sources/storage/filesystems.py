@@ -3,35 +3,41 @@
 import asyncio
 import os
 import posixpath
+import re
 import threading
-import time
-from collections.abc import Coroutine, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from types import MappingProxyType
 from typing import Any
 
 import fsspec
+from fsspec.utils import glob_translate
 
 from ..._util.stopping import on_stop
 from ..._util.threads import Memo
-from .base import File, is_pattern, visible
-from .remote import Failure, RemoteStore, causes, shown
+from .base import File, is_pattern, literal_start, no_match, split_pattern, visible
+from .remote import Failure, causes, shown
+from .versions import Versioned
+
+Info = Mapping[str, Any]
 
 # The names under which filesystems report a version, best first.
 _VERSIONS = ("ETag", "etag", "generation", "blob_id", "sha", "CRC", "mtime", "modify", "created")
 
-# The Hub rations its metadata requests, so a file there is checked this often, in seconds.
-_HUB_CHECKS = 60.0
+# These list a whole tree in one call, and raise if it fails. Elsewhere fsspec's `find` and `glob`
+# go folder by folder, and leave out any whose listing fails.
+_FLAT = {"s3", "gs", "gcs", "abfs", "hf", "zip"}
 
 _S3_CONNECTIONS = 64
 
 
-class FsspecStore(RemoteStore):
+class FsspecStore(Versioned):
+    _digests: Mapping[str, str] = MappingProxyType({})
+
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
         self._opened: Memo[tuple[Any, str]] = Memo()
-        self._on_hub = url.startswith("hf://")
-        self._checked: dict[str, float] = {}
         self._spellings: dict[str, str] = {}
 
     def _open(self) -> tuple[Any, str]:
@@ -45,8 +51,7 @@ class FsspecStore(RemoteStore):
         if filesystem.async_impl:
             return self._wait(getattr(filesystem, f"_{method}")(*args, **kwargs))
         # FTP, SFTP and archives have one connection or file position, which threads must not share.
-        turn = nullcontext() if self._on_hub else _lock(os.getpid(), type(filesystem).__name__)
-        with turn:
+        with _lock(os.getpid(), type(filesystem).__name__):
             return getattr(filesystem, method)(*args, **kwargs)
 
     def _wait(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -54,64 +59,111 @@ class FsspecStore(RemoteStore):
         on_stop(future.cancel)
         return future.result()
 
+    def _forget_listings(self) -> None:
+        """Filesystems cache what they list, and we must see the present."""
+        self._open()[0].invalidate_cache()
+
+    def list(self) -> Sequence[File]:
+        # Each folder has its own retries, or a large tree would never be listed in one go.
+        self._listed = self._listed or self._list()
+        return self._listed
+
     def _list(self) -> Sequence[File]:
-        filesystem, path = self._open()
-        filesystem.invalidate_cache()
-        try:
-            info = self._call("info", path)
-        except Exception as error:
-            if not is_pattern(path) or self._diagnose(error).passing:
-                raise
-            found = self._call("glob", path, detail=True)
+        info = self._persist(self._look_up, shown(self._url))
+        path = self._open()[1]
+        if info is None:
+            entries = self._glob(*split_pattern(path))
         else:
-            is_folder = info["type"] == "directory"
-            found = self._call("find", path, detail=True) if is_folder else {path: info}
-        names = visible((name for name, info in found.items() if _is_file(name, info)), path)
+            entries = self._below(path) if info["type"] == "directory" else iter([(path, info)])
+        found = {name: info for name, info in entries if _is_file(name, info)}
+        names = visible(found, path)
         if not names:
-            raise Failure(
-                'it matches no files. Names that start with "." or "_" are passed over',
-                passing=False,
-                kind=FileNotFoundError,
-            )
-        # Filesystems cache what they list, and `_fetch` must see the present.
-        if not self._on_hub:
-            filesystem.invalidate_cache()
-        self._checked = dict.fromkeys(names, time.time()) if self._on_hub else {}
+            raise no_match(shown(self._url))
+        self._forget_listings()
+        self._digests = {name: digest for name in names if (digest := _digest(found[name]))}
         origin = self._origin()
         return [
             File(name, found[name]["size"], _version(found[name]), f"{origin}\0{name}", self)
             for name in names
         ]
 
+    def _look_up(self) -> Info | None:
+        """None if the path is a pattern, and nothing has that very name."""
+        path = self._open()[1]
+        self._forget_listings()
+        try:
+            return self._call("info", path)
+        except Exception as error:
+            if not is_pattern(path) or self._diagnose(error).passing:
+                raise
+        return None
+
+    def _glob(self, folder: str, parts: Sequence[str]) -> Iterator[tuple[str, Info]]:
+        """Only folders that could hold a visible match are listed."""
+        part, *rest = parts
+        if "**" in part:
+            pattern, start = re.compile(glob_translate("/".join(parts))), len(folder.strip("/"))
+            for name, info in self._below(folder):
+                if pattern.match(name.lstrip("/")[start:].lstrip("/")):
+                    yield name, info
+            return
+        pattern = re.compile(glob_translate(part))
+        for name, info in self._children(folder, literal_start(part)):
+            if pattern.match(posixpath.basename(name.rstrip("/"))):
+                if not rest:
+                    yield name, info
+                elif info["type"] == "directory":
+                    yield from self._glob(name, rest)
+
+    def _below(self, folder: str) -> Iterator[tuple[str, Info]]:
+        protocol = self._open()[0].protocol
+        if _FLAT.intersection([protocol] if isinstance(protocol, str) else protocol):
+            find = partial(self._call, "find", folder, detail=True)
+            yield from self._persist(find, self._place(folder)).items()
+            return
+        for name, info in self._children(folder):
+            yield from self._below(name) if info["type"] == "directory" else [(name, info)]
+
+    def _children(self, folder: str, start: str = "") -> Iterator[tuple[str, Info]]:
+        listing = self._persist(partial(self._ls, folder, start), self._place(folder))
+        found = {info["name"]: info for info in listing}
+        for name in visible(found, self._open()[1]):
+            if name.strip("/") != folder.strip("/"):
+                yield name, found[name]
+
+    def _ls(self, folder: str, start: str) -> Sequence[Info]:
+        """One attempt. Names that do not begin with `start` may be left out."""
+        return self._call("ls", self._open()[0]._strip_protocol(folder), detail=True)
+
+    def _place(self, folder: str) -> str:
+        return f"{shown(self._url)}, listing {shown(folder)}"
+
     def _origin(self) -> str:
         """Tells apart equal paths on two hosts, or in two archives."""
         *_, outermost = links = shown(self._url).split("::")
         return outermost if len(links) > 1 else "/".join(outermost.split("/")[:3])
 
-    def _fetch(self, file: File, start: int, stop: int) -> bytes:
-        path = _path(file)
-        exactly = {"cache_type": "none"} if self._on_hub else {}  # or it fetches megabytes more
-        data = self._call("cat_file", path, start=start, end=stop, **exactly)
+    def _fetch_labelled(self, file: File, start: int, stop: int) -> tuple[bytes, str]:
+        data = self._call("cat_file", path_of(file), start=start, end=stop)
         # fsspec has no conditional read. If the version is the same afterwards, it was during.
-        if not self._on_hub:
-            self._check(file, self._call("info", path))
-        elif time.time() >= self._checked[path] + _HUB_CHECKS:
-            self._checked[path] = time.time()
-            self._check(file, self._call("info", path, refresh=True, expand_info=True))
-        return data
+        return data, self._label(file, self._call("info", path_of(file)))
 
-    def _check(self, file: File, info: Mapping[str, Any]) -> None:
-        path, version = _path(file), _version(info)
-        if info["size"] != file.size:
+    def _label(self, file: File, info: Info) -> str:
+        """The file's present version: the listed one, if its contents are known to be those."""
+        path, version = path_of(file), _version(info)
+        listed, digest = self._digests.get(path), _digest(info)
+        if info["size"] != file.size or (listed and digest and listed != digest):
             raise file.changed()
-        if file.version and version not in ("", file.version, self._spellings.get(path)):
+        if (listed and digest) or not file.version or version in ("", file.version):
+            return file.version
+        if (key := f"{path}\0{version}") not in self._spellings:
             # Some filesystems spell a version one way in a listing and another way for one file.
-            self._open()[0].invalidate_cache()
+            self._forget_listings()
             folder = self._call("ls", posixpath.dirname(path), detail=True)
-            self._open()[0].invalidate_cache()
-            if (path, file.version) not in ((each["name"], _version(each)) for each in folder):
-                raise file.changed()
-            self._spellings[path] = version
+            self._forget_listings()
+            same = (path, file.version) in ((each["name"], _version(each)) for each in folder)
+            self._spellings[key] = file.version if same else version
+        return self._spellings[key]
 
     def _diagnose(self, error: Exception) -> Failure:
         chain = [*causes(error)]
@@ -138,9 +190,19 @@ class S3Store(FsspecStore):
         filesystem.retries = 1
         return filesystem, path
 
+    def _ls(self, folder: str, start: str) -> Sequence[Info]:
+        filesystem = self._open()[0]
+        bucket, key, _ = filesystem.split_path(folder.rstrip("/"))
+        prefix = f"{key}/{start}" if key else start
+
+        async def entries() -> Sequence[Info]:
+            return [each async for each in filesystem._iterdir(bucket, prefix=prefix)]
+
+        return self._wait(entries())
+
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         filesystem = self._open()[0]
-        bucket, key, version = filesystem.split_path(_path(file))
+        bucket, key, version = filesystem.split_path(path_of(file))
         request = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
         request |= filesystem.req_kw | ({"VersionId": version} if version else {})
 
@@ -168,7 +230,7 @@ def _lock(process: int, filesystem: str) -> AbstractContextManager[Any]:
     return threading.Lock()
 
 
-def _path(file: File) -> str:
+def path_of(file: File) -> str:
     return file.path.partition("\0")[2]
 
 
@@ -178,6 +240,13 @@ def _is_file(name: str, info: Mapping[str, Any]) -> bool:
 
 def _version(info: Mapping[str, Any]) -> str:
     return next((str(info[name]).strip('"') for name in _VERSIONS if info.get(name)), "")
+
+
+def _digest(info: Info) -> str:
+    """Of the contents alone, where Google Cloud, a zip file, Azure or the Hub gives one."""
+    azure, hub = info.get("content_settings") or {}, info.get("lfs") or {}
+    found = info.get("crc32c"), info.get("CRC"), azure.get("content_md5"), hub.get("sha256")
+    return str(next(filter(None, found), ""))
 
 
 def _answer(error: BaseException) -> tuple[int, Mapping[str, str]] | None:

@@ -1,12 +1,19 @@
-"""The local disk. It is listed with `os`, at a few microseconds a file."""
+"""The local disk. It is listed with `os`, at a few microseconds a file.
 
-import glob
+`glob`, `os.walk` and `os.path.exists` take a folder that cannot be read for an empty one.
+"""
+
+import errno
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 
 from ..._errors import DataError
-from .base import File, Store, is_pattern, no_match, visible
+from .base import File, Store, is_pattern, no_match, split_pattern, visible
+
+# The last two are what a system says to a pattern that could not be a name.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENAMETOOLONG)
 
 
 class LocalStore(Store):
@@ -34,12 +41,13 @@ class LocalStore(Store):
             raise no_match(self._url)
 
     def _names(self) -> Sequence[str]:
-        if os.path.isdir(self._url):
+        if _is_folder(self._url):
             return [*_walk(self._url, ())]
         if os.path.exists(self._url):
             return [self._url]
         if is_pattern(self._url):
-            return glob.glob(self._url, recursive=True)
+            root, parts = split_pattern(self._url)
+            return [*set(_glob(root, parts, self._url))] if _is_folder(root) else []
         raise FileNotFoundError(f"{self._url}: no such file or folder")
 
     def read(self, file: File, start: int, stop: int) -> bytes:
@@ -54,13 +62,66 @@ class LocalStore(Store):
         return data
 
 
-def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
-    """Every file below, following links."""
+def _is_folder(path: str) -> bool:
+    try:
+        return stat.S_ISDIR(os.stat(path).st_mode)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return False
+        raise _unreadable(path, error) from None
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError as error:
+        raise _unreadable(folder, error) from None
+
+
+def _unreadable(path: str, error: OSError) -> OSError:
+    remedy = "Make it readable, or use a glob that leaves it out"
+    return OSError(error.errno, f"{path} cannot be listed: {error.strerror}. {remedy}.")
+
+
+def _enter(folder: str, above: tuple[str, ...]) -> tuple[str, ...]:
     real = os.path.realpath(folder)
     if real in above:
-        raise DataError(f"{folder} links to a folder that holds it. Remove it, or use a glob.")
-    for entry in list(os.scandir(folder)):
+        raise DataError(
+            f"{folder} links to a folder that holds it. Remove it, or use a glob without **."
+        )
+    return (*above, real)
+
+
+def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Every file below, following links."""
+    above = _enter(folder, above)
+    for entry in _entries(folder):
         if not entry.is_dir():
             yield entry.path
         elif not entry.name.startswith((".", "_")):
-            yield from _walk(entry.path, (*above, real))
+            yield from _walk(entry.path, above)
+
+
+def _glob(
+    folder: str, parts: Sequence[str], asked: str, above: tuple[str, ...] = ()
+) -> Iterator[str]:
+    """What `glob.glob` finds. Only folders that could hold a visible match are opened."""
+    part, *rest = parts
+    if part == "**":
+        above = _enter(folder, above)
+        yield from _glob(folder, rest or ["*"], asked, above)
+        rest = [part, *rest]
+    if is_pattern(part):
+        paths = [
+            entry.path
+            for entry in _entries(folder)
+            if fnmatch(entry.name, part) and (part[0] == "." or entry.name[0] != ".")
+        ]
+    else:
+        path = os.path.join(folder, part)
+        paths = [path] if _is_folder(path) or os.path.lexists(path) else []
+    if not rest:
+        yield from paths
+        return
+    for path in filter(_is_folder, visible(paths, asked)):
+        yield from _glob(path, rest, asked, above)

@@ -50,14 +50,16 @@ class Failure(Exception):
     @classmethod
     def of_status(cls, status: int, headers: Mapping[str, str], detail: str = "") -> "Failure":
         kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
-        after = next((text for name, text in headers.items() if name.lower() == "retry-after"), "")
+        named = {name.lower(): text for name, text in headers.items()}
+        # RateLimit gives, for each quota, the requests that remain and the seconds to its renewal.
+        renewals = re.findall(r";\s*r=0\s*;\s*t=(\d+)", named.get("ratelimit", ""))
         return cls(
             f"the server answered {status} {responses.get(status, '')}".strip()
             + (detail and f" ({detail})"),
             passing=status in (408, 429) or status >= 500,
             kind=kinds.get(status, ConnectionError),
             status=status,
-            wait=_seconds(after),
+            wait=max(map(_seconds, [named.get("retry-after", ""), *renewals])),
         )
 
 
