@@ -28,7 +28,7 @@ class Hub(Server):
         self.refuse = lambda request: None
         self.fault = lambda request: self.refuse(request) or self._answer(request)
         self.options = {"endpoint": self.url().rstrip("/"), "token": "hf_dummy"}
-        self.files[API] = b'{"id": "o/n"}'
+        self.files[API] = self.files[f"{API}/revision/main"] = b'{"id": "o/n"}'
 
     def _answer(self, request):
         path = unquote(request.path)

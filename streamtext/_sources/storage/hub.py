@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -37,8 +38,7 @@ class HubStore(FsspecStore):
         key = os.getpid(), fsspec.utils.tokenize(self._options)
         with _turns.get(os.getpid(), threading.Lock):
             if key not in _shared or _shared[key][0] <= self._made:
-                options = self._options | {"skip_instance_cache": True}
-                _shared[key] = time.time(), fsspec.filesystem("hf", **options)
+                _shared[key] = time.time(), _filesystem(self._options)
             filesystem = _shared[key][1]
             path = filesystem._strip_protocol(self._url)
             return filesystem, filesystem.resolve_path(path).unresolve()
@@ -57,6 +57,14 @@ class HubStore(FsspecStore):
         if found.size != file.size:
             raise file.changed()
         return replace(found, name=file.name)
+
+
+def _filesystem(options: Mapping[str, Any]) -> Any:
+    filesystem = fsspec.filesystem("hf", **{**options, "skip_instance_cache": True})
+    # Left to itself, an older client spends requests on each file's last commit.
+    for method in ("info", "ls", "find"):
+        setattr(filesystem, method, partial(getattr(filesystem, method), expand_info=False))
+    return filesystem
 
 
 class _Link(HttpStore):
