@@ -2,13 +2,14 @@
 
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from .._errors import DataError
 from .arguments import in_flags, parse
-from .terminal import note
+from .terminal import note, show
 
 _MODULES = {"inspect": ".inspection", "vocab": ".vocabulary", "check": ".checking"}
 _BAD_DATA, _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
@@ -30,10 +31,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _PIPE_CLOSED
     except Exception as error:
         if arguments.traceback:
+            sys.excepthook = _show_traceback
             raise
         note(f"error: {in_flags(_explained(error))}")
         return _BAD_DATA if isinstance(error, DataError) else _MISTAKE
     return status
+
+
+def _show_traceback(kind: object, error: BaseException, frames: object) -> None:
+    """Python's own hook would print the data that another library's error quotes as it is."""
+    show("".join(traceback.format_exception(error)).rstrip().split("\n"), sys.stderr)
 
 
 def _explained(error: Exception) -> str:

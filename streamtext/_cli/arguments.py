@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
+from .._util.redaction import shown_unreached
 from .terminal import note
 
 _TYPES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict)}
@@ -47,6 +48,9 @@ def in_flags(message: object) -> str:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        # It may repeat any argument, such as a URL or the JSON after a misspelt flag.
+        message = re.sub(r'(?s)\{\s*".*', "{...}", message)
+        message = re.sub(r"\w+://\S+", lambda url: shown_unreached(url[0]), message)
         note(f"error: {message}. See {self.prog} --help.")
         self.exit(2)
 

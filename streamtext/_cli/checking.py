@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from .._errors import DataError
+from .._errors import DataError, escaped
 from .._loading.progress import progress_bar
 from .._sources.base import Problem
 from .._sources.files import FileSource
@@ -124,7 +124,7 @@ class _Checker:
                     self._advance(block.stored)
         except DataError as error:
             # The fault may lie in the first file, which gives the others their columns.
-            named = file.name in str(error)
+            named = escaped(file.name) in str(error)
             found.failures[file.name] = str(error) if named else f"{file.name}: {error}"
         return found
 

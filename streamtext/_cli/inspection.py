@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 from .._errors import DataError
+from .._util.redaction import shown
 from . import plot
 from .columns import label_column, profiles_of, text_columns
 from .corpus import Corpus, open_corpus
@@ -57,8 +58,9 @@ def _about_files(corpus: Corpus, sample: Sample) -> dict[str, Any]:
         first_bad = f"{source.place(file, problem.position, quick=True)}: {problem.cause}"
     described = corpus.describe()
     identity, exact = source.identity(), sample.share == 1
+    paths = corpus.paths.values() if isinstance(corpus.paths, dict) else corpus.paths
     return {
-        "paths": list(corpus.paths.values()) if isinstance(corpus.paths, dict) else corpus.paths,
+        "paths": [shown(path) for path in paths],
         "format": corpus.format,
         **{name: described.get(name) for name in ("codec", "encoding", "delimiter", "quoting")},
         "header": "names" not in corpus.options if corpus.format == "csv" else None,

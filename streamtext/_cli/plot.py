@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._util.arrays import Array
+from .._util.redaction import shown
 from .lengths import is_heavy_tailed
 from .terminal import fitted
 
@@ -29,6 +30,8 @@ def check(path: str) -> None:
         raise ImportError(
             '--plot needs matplotlib. Install it with: pip install "streamtext[plot]"'
         )
+    if "://" in path:
+        raise ValueError(f"--plot {shown(path)}: name a local file")
     if not path.lower().endswith(_SUFFIXES):
         raise ValueError(f"--plot {path}: the name must end in one of {', '.join(_SUFFIXES)}")
     if not os.path.isdir(os.path.dirname(path) or "."):
@@ -57,9 +60,7 @@ def draw(
             axes.set_title(f"{way.capitalize()}: {facts['padding'][way]:.1%} padding")
         others[0].set_xlim(left=0)
         others[1].legend(loc="upper right", frameon=False)
-        files = ", ".join(
-            os.path.basename(each.partition("?")[0].rstrip("/")) for each in facts["paths"]
-        )
+        files = ", ".join(os.path.basename(each.rstrip("/")) for each in facts["paths"])
         rows = f"{'all' if facts['sample']['whole'] else 'a sample of'} {facts['sample']['rows']:,}"
         title = f"{fitted(files, 70)}: {rows} rows, in batches of {facts['batch_size']}"
         figure.suptitle(title, fontweight="bold")

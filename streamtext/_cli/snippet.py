@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._util.redaction import options_to_fill_in, url_to_fill_in
 from .columns import Profile
 from .corpus import Corpus
 
 _LINE = 80
+_FILL_IN = "# Fill in each <blank> with what you typed. It is left out, as it may be secret."
 
 
 def pipeline_for(
@@ -27,13 +29,7 @@ def pipeline_for(
     if labels and labels.digits and corpus.format in ("csv", "jsonl"):
         options["types"] = {**options.get("types", {}), label: int}
         labels = None
-    paths: Any = corpus.paths
-    paths = paths[0] if isinstance(paths, list) and len(paths) == 1 else paths
-    lines = [
-        "import streamtext as st",
-        "",
-        _call(f"rows = st.read_{corpus.format}", paths, options),
-    ]
+    lines = ["import streamtext as st", "", *_reading(corpus, options)]
     if not texts:
         return "\n".join([*lines, "loader = st.DataLoader(rows.shuffle(seed=0))", ""])
 
@@ -62,6 +58,19 @@ def pipeline_for(
     ]
     lines += ["pipe = (", *(f"    {stage}" for stage in stages), ")"]
     return "\n".join([*lines, "loader = st.DataLoader(pipe)", ""])
+
+
+def _reading(corpus: Corpus, options: dict[str, Any]) -> list[str]:
+    """The reader's call, with blanks for secrets, as reports get pasted into public places."""
+    paths: Any
+    if isinstance(corpus.paths, dict):
+        paths = {name: url_to_fill_in(path) for name, path in corpus.paths.items()}
+    else:
+        paths = [url_to_fill_in(path) for path in corpus.paths]
+    public = {k: options_to_fill_in(v) if k == "storage_options" else v for k, v in options.items()}
+    first = paths[0] if isinstance(paths, list) and len(paths) == 1 else paths
+    call = _call(f"rows = st.read_{corpus.format}", first, public)
+    return [call] if (paths, public) == (corpus.paths, options) else [_FILL_IN, call]
 
 
 def _variable(column: str, number: int) -> str:

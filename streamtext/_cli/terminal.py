@@ -6,14 +6,15 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from .._errors import escaped
+
 _WIDEST = 120
 
 
 def safe(text: str) -> str:
     """With escapes for control characters, and for those that the terminal cannot encode."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+    return escaped(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def show(lines: Iterable[str], file: TextIO | None = None) -> None:

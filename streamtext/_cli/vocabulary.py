@@ -14,6 +14,7 @@ from .._errors import DataError, listed
 from .._loading.passes import count_tokens
 from .._text.counting import TokenCounts
 from .._text.vocab import Vocab
+from .._util.redaction import shown
 from .columns import profiles_of, text_columns
 from .corpus import GLANCE, Corpus, open_corpus
 from .sampling import sample_of
@@ -34,7 +35,7 @@ def run(arguments: Namespace) -> int:
     texts = _texts(corpus, arguments.text)
     counts = _count(corpus, texts, arguments.tokenizer)
     vocab = Vocab(counts.ranked(arguments.min_freq, most, specials, True).to_pylist())
-    facts = {"output": output, "columns": texts, "tokenizer": arguments.tokenizer}
+    facts = {"output": shown(output), "columns": texts, "tokenizer": arguments.tokenizer}
     facts |= _coverage(counts, vocab, specials)
     vocab.save(output, **(arguments.storage_options or {}) if "://" in output else {})
     if arguments.json:

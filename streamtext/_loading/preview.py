@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._columns import Column, Columns
-from .._errors import quoted
+from .._errors import escaped, quoted
 from .._recipe import Limits, Phase, Recipe
 from .driver import Driver, Options
 from .plan import default_sizes
@@ -34,7 +34,7 @@ class Preview(str):
                 # After a batch stage, a tensor's first axis need not be its rows.
                 columns = stage.columns if written.phase < Phase.BATCHES else Columns.named(None)
                 lines += (f"    {line}" for line in _describe(_first(stage), columns))
-        return cls("\n".join(lines))
+        return cls("\n".join(map(escaped, lines)))
 
 
 def _stages(recipe: Recipe) -> list[Recipe]:

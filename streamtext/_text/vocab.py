@@ -15,6 +15,7 @@ import pyarrow as pa
 from .. import _pickles
 from .._errors import DataError, quoted
 from .._util.arrays import Array, Spans, strings
+from .._util.redaction import discreetly, shown
 from .._util.threads import Memo
 from .table import MISSING, TokenTable
 
@@ -169,24 +170,34 @@ class Vocab:
         """
         # Encoded first, so that a failure leaves an earlier file whole.
         content = json.dumps(Vocab.__getstate__(self), ensure_ascii=False, indent=0).encode()
-        with fsspec.open(os.fspath(path), "wb", expand=False, **storage_options) as file:
-            file.write(content + b"\n")
+        url = os.fspath(path)
+
+        def write() -> None:
+            with fsspec.open(url, "wb", expand=False, **storage_options) as file:
+                file.write(content + b"\n")
+
+        discreetly(write, url, storage_options)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **storage_options: Any) -> "Vocab":
         """Read what `save` wrote."""
-        with fsspec.open(os.fspath(path), "rb", expand=False, **storage_options) as file:
-            content = file.read()
+        url = os.fspath(path)
+
+        def read() -> bytes:
+            with fsspec.open(url, "rb", expand=False, **storage_options) as file:
+                return file.read()
+
+        content = discreetly(read, url, storage_options)
         try:
             tokens, default = _unpacked(json.loads(content))
             vocab = cls(tokens)
             vocab.set_default_index(default)
         except (ValueError, TypeError, RuntimeError) as error:
-            name = os.fspath(path).partition("?")[0].rpartition("/")[2]
+            name = shown(url).rpartition("/")[2]
             raise DataError(
                 f"{name} cannot be loaded as a vocabulary: {error}. Pass a file that Vocab.save"
                 " wrote, or give a list of tokens to Vocab(...)."
-            ) from error
+            ) from None
         return vocab
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:

@@ -1,12 +1,14 @@
 """Files, wherever they are kept: listing them and reading ranges of their bytes."""
 
 import os
+import re
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 import fsspec
 
+from ..._util.redaction import discreetly, shown_unreached
 from .base import File, Reader, Store
 from .copies import CopyingStore
 from .filesystems import FsspecStore, S3Store
@@ -21,6 +23,7 @@ _EXTRAS = {
     **dict.fromkeys(["az", "abfs", "abfss"], "azure"),
     "hf": "hf",
 }
+_ONE_SLASH = re.compile(rf"({'|'.join(_EXTRAS)}):/(?!/)")  # what pathlib makes of a URL
 
 
 def store_for(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Store:
@@ -30,6 +33,11 @@ def store_for(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Store
     url = os.fspath(path)
     if url.startswith(("simplecache::", "simplecache://::")):
         return CopyingStore(url, options, store_for)
+    if (lone := _ONE_SLASH.match(url)) and not os.path.isdir(lone[0]):
+        meant = shown_unreached(url.replace(":/", "://", 1))
+        raise FileNotFoundError(
+            f"{meant} was given with one slash. Pass a URL as str, not as Path."
+        )
     if "://" not in url or url.startswith(("file://", "local://")):
         # Resolved now, in case the working directory changes before the first read.
         return LocalStore(fsspec.filesystem("file")._strip_protocol(url))
@@ -37,7 +45,8 @@ def store_for(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Store
     extra = _EXTRAS.get(protocol.rpartition("::")[2])
     try:
         if protocol in ("http", "https"):
-            return import_module(".http", __name__).HttpStore(url, options)
+            http = import_module(".http", __name__)
+            return discreetly(lambda: http.HttpStore(url, options), url, {})
         if protocol == "hf":
             return import_module(".hub", __name__).HubStore(url, options)
         fsspec.get_filesystem_class(protocol.rpartition("::")[2])

@@ -1,18 +1,21 @@
 """What the stores on a network share: one retry policy, and errors that give away no secret."""
 
 import random
-import re
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import partial
 from http.client import responses
 from typing import Any, TypeVar
 
-from ..._errors import DataError, at_least
+from ..._errors import DataError, at_least, escaped
+from ..._util.redaction import causes as causes
+from ..._util.redaction import masked, shown_unreached
+from ..._util.redaction import shown as shown
 from ..._util.stopping import pause, stoppable
 from .base import File, Store
 
@@ -24,7 +27,6 @@ FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.1, 30.0, 300.0  # seconds
 # A server that has never answered is more likely misspelt than down.
 _RETRIES_TO_REACH = 5
 
-_USER = re.compile(r"(?<=://)[^/]*@")
 _REMEDIES: dict[type[OSError], str] = {
     PermissionError: " Check the credentials, and that a signed URL has not expired.",
     FileNotFoundError: " Check the path.",
@@ -88,6 +90,9 @@ class RemoteStore(Store):
     def list(self) -> Sequence[File]:
         if not self._listed:
             self._listed = self._persist(self._list, shown(self._url))
+            if "::" in self._url.partition("://")[0]:
+                # In a chain such as simplecache::https://, a file is named by its whole URL.
+                self._listed = [replace(each, name=shown(each.name)) for each in self._listed]
         return self._listed
 
     def read(self, file: File, start: int, stop: int) -> bytes:
@@ -122,39 +127,18 @@ class RemoteStore(Store):
             retries += 1
 
     def _error(self, failure: Failure, place: str, attempts: int) -> OSError:
-        cause = _USER.sub("", re.sub(r"\?\S+", "", failure.cause))
-        for secret in sorted(_words(self._options), key=len, reverse=True):
-            cause = cause.replace(secret, "***")
+        cause = masked(failure.cause, self._url, self._options)
+        if not (self._listed or failure.status):
+            place = place.replace(shown(self._url), shown_unreached(self._url))
         remedy = _REMEDIES.get(failure.kind, "")
         if failure.passing:
             remedy = (
                 f" Gave up after attempt {attempts}. Check the server, then resume from a saved"
                 ' state; "retries" in storage_options sets the patience.'
             )
-        return failure.kind(f"{place}: {cause.rstrip('.')}.{remedy}")
-
-
-def shown(url: str) -> str:
-    """Without its user and its query. Outside HTTP, a question mark may be a wildcard instead."""
-    query = r"(?s)[?#].*" if re.search("https?://", url) else r"(?s)\?.*=.*"
-    return re.sub(query, "", _USER.sub("", url))
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error and those behind it, outermost first."""
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _words(value: Any) -> Iterator[str]:
-    """Any word in the options could be a credential, unless it is very short."""
-    if isinstance(value, str | bytes):
-        text = value if isinstance(value, str) else value.decode(errors="replace")
-        yield from (word for word in text.split() if len(word) > 3)
-    elif isinstance(value, Mapping | list | tuple):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _words(each)
+        return failure.kind(
+            escaped(f"{place}: {' '.join(cause.rstrip('.').splitlines())}.{remedy}")
+        )
 
 
 def _seconds(retry_after: str) -> float:
