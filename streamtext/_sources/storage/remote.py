@@ -99,13 +99,13 @@ class RemoteStore(Store):
         parts = []
         while start < stop:
             fetch = partial(self._fetch, file, start, stop)
-            parts.append(self._persist(fetch, f"{file.name}, byte {start:,}"))
+            parts.append(self._persist(fetch, f"{file.name}, byte {start:,}", file))
             if not parts[-1]:
                 raise file.changed()
             start += len(parts[-1])
         return b"".join(parts)
 
-    def _persist(self, attempt: Callable[[], T], place: str) -> T:
+    def _persist(self, attempt: Callable[[], T], place: str, file: File | None = None) -> T:
         retries = 0
         while True:
             try:
@@ -117,6 +117,8 @@ class RemoteStore(Store):
                 failure = error
             except Exception as error:
                 failure = self._diagnose(error)
+            if file and failure.status == 416:
+                raise file.changed()  # it has shrunk, as the range lay within its listed size
             reached = self._listed or failure.status
             allowed = self._retries if reached else min(self._retries, _RETRIES_TO_REACH)
             if not failure.passing or retries >= allowed:
