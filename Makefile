@@ -13,6 +13,9 @@ BENCH ?= speed scale gpu
 
 REQUIREMENTS ?= requirements-dev.txt
 
+# The emulators of Google Cloud and Azure, and their clients. Azure's needs Node.js and npm.
+EMULATORS := $(VENV)/emulators
+
 .PHONY: demo test test-thorough test-lowest test-bounds warm-up lint format bench
 
 demo: $(VENV)/.installed
@@ -22,8 +25,8 @@ test: $(VENV)/.installed
 	$(MAKE) --no-print-directory -j 2 test-bounds lint warm-up
 	$(BIN)/pytest -n 2 --dist worksteal -q -m "not thorough"
 
-test-thorough: warm-up
-	$(BIN)/pytest -n 2 --dist worksteal -q -m thorough
+test-thorough: warm-up $(EMULATORS)/.installed
+	STREAMTEXT_TEST_EMULATORS=$(abspath $(EMULATORS)) $(BIN)/pytest -n 2 --dist worksteal -q -m thorough
 
 test-lowest:
 	$(MAKE) VENV=.venv-lowest REQUIREMENTS=requirements-lowest.txt warm-up
@@ -54,4 +57,9 @@ $(VENV)/.installed: pyproject.toml $(REQUIREMENTS)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile -r $(REQUIREMENTS) -e .
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/tokenizers-1 tokenizers==1.0.0
+	touch $@
+
+$(EMULATORS)/.installed: requirements-emulators.txt $(VENV)/.installed
+	$(BIN)/pip install --quiet --no-compile -r $(REQUIREMENTS) -r requirements-emulators.txt
+	npm install --prefix $(EMULATORS) --ignore-scripts --no-audit --no-fund azurite@3.35.0
 	touch $@

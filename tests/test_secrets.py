@@ -239,3 +239,26 @@ def test_the_commands_traceback_is_escaped():
 def test_check_names_an_unreadable_file_once(run):
     name = write("a\x1b.parquet", b"PAR1 and no more")
     assert run("check", name, "--format", "parquet", status=1)[0].count("a\\x1b.parquet") == 1
+
+
+def test_a_name_is_escaped_in_errors_of_pythons_own_kinds():
+    name, _ = write("a\x1b.csv", CSV), write("b.csv", CSV)
+    state = st.DataLoader(st.read_csv(name)).state_dict()
+    write(name, CSV + b"a,more\n")
+    for action in (
+        lambda: list(st.read_csv([name, name])),
+        lambda: st.Vocab(["a"]).load_vectors("*.csv"),
+        lambda: st.DataLoader(st.read_csv(name)).load_state_dict(state),
+    ):
+        with pytest.raises(ValueError, match=r"a\\x1b\.csv"):
+            action()
+
+
+def test_missing_vectors_and_tokenizers_show_no_secret(server):
+    from streamtext.compat.vocab import Vectors
+
+    url = signed(server, "none.json")
+    for action in (lambda: Vectors(url), lambda: st.from_iterable(["a"]).tokenize("text", url)):
+        with pytest.raises((FileNotFoundError, ValueError), match=r"none\.json") as caught:
+            action()
+        assert "s3cr3t" not in told(caught.value)

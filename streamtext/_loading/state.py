@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
+from .._errors import escaped
 from .._recipe import Recipe
 from .plan import Part
 from .position import Position, Sizes, lane_from_text, lane_to_text
@@ -115,7 +116,7 @@ def _whole(value: Any, least: int) -> int:
 def _source_change(was: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     for name, size in was.get("first", {}).items():
         if now["first"].get(name, size) != size:
-            return f"{name} had {size:,} bytes and now has {now['first'][name]:,}"
+            return f"{escaped(name)} had {size:,} bytes and now has {now['first'][name]:,}"
     for name, value in now.items():
         if was[name] == value:
             continue

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._errors import DataError, at_least, no_such_column, one_of
+from .._errors import DataError, at_least, escaped, no_such_column, one_of
 from .._util.arrays import Array
 from .._util.names import as_names, spelling_of
 from .._util.stopping import Helpers
@@ -194,8 +194,8 @@ def list_files(stores: Sequence[Store]) -> list[File]:
     for file, path in zip(files, paths, strict=True):
         if places[path] > 1:
             raise ValueError(
-                f"{file.name} is listed twice, so its rows would be read twice. Remove one, or"
-                " use mix to give it more weight."
+                f"{escaped(file.name)} is listed twice, so its rows would be read twice. Remove"
+                " one, or use mix to give it more weight."
             )
     root = posixpath.commonprefix([file.name for file in files]).rfind("/") + 1
     seen: Counter[str] = Counter()

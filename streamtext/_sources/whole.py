@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-from .._errors import DataError
+from .._errors import DataError, escaped
 from .storage import File, store_for
 from .streams import TextStream
 
@@ -18,7 +18,9 @@ def one_file(
 ) -> File:
     first, *others = store_for(os.fspath(path), storage_options or {}).list()
     if others:
-        raise ValueError(f"expected one file, but found {first.name} and {len(others)} more")
+        raise ValueError(
+            f"expected one file, but found {escaped(first.name)} and {len(others)} more"
+        )
     return first
 
 

@@ -7,6 +7,7 @@ import torch
 from .._sources.storage import File
 from .._sources.whole import one_file
 from .._text.vectors import Initializer, WordVectors
+from .._util.redaction import shown_unreached
 
 Path = str | os.PathLike[str]
 
@@ -65,6 +66,6 @@ def _find(name: Path, cache: Path) -> File:
         if os.path.isfile(cached):
             return one_file(cached)
     raise FileNotFoundError(
-        f"{os.fspath(name).partition('?')[0]}: no such file, here or in {cache}. Vectors are never"
+        f"{shown_unreached(os.fspath(name))}: no such file, here or in {cache}. Vectors are never"
         ' downloaded: fetch the text file and name it, as in Vectors("glove.6B.100d.txt").'
     )

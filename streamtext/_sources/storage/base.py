@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from ..._errors import DataError
+from ..._errors import DataError, escaped
 from .ahead import ReadAhead
 
 
@@ -133,5 +133,5 @@ def _suspects(path: str) -> Sequence[str]:
 
 def no_match(path: str) -> FileNotFoundError:
     return FileNotFoundError(
-        f'{path} matches no files. Names that start with "." or "_" are passed over.'
+        f'{escaped(path)} matches no files. Names that start with "." or "_" are passed over.'
     )

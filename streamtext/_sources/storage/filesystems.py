@@ -14,10 +14,11 @@ from typing import Any
 import fsspec
 from fsspec.utils import glob_translate
 
+from ..._util.redaction import causes, shown
 from ..._util.stopping import on_stop
 from ..._util.threads import Memo
 from .base import File, is_pattern, literal_start, no_match, split_pattern, visible
-from .remote import Failure, causes, shown
+from .remote import Failure
 from .versions import Versioned
 
 Info = Mapping[str, Any]
@@ -83,7 +84,7 @@ class FsspecStore(Versioned):
         self._digests = {name: digest for name in names if (digest := _digest(found[name]))}
         origin = self._origin()
         return [
-            File(name, found[name]["size"], _version(found[name]), f"{origin}\0{name}", self)
+            File(shown(name), found[name]["size"], _version(found[name]), f"{origin}\0{name}", self)
             for name in names
         ]
 

@@ -13,11 +13,12 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
+from ..._util.redaction import causes, shown
 from ..._util.threads import Memo
 from .base import File
 from .connections import Client, check_options
 from .download import Download
-from .remote import Failure, causes, shown
+from .remote import Failure
 from .versions import Versioned
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")

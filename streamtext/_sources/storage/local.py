@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 
-from ..._errors import DataError
+from ..._errors import DataError, escaped
 from .base import File, Store, is_pattern, no_match, split_pattern, visible
 
 # The last two are what a system says to a pattern that could not be a name.
@@ -48,7 +48,7 @@ class LocalStore(Store):
         if is_pattern(self._url):
             root, parts = split_pattern(self._url)
             return [*set(_glob(root, parts, self._url))] if _is_folder(root) else []
-        raise FileNotFoundError(f"{self._url}: no such file or folder")
+        raise FileNotFoundError(f"{escaped(self._url)}: no such file or folder")
 
     def read(self, file: File, start: int, stop: int) -> bytes:
         with open(file.path, "rb", buffering=0) as opened:  # a buffer would cost two more calls
@@ -80,7 +80,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 def _unreadable(path: str, error: OSError) -> OSError:
     remedy = "Make it readable, or use a glob that leaves it out"
-    return OSError(error.errno, f"{path} cannot be listed: {error.strerror}. {remedy}.")
+    return OSError(error.errno, f"{escaped(path)} cannot be listed: {error.strerror}. {remedy}.")
 
 
 def _enter(folder: str, above: tuple[str, ...]) -> tuple[str, ...]:

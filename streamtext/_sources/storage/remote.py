@@ -1,21 +1,19 @@
 """What the stores on a network share: one retry policy, and errors that give away no secret."""
 
 import random
+import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import partial
 from http.client import responses
 from typing import Any, TypeVar
 
 from ..._errors import DataError, at_least, escaped
-from ..._util.redaction import causes as causes
-from ..._util.redaction import masked, shown_unreached
-from ..._util.redaction import shown as shown
+from ..._util.redaction import masked, shown, shown_unreached
 from ..._util.stopping import pause, stoppable
 from .base import File, Store
 
@@ -90,9 +88,6 @@ class RemoteStore(Store):
     def list(self) -> Sequence[File]:
         if not self._listed:
             self._listed = self._persist(self._list, shown(self._url))
-            if "::" in self._url.partition("://")[0]:
-                # In a chain such as simplecache::https://, a file is named by its whole URL.
-                self._listed = [replace(each, name=shown(each.name)) for each in self._listed]
         return self._listed
 
     def read(self, file: File, start: int, stop: int) -> bytes:

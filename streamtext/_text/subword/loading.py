@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import listed, quoted
+from ..._util.redaction import shown_unreached
 from ..tokenizers import DEFINITIONS
 from .engine import Custom, Engine, SubwordTokenizer
 from .huggingface import Tokenizers, Transformers
@@ -72,6 +73,8 @@ def _library(tokenizer: Any) -> str | None:
 
 
 def _named(name: str | os.PathLike[str], parse_special: bool) -> Engine:
+    if "://" in str(name):
+        raise ValueError(f"{shown_unreached(str(name))}: download the tokenizer, and give its path")
     path = Path(name).expanduser()
     local = not isinstance(name, str) or name.endswith(".json") or name.startswith(tuple("./~"))
     if path.is_dir() and (local or (path / _FILE).exists()):
