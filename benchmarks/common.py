@@ -68,7 +68,7 @@ def in_new_process(
     module, name = function.split(":")
     pin = f"os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])"
     code = (
-        f"import json, os, sys; {pin}; from {module} import {name} as f;"
+        f"import json, os, sys; del sys.path[0]; {pin}; from {module} import {name} as f;"
         " print(); print(json.dumps(f(*json.loads(sys.argv[1]))))"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*paths, ROOT]))}

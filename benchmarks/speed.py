@@ -24,7 +24,7 @@ SAMPLE = 200_000  # bytes: enough to load every kernel and lazy import
 
 def epoch(contender: str, vocabulary: str, path: str, sample: str) -> dict[str, float]:
     run = getattr(contenders, contender)(vocabulary)
-    return _timed(lambda file: sum(1 for _ in run(file)), path, sample)
+    return timed(lambda file: sum(1 for _ in run(file)), path, sample)
 
 
 def epoch_on(core: int, *args: Any) -> dict[str, float]:
@@ -32,7 +32,7 @@ def epoch_on(core: int, *args: Any) -> dict[str, float]:
     return epoch(*args)
 
 
-def _timed(job: Callable[[str], Any], path: str, sample: str) -> dict[str, float]:
+def timed(job: Callable[[str], Any], path: str, sample: str) -> dict[str, float]:
     figures = {}
     for name, file in [("start-up", sample), ("seconds", path)]:
         gc.collect()  # or the objects of the imports are scanned in somebody's time
@@ -53,7 +53,7 @@ def delivered(contender: str, vocabulary: str, path: str) -> list[int]:
 
 
 def parsing(path: str, sample: str) -> dict[str, float]:
-    return _timed(lambda file: corpora.table_of(Path(file)), path, sample)
+    return timed(lambda file: corpora.table_of(Path(file)), path, sample)
 
 
 def counting(contender: str, path: str, sample: str) -> dict[str, float]:
@@ -66,7 +66,7 @@ def counting(contender: str, path: str, sample: str) -> dict[str, float]:
             counts.update(tokenize(text))
         return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
-    return _timed(ours if contender == "streamtext" else counter, path, sample)
+    return timed(ours if contender == "streamtext" else counter, path, sample)
 
 
 def by_character(text: str) -> list[str]:
@@ -82,7 +82,7 @@ def slow_tokenizer(name: str, vocabulary: str, path: str, sample: str, workers: 
     def job(file: str) -> Any:
         return sum(1 for _ in st.DataLoader(contenders.main_job(file, vocab, tokenize), workers))
 
-    return _timed(job, path, sample)
+    return timed(job, path, sample)
 
 
 def waiting(vocabulary: str, path: str) -> dict[str, float]:

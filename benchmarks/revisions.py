@@ -1,0 +1,75 @@
+"""Time and peak memory of the main job and the packed GPT-2 job, against another git revision."""
+
+import resource
+import subprocess
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import corpora, speed
+from .common import ROOT, arguments, in_new_process, interleaved, made, plain_csv, report
+
+
+def checkout(revision: str) -> Path:
+    """A folder with that revision's package, and nothing else."""
+    commit = subprocess.check_output(["git", "rev-parse", revision], cwd=ROOT, text=True).strip()
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        archive = subprocess.check_output(["git", "archive", commit, "streamtext"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+    return made(f"revisions/{commit}", write)
+
+
+def measure(job: str, home: str, *files: str) -> dict[str, Any]:
+    import streamtext as st
+
+    assert Path(st.__file__).is_relative_to(home)
+    if job == "packed GPT-2":
+        import gigatoken
+
+        tokenizer = gigatoken.Tokenizer(files[0])
+
+        def packed(path: str) -> int:
+            ids = corpora.read(path).tokenize("text", tokenizer).add_tokens("text", eos=50256)
+            return sum(1 for _ in st.DataLoader(ids.pack("text", 1024).batch(8)))
+
+        figures = speed.timed(packed, *files[1:])
+    else:
+        figures = speed.epoch("streamtext", *files)
+    return figures | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+if __name__ == "__main__":
+    from huggingface_hub import hf_hub_download
+
+    parser = arguments(__doc__)
+    parser.add_argument("--against", default="HEAD", help="a commit, branch or tag")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="jobs whose name holds one of these"
+    )
+    options = parser.parse_args()
+    corpus, sample = options.corpus, corpora.head(options.corpus, speed.SAMPLE)
+    vocabulary = corpora.vocabulary(plain_csv(corpus))
+
+    def both(suffix: str, copies: int = 1) -> list[Path]:
+        return [corpora.in_format(corpus, suffix, copies), corpora.in_format(sample, suffix)]
+
+    jobs = {
+        "main job": [vocabulary, *both("csv")],
+        "main job, corpus as given": [vocabulary, corpus, sample],
+        "main job, JSON Lines": [vocabulary, *both("jsonl")],
+        "packed GPT-2": [
+            hf_hub_download("openai-community/gpt2", "tokenizer.json"),
+            *both("parquet"),
+        ],
+    }
+    homes = {"now": ROOT, "then": checkout(options.against)}
+    for job in (job for job in jobs if any(word in job for word in options.only)):
+        run = partial(in_new_process, "benchmarks.revisions:measure", job, cores=1)
+        runs = {name: partial(run, home, *jobs[job], paths=[home]) for name, home in homes.items()}
+        now, then = interleaved(runs, options.runs).values()
+        for figure in ("seconds", "peak"):
+            title = f"{job}, {figure}: {now[figure]:.3f} against {then[figure]:.3f}"
+            report(title, now[figure] / then[figure])
