@@ -13,11 +13,11 @@ import psutil
 import torch.distributed as dist
 
 import streamtext as st
-from streamtext._loading.board import Board, Ranks
-from streamtext._loading.epoch import Epoch
-from streamtext._loading.plan import Plan, default_sizes
-from streamtext._loading.position import LanePosition, Position
-from streamtext._loading.workers import Workers
+from streamtext._runtime.epoch import Epoch
+from streamtext._runtime.plan import Plan, default_sizes
+from streamtext._runtime.position import LanePosition, Position
+from streamtext._runtime.ranks.exchange import Board, Ranks
+from streamtext._runtime.workers import Workers
 from streamtext._sources.base import BLOCKS_PER_WINDOW
 from streamtext._sources.files import WINDOW_SIZE
 from streamtext._stages.step import new_counts

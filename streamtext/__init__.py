@@ -10,48 +10,48 @@ from typing import TYPE_CHECKING, Any
 from . import _pickles
 
 if TYPE_CHECKING:
-    from ._builders.classification import classification_pipeline as classification_pipeline
-    from ._builders.language_model import language_model_pipeline as language_model_pipeline
-    from ._builders.translation import translation_pipeline as translation_pipeline
-    from ._errors import DataError as DataError
-    from ._errors import DataWarning as DataWarning
-    from ._errors import StageError as StageError
-    from ._loader import DataLoader as DataLoader
-    from ._mixing import mix as mix
-    from ._pipe import DataPipe as DataPipe
-    from ._readers import from_iterable as from_iterable
-    from ._readers import read_csv as read_csv
-    from ._readers import read_jsonl as read_jsonl
-    from ._readers import read_parallel as read_parallel
-    from ._readers import read_parquet as read_parquet
-    from ._readers import read_text as read_text
-    from ._stages.batches import Batch as Batch
-    from ._stages.packing import block_diagonal_mask as block_diagonal_mask
+    from ._api.builders.classification import classification_pipeline as classification_pipeline
+    from ._api.builders.language_model import language_model_pipeline as language_model_pipeline
+    from ._api.builders.translation import translation_pipeline as translation_pipeline
+    from ._api.loader import DataLoader as DataLoader
+    from ._api.mix import mix as mix
+    from ._api.pipe import DataPipe as DataPipe
+    from ._api.readers import from_iterable as from_iterable
+    from ._api.readers import read_csv as read_csv
+    from ._api.readers import read_jsonl as read_jsonl
+    from ._api.readers import read_parallel as read_parallel
+    from ._api.readers import read_parquet as read_parquet
+    from ._api.readers import read_text as read_text
+    from ._api.vocab import Vocab as Vocab
+    from ._base.errors import DataError as DataError
+    from ._base.errors import DataWarning as DataWarning
+    from ._base.errors import StageError as StageError
+    from ._stages.batches.batch import Batch as Batch
+    from ._stages.windows.pack import block_diagonal_mask as block_diagonal_mask
     from ._text.subword import SubwordTokenizer as SubwordTokenizer
-    from ._text.vocab import Vocab as Vocab
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Batch": "_stages.batches",
-    "DataError": "_errors",
-    "DataLoader": "_loader",
-    "DataPipe": "_pipe",
-    "DataWarning": "_errors",
-    "StageError": "_errors",
+    "Batch": "_stages.batches.batch",
+    "DataError": "_base.errors",
+    "DataLoader": "_api.loader",
+    "DataPipe": "_api.pipe",
+    "DataWarning": "_base.errors",
+    "StageError": "_base.errors",
     "SubwordTokenizer": "_text.subword",
-    "Vocab": "_text.vocab",
-    "block_diagonal_mask": "_stages.packing",
-    "classification_pipeline": "_builders.classification",
-    "from_iterable": "_readers",
-    "language_model_pipeline": "_builders.language_model",
-    "mix": "_mixing",
-    "read_csv": "_readers",
-    "read_jsonl": "_readers",
-    "read_parallel": "_readers",
-    "read_parquet": "_readers",
-    "read_text": "_readers",
-    "translation_pipeline": "_builders.translation",
+    "Vocab": "_api.vocab",
+    "block_diagonal_mask": "_stages.windows.pack",
+    "classification_pipeline": "_api.builders.classification",
+    "from_iterable": "_api.readers",
+    "language_model_pipeline": "_api.builders.language_model",
+    "mix": "_api.mix",
+    "read_csv": "_api.readers",
+    "read_jsonl": "_api.readers",
+    "read_parallel": "_api.readers",
+    "read_parquet": "_api.readers",
+    "read_text": "_api.readers",
+    "translation_pipeline": "_api.builders.translation",
 }
 __all__ = list(_HOMES)
 

@@ -42,7 +42,7 @@ def use_plain_python(jit):
 
 def check(data):
     """The first three bytes choose the format, its options and the block size."""
-    from streamtext._errors import DataError
+    from streamtext._base.errors import DataError
 
     from . import records
 
@@ -74,10 +74,10 @@ def main():
 
     os.environ["NUMBA_DISABLE_JIT"] = "1"
     with atheris.instrument_imports(include=["streamtext"]):
-        from streamtext._util import jit
+        from streamtext._base import jit
 
         use_plain_python(jit)
-        from streamtext._util import utf8
+        from streamtext._base import utf8
 
         # Its masks need full-width vectors, and it has tests of its own.
         utf8.is_utf8 = lambda data: len(data) == len(bytes(data).decode(errors="ignore").encode())

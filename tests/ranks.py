@@ -24,7 +24,12 @@ import cloudpickle
 import torch
 import torch.distributed as dist
 
-_PRELOADED = ["torch.distributed", "streamtext._loader", "streamtext._readers", "tests.ranks"]
+_PRELOADED = [
+    "torch.distributed",
+    "streamtext._api.loader",
+    "streamtext._api.readers",
+    "tests.ranks",
+]
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _idle = []
 

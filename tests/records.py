@@ -10,11 +10,11 @@ import math
 import re
 from itertools import accumulate, zip_longest
 
-from streamtext._errors import DataError
-from streamtext._sources.csv.source import CsvSource
-from streamtext._sources.jsonl.source import JsonlSource
-from streamtext._sources.lines import LineSource
-from streamtext._sources.parallel import ParallelSource
+from streamtext._base.errors import DataError
+from streamtext._sources.formats.csv.source import CsvSource
+from streamtext._sources.formats.jsonl.source import JsonlSource
+from streamtext._sources.formats.lines import LineSource
+from streamtext._sources.formats.parallel import ParallelSource
 from streamtext._sources.storage import File, Store
 
 OPTIONS = {

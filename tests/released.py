@@ -315,7 +315,7 @@ def _write_corpus():
     import pyarrow.parquet as pq
     import sentencepiece
 
-    from .test_subword import unigram, word_piece
+    from tests.text.test_subword import unigram, word_piece
 
     rng, others = random.Random(0), make_rows(len(ROWS), seed=8, longest=8)
     table = [

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from .._errors import DataError
+from .._base.errors import DataError
 from .arguments import in_flags, parse
 from .terminal import note, show
 

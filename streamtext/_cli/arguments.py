@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._util.redaction import shown_unreached
+from .._base.redaction import shown_unreached
 from .terminal import note
 
 _TYPES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict)}

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from .._errors import DataError, escaped
-from .._loading.progress import progress_bar
+from .._base.errors import DataError, escaped
+from .._base.stopping import Helpers, pause
+from .._runtime.progress import progress_bar
 from .._sources.base import Problem
 from .._sources.files import FileSource
 from .._sources.storage import File
-from .._util.stopping import Helpers, pause
 from .arguments import in_flags
 from .corpus import open_corpus
 from .sampling import joined

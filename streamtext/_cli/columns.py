@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._errors import listed, no_such_column
-from .._util.arrays import is_list
+from .._base.arrays import is_list
+from .._base.errors import listed, no_such_column
 
 _TEXT_NAMES = ("text", "content")
 _LABEL_NAMES = ("label", "class", "category", "target", "sentiment")

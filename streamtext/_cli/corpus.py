@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from .._errors import DataError
-from .._pipe import DataPipe
-from .._readers import read_any, read_parallel
+from .._api.pipe import DataPipe
+from .._api.readers import read_any, read_parallel
+from .._base.errors import DataError
 from .._sources.base import Source
 from .._sources.files import stores_for
 from .._sources.sniffing import format_of

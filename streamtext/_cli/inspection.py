@@ -4,8 +4,8 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from .._errors import DataError
-from .._util.redaction import shown
+from .._base.errors import DataError
+from .._base.redaction import shown
 from . import plot
 from .columns import label_column, profiles_of, text_columns
 from .corpus import Corpus, open_corpus

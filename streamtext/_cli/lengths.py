@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._pipe import DataPipe
-from .._readers import from_iterable
-from .._text.vocab import UNK, Vocab
-from .._util.arrays import Array
+from .._api.pipe import DataPipe
+from .._api.readers import from_iterable
+from .._api.vocab import Vocab
+from .._base.arrays import Array
+from .._text.words.encoder import UNK
 
 _BINS = 12
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array
-from .._util.redaction import shown
+from .._base.arrays import Array
+from .._base.redaction import shown
 from .lengths import is_heavy_tailed
 from .terminal import fitted
 

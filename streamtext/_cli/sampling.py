@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._errors import DataError
+from .._base.errors import DataError
+from .._base.stopping import Helpers
 from .._sources.base import Problem, Source
-from .._util.stopping import Helpers
 
 SAMPLE_SIZE = 8 << 20
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._util.redaction import options_to_fill_in, url_to_fill_in
+from .._base.redaction import options_to_fill_in, url_to_fill_in
 from .columns import Profile
 from .corpus import Corpus
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from .._errors import escaped
+from .._base.errors import escaped
 
 _WIDEST = 120
 

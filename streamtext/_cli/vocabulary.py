@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._errors import DataError, listed
-from .._loading.passes import count_tokens
-from .._text.counting import TokenCounts
-from .._text.vocab import Vocab
-from .._util.redaction import shown
+from .._api.vocab import Vocab
+from .._base.errors import DataError, listed
+from .._base.redaction import shown
+from .._runtime.scans import count_tokens
+from .._text.words.counting import TokenCounts
 from .columns import profiles_of, text_columns
 from .corpus import GLANCE, Corpus, open_corpus
 from .sampling import sample_of

@@ -1,1 +1,1 @@
-"""Sources list runs and read blocks. Each format is one module."""
+"""Sources list runs and read blocks."""

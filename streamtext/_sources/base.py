@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from .._util.arrays import Array
+from .._base.arrays import Array
 
 BLOCKS_PER_WINDOW = 64
 _FEWEST_BLOCKS = 32

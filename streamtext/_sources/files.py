@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._errors import DataError, at_least, escaped, no_such_column, one_of
-from .._util.arrays import Array
-from .._util.names import as_names, spelling_of
-from .._util.stopping import Helpers
-from .._util.threads import Memo
+from .._base.arrays import Array
+from .._base.errors import DataError, at_least, escaped, no_such_column, one_of
+from .._base.names import as_names, spelling_of
+from .._base.stopping import Helpers
+from .._base.threads import Memo
 from .base import Block, Source
 from .storage import File, Store, store_for
 

@@ -15,10 +15,10 @@ import pyarrow as pa
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info, graph_settings
 
-from .._errors import DataError, at_least, listed
-from .._util.arrays import Array, admitted, from_rows
-from .._util.names import as_names
-from .._util.stopping import call_users, until_stopped
+from .._base.arrays import Array, admitted, from_rows
+from .._base.errors import DataError, at_least, listed
+from .._base.names import as_names
+from .._base.stopping import call_users, until_stopped
 from . import huggingface
 from .base import Block, Records, Source
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from .._errors import DataError
-from .._util.names import spelling_of
-from .csv.header import find_table
-from .csv.table import Hints, Table
+from .._base.errors import DataError
+from .._base.names import spelling_of
 from .files import list_files
+from .formats.csv.header import find_table
+from .formats.csv.table import Hints, Table
 from .storage import Store
-from .streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
+from .text.streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
 
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),

@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from .._errors import StageError, no_such_column
-from .._util.names import spelling_of
-from .._util.randomness import key
+from .._base.errors import StageError, no_such_column
+from .._base.names import spelling_of
+from .._base.randomness import key
 
 F = TypeVar("F", covariant=True)
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._util.arrays import Array, Spans, frozen
-from .._util.jit import ONE, WIDTH, copy_bytes, inline, kernel, load_word, prefetch
+from .._base.arrays import Array, Spans, frozen
+from .._base.jit import ONE, WIDTH, copy_bytes, inline, kernel, load_word, prefetch
 
 MISSING = -(2**31)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from .._text.vectors import Initializer
-from .._text.vocab import PAD, UNK
+from .._sources.formats.vectors import Initializer
+from .._text.words.encoder import PAD, UNK
 from ._vectors import Path, Vectors
 
 VectorSources = Vectors | Path | list[Vectors | Path]

@@ -4,10 +4,10 @@ import os
 
 import torch
 
+from .._base.redaction import shown_unreached
+from .._sources.formats.vectors import Initializer, WordVectors
 from .._sources.storage import File
-from .._sources.whole import one_file
-from .._text.vectors import Initializer, WordVectors
-from .._util.redaction import shown_unreached
+from .._sources.text.whole import one_file
 
 Path = str | os.PathLike[str]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from .._errors import DataError
+from .._base.errors import DataError
 from .._sources.storage import File
-from .._sources.whole import one_file, text_lines
+from .._sources.text.whole import one_file, text_lines
 from ._left_out import left_out
 from .data import Dataset, Example, Field
 from .data.utils import pair_key

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch.nn import Module, Sequential
 
-from .._sources.whole import one_file, text_lines
-from .._text.vocab import Vocab
+from .._api.vocab import Vocab
+from .._sources.text.whole import one_file, text_lines
 from ._left_out import SUBWORDS, left_out
 
 __all__ = [

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._text.vocab import Vocab as NativeVocab
+from .._api.vocab import Vocab as NativeVocab
 from . import _counted
 from ._left_out import left_out
 from ._vectors import Vectors

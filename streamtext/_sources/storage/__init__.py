@@ -8,7 +8,7 @@ from typing import Any
 
 import fsspec
 
-from ..._util.redaction import discreetly, shown_unreached
+from ..._base.redaction import discreetly, shown_unreached
 from .base import File, Reader, Store
 from .copies import CopyingStore
 from .filesystems import FsspecStore, S3Store

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from ..._util.stopping import Helpers
+from ..._base.stopping import Helpers
 
 PIECE = 1 << 20  # one request
 MOST_PIECES = 16  # ahead in one file: 320 MB/s at a latency of 50 ms

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from ..._errors import DataError, escaped
+from ..._base.errors import DataError, escaped
 from .ahead import ReadAhead
 
 

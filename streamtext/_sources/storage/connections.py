@@ -10,8 +10,8 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter
 
-from ..._errors import listed
-from ..._util.stopping import on_stop
+from ..._base.errors import listed
+from ..._base.stopping import on_stop
 
 TIMEOUT = 30.0  # seconds of silence; a long download has no limit
 _CONNECT_TIMEOUT = 10.0

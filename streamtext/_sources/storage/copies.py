@@ -15,7 +15,7 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
-from ..._util.threads import Memo
+from ..._base.threads import Memo
 from .ahead import PIECE
 from .base import File, Store
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import requests
 
-from ..._util.stopping import on_stop
+from ..._base.stopping import on_stop
 from .remote import Failure
 
 _STEP = 1 << 20

@@ -14,9 +14,9 @@ from typing import Any
 import fsspec
 from fsspec.utils import glob_translate
 
-from ..._util.redaction import causes, shown
-from ..._util.stopping import on_stop
-from ..._util.threads import Memo
+from ..._base.redaction import causes, shown
+from ..._base.stopping import on_stop
+from ..._base.threads import Memo
 from .base import File, is_pattern, literal_start, no_match, split_pattern, visible
 from .remote import Failure
 from .versions import Versioned

@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from ..._util.redaction import causes, shown
-from ..._util.threads import Memo
+from ..._base.redaction import causes, shown
+from ..._base.threads import Memo
 from .base import File
 from .connections import Client, check_options
 from .download import Download

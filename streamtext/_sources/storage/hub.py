@@ -14,7 +14,7 @@ import fsspec
 import requests
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from ..._util.threads import Memo
+from ..._base.threads import Memo
 from .base import File
 from .filesystems import FsspecStore, path_of
 from .http import HttpStore

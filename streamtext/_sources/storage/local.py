@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 
-from ..._errors import DataError, escaped
+from ..._base.errors import DataError, escaped
 from .base import File, Store, is_pattern, no_match, split_pattern, visible
 
 # The last two are what a system says to a pattern that could not be a name.

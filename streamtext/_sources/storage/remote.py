@@ -12,9 +12,9 @@ from functools import partial
 from http.client import responses
 from typing import Any, TypeVar
 
-from ..._errors import DataError, at_least, escaped
-from ..._util.redaction import masked, shown, shown_unreached
-from ..._util.stopping import pause, stoppable
+from ..._base.errors import DataError, at_least, escaped
+from ..._base.redaction import masked, shown, shown_unreached
+from ..._base.stopping import pause, stoppable
 from .base import File, Store
 
 T = TypeVar("T")

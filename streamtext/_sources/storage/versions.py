@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..._util.threads import Memo
+from ..._base.threads import Memo
 from .base import File
 from .remote import Failure, RemoteStore
 

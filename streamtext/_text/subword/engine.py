@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from ..._util.arrays import Array, strings
-from ..._util.threads import Memo
+from ..._base.arrays import Array, strings
+from ..._base.threads import Memo
 from .templates import Templates
 
 # For tokenizers that list their special tokens without saying what each is for.

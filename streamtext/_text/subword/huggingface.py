@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._util.arrays import Array
+from ..._base.arrays import Array
 from .engine import PROBE, Engine, digest, flattened, lengths_in
 from .native import Native
 from .templates import Templates

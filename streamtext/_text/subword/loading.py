@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..._errors import listed, quoted
-from ..._util.redaction import shown_unreached
-from ..tokenizers import DEFINITIONS
+from ..._base.errors import listed, quoted
+from ..._base.redaction import shown_unreached
+from ..words.tokenizers import DEFINITIONS
 from .engine import Custom, Engine, SubwordTokenizer
 from .huggingface import Tokenizers, Transformers
 from .others import Gigatoken, SentencePiece, Tiktoken

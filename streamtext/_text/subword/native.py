@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..._util.threads import Memo, usable_cores
+from ..._base.threads import Memo, usable_cores
 
 
 class Native:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._errors import quoted
-from ..._util.arrays import Array, Spans
+from ..._base.arrays import Array, Spans
+from ..._base.errors import quoted
 from .engine import PROBE, Engine, digest, flattened
 from .native import Native
 from .templates import Templates

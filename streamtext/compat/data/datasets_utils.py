@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ..._errors import DataWarning
+from ..._base.errors import DataWarning
 
 __all__ = ["_RawTextIterableDataset"]
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import no_such_column
+from ..._base.errors import no_such_column
 
 __all__ = ["Example"]
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._text.vocab import PAD, UNK
-from ..._util.arrays import Array
+from ..._base.arrays import Array
+from ..._text.words.encoder import PAD, UNK
 from .._counted import Vocab
 from .dataset import Dataset
 from .utils import Tokenizer, get_tokenizer

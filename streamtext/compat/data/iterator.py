@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import at_least
-from ..._stages.batching import _by_length
-from ..._util.arrays import Array
+from ..._base.arrays import Array
+from ..._base.errors import at_least
+from ..._stages.windows.batch import _by_length
 from ._encoded import EncodedColumn, encoded_columns
 from .batch import Batch
 from .dataset import Dataset, generator

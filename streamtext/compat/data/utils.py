@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from ..._text.tokenizers import DEFINITIONS
+from ..._text.words.tokenizers import DEFINITIONS
 
 __all__ = ["get_tokenizer", "interleave_keys", "ngrams_iterator"]
 

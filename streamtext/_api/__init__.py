@@ -1,0 +1,1 @@
+"""The public names: signatures and docstrings, with little logic."""

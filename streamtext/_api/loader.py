@@ -1,0 +1,191 @@
+"""`DataLoader`: the face of a driver that training loops see."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import torch.utils.data
+
+from .._base.errors import at_least, one_of
+from .._runtime import scans as passes
+from .._runtime.driver import Driver, Options
+from .._runtime.ranks.exchange import Ranks
+from .._runtime.stats import Stats
+from .._runtime.trainers import trainer_epoch
+from .._runtime.workers import Workers
+from .._stages.recipe import Limits, Phase, Recipe
+from .pipe import DataPipe
+
+
+class DataLoader(torch.utils.data.DataLoader[Any]):
+    """Runs a pipe across workers and ranks. Each loop over it is the next epoch.
+
+    Args:
+        num_workers: Processes for the row stages. It never changes the batches. With 0, built-in
+            stages still run on several threads, so raise it for slow Python functions.
+        lanes: How many streams an epoch is dealt into. Any number of ranks then gives the same
+            global order. The default is the number of ranks, or fewer for small data.
+        uneven: When ranks have unequal batches, "fill" repeats one and marks it `is_filler`,
+            "drop" stops at the shortest rank, and "allow" lets each rank stop by itself.
+        group: The data-parallel process group. The default is all ranks.
+        shard_ranks: If false, this rank gets every batch and talks to no other.
+        rank_timeout: Seconds to wait for another rank before raising.
+        progress: Show a bar on rank 0's terminal.
+        batch_size, collate_fn: For a pipe of rows: pass lists of that many dicts to the function.
+        prefetch_factor: Blocks queued for each worker.
+        shuffle, sampler, batch_sampler: Refused, as stages of the pipe decide the order.
+
+    The other arguments mean what they do for torch's DataLoader.
+
+    >>> loader = st.DataLoader(st.from_iterable(["a", "b", "c"]).batch(2))
+    >>> next(iter(loader))
+    {'text': ['a', 'b']}
+    >>> loader.load_state_dict(loader.state_dict())
+    >>> list(loader)
+    [{'text': ['c']}]
+    """
+
+    def __init__(
+        self,
+        pipe: DataPipe,
+        num_workers: int = 0,
+        lanes: int | None = None,
+        *,
+        uneven: Literal["fill", "drop", "allow"] = "fill",
+        group: Any = None,
+        shard_ranks: bool = True,
+        rank_timeout: float = 600,
+        progress: bool = False,
+        batch_size: int | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        persistent_workers: bool = False,
+        multiprocessing_context: Any = None,
+        worker_init_fn: Callable[[int], None] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        prefetch_factor: int | None = None,
+        timeout: float = 0,
+        shuffle: bool | None = None,
+        sampler: None = None,
+        batch_sampler: None = None,
+    ) -> None:
+        if not isinstance(pipe, DataPipe):
+            raise TypeError(
+                f"st.DataLoader takes a DataPipe, got a {type(pipe).__name__}. Wrap it with"
+                " st.from_iterable."
+            )
+        at_least(0, num_workers=num_workers)
+        if shuffle or sampler is not None or batch_sampler is not None:
+            raise ValueError(
+                "st.DataLoader takes no shuffle, sampler or batch_sampler, as a stream has no"
+                " indices. Use the pipe's stages: shuffle(), and batch() or bucket_by_length()."
+                " Ranks need no DistributedSampler."
+            )
+        at_least(1, lanes=lanes, prefetch_factor=prefetch_factor)
+        one_of(("fill", "drop", "allow"), uneven=uneven)
+        super().__init__(
+            pipe,
+            batch_size=None,
+            num_workers=num_workers,
+            persistent_workers=persistent_workers and num_workers > 0,
+            multiprocessing_context=multiprocessing_context if num_workers else None,
+            worker_init_fn=worker_init_fn,
+            pin_memory=pin_memory,
+            prefetch_factor=prefetch_factor if num_workers else None,
+            timeout=timeout,
+        )
+        options = Options(
+            start_workers=partial(
+                Workers,
+                processes=num_workers,
+                context=self.multiprocessing_context,
+                start=worker_init_fn,
+                dataset=pipe,
+                prefetch=prefetch_factor,
+            ),
+            persistent_workers=self.persistent_workers,
+            ranks=partial(Ranks.of, group) if shard_ranks else Ranks,
+            lanes=lanes,
+            uneven=uneven,
+            rank_timeout=rank_timeout,
+            progress=progress,
+            timeout=timeout or None,
+        )
+        recipe = _collated(pipe._recipe, batch_size, drop_last, collate_fn)
+        self._driver = Driver(replace(recipe, pinned=recipe.pinned or pin_memory), options)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self._driver.default_epoch(trainer_epoch())
+        return self._driver.iterate()
+
+    def __len__(self) -> int:
+        limits = self._driver.recipe.limits
+        if limits.epochs is None and limits.total is not None:
+            return limits.total
+        raise TypeError(
+            "the number of batches is not known before the files are read. Use count_batches()"
+            " or estimate_batches(), or end the pipe with .repeat().take(n)."
+        )
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or once a loop has ended, the next one."""
+        return self._driver.epoch
+
+    @property
+    def is_filler(self) -> bool:
+        """Whether the latest batch was a repeat, given only to keep this rank in step."""
+        return self._driver.is_filler
+
+    @property
+    def stats(self) -> Stats:
+        """Counts and times for the current or latest loop, on this rank."""
+        return Stats.of(self._driver.counts)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next loop's epoch. A loaded state of that same epoch keeps its place."""
+        at_least(0, epoch=epoch)
+        self._driver.set_epoch(int(epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the latest batch handed over, for all ranks, as plain JSON values."""
+        return self._driver.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop go on from a saved place, on any number of workers and ranks."""
+        self._driver.load_state_dict(state)
+
+    def count_batches(self) -> int:
+        """The exact steps in the coming epoch, by reading it. Every rank must call this."""
+        return passes.count_steps(self._driver)
+
+    def estimate_batches(self) -> int:
+        """Roughly the steps in an epoch, from a sample of blocks. It is the same on every rank."""
+        return passes.estimate_steps(self._driver)
+
+
+def _collated(
+    recipe: Recipe, size: int | None, drop_last: bool, function: Callable[[Any], Any] | None
+) -> Recipe:
+    """Apply torch's `batch_size` and `collate_fn`, as stages that come before delivery."""
+    if drop_last and size is None:
+        raise ValueError(
+            "drop_last needs batch_size. For a batched pipe, pass drop_last=True to its batch or"
+            " bucket_by_length."
+        )
+    if size is None and function is None:
+        return recipe
+    if size is not None and recipe.batching:
+        raise ValueError(f"the pipe is batched by {recipe.batching.label}. Leave batch_size out.")
+    if size is None and not recipe.batching:
+        raise ValueError("collate_fn needs batches. Pass batch_size too.")
+    if size is not None and recipe.limits != Limits():
+        raise ValueError("take and repeat count steps. Call batch on the pipe before them.")
+    chain = tuple(each for each in recipe.chain if each.phase != Phase.DELIVERY)
+    pipe = DataPipe(replace(recipe, chain=chain, collated=size is None or function is None))
+    pipe = pipe if size is None else pipe.batch(size, drop_last=drop_last)
+    return (pipe if function is None else pipe.map(function))._recipe

@@ -1,0 +1,46 @@
+"""Matching column names as people type them, and writing calls as they would be typed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .errors import quoted
+
+
+def spelling_of(name: str, present: Iterable[str]) -> str | None:
+    """`name` itself if present, else the only name that differs in case or outer spaces."""
+    present = list(present)
+    if name in present:
+        return name
+    alike = [other for other in present if other.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def as_names(columns: str | Iterable[str]) -> tuple[str, ...]:
+    names = (columns,) if isinstance(columns, str) else tuple(columns)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"expected a column name or a list of names, got {columns!r}")
+    if len(set(names)) < len(names):
+        raise ValueError(f"a column is named twice in {list(names)}")
+    return names
+
+
+def call(name: str, /, *args: Any, **options: Any) -> str:
+    """Write a call, such as `pad("text", mask=True)`.
+
+    Saved states hold these labels. Options that are None or False are left out, so that adding
+    an option to a stage does not change the label of a call that never used it.
+    """
+    given = [f"{k}={_show(v)}" for k, v in options.items() if v is not None and v is not False]
+    return f"{name}({', '.join([*map(_show, args), *given])})"
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, str):
+        return quoted(value, len(value))
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_show, value))}]"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_show(k)}: {_show(v)}" for k, v in value.items()) + "}"
+    if callable(value):  # its repr may hold an address
+        return getattr(value, "__name__", type(value).__name__)
+    return str(value)

@@ -1,0 +1,200 @@
+"""`cache`: blocks as Arrow files, written by the workers and memory-mapped by the readers.
+
+An entry's name is a hash of its stages and its place in a file, and its notes hold whatever else
+decides its rows, such as the types that another file gave. So nothing is ever stale, and ranks can
+share a folder. An entry appears by a rename, whole or not at all.
+"""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import threading
+import time
+import unicodedata
+import uuid
+import warnings
+import zlib
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .._base.threads import Memo
+from .._sources.base import Block, Problem, Records
+from .._sources.files import FileSource, Setting
+from .._stages.recipe import Branch, Cache
+from .read import Marked
+
+VERSION = 1
+
+_SUFFIX, _PARTIAL = ".arrow", ".partial"
+_ABANDONED_AFTER, _RECOUNT_AFTER = 3600, 60  # seconds
+_RECOUNTS = 100  # the folder is also measured after each hundredth of its cap is written
+_NOTES = b"streamtext"
+
+
+class Entry(NamedTuple):
+    """Where a worker is to put a block that the cache lacks."""
+
+    path: str
+    cache: Cache
+    last: bool  # the block is its run's last
+    setting: str  # a hash of the source's
+
+    def write(self, block: Block, rows: pa.RecordBatch, notes: dict[str, Any]) -> None:
+        notes = {**notes, "block": [block.file, block.size, block.stored], "last": self.last}
+        notes["setting"] = self.setting
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema.with_metadata({_NOTES: json.dumps(notes)})) as out:
+            out.write_batch(rows)
+        data = sink.getvalue()
+        folder = _folders.get(
+            (os.getpid(), self.cache.directory), lambda: _Folder(self.cache.directory)
+        )
+        try:
+            # Readers of Arrow streams ignore what follows the end.
+            folder.add(Path(self.path), [data, _checksum(data)], self.cache.max_size)
+        except OSError as error:
+            message = f"cache cannot write to {self.cache.directory}: {error.strerror}"
+            warnings.warn(f"{message}. Reading goes on without it.", stacklevel=1)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """Stands for a block's `decode`. Its rows have been through the cached stages already."""
+
+    rows: pa.RecordBatch
+    notes: dict[str, Any]
+
+    def __call__(self) -> Records:
+        problems = [Problem(*each) for each in self.notes["problems"]]
+        return Records(self.rows, np.empty(0, np.int64), problems)
+
+
+@dataclass(frozen=True)
+class Miss:
+    decode: Callable[[], Records]
+    entry: Entry
+
+    def __call__(self) -> Records:
+        return self.decode()
+
+
+def through_cache(
+    branch: Branch,
+    run: int,
+    start: int,
+    block_size: int,
+    read_from: Callable[[int], Generator[Marked, None, None]],
+) -> Generator[Marked, None, None]:
+    """A run's blocks from `start` on. The file is opened only at the first that the cache lacks."""
+    assert branch.cache
+    stem = _stem(branch, branch.cache, run, block_size)
+    facts, implied = _setting(branch, run, block_size)
+    setting = _hash(facts)
+    with contextlib.ExitStack() as stack:
+        blocks, passed = None, 0
+        for number in count(start):
+            path = f"{stem}-{number}{_SUFFIX}"
+            hit = _load(path)
+            if hit and hit.notes.get("setting", implied and setting) == setting:
+                file, size, stored = hit.notes["block"]
+                block: Block | None = Block(file, size, stored, hit)
+                last, passed = hit.notes["last"], passed + (blocks is not None)
+            else:
+                blocks = blocks or stack.enter_context(contextlib.closing(read_from(number)))
+                (block, last), passed = next(islice(blocks, passed, None)), 0
+                if block:
+                    entry = Entry(path, branch.cache, last, setting)
+                    block = block._replace(decode=Miss(block.decode, entry))
+            yield block, last
+            if last:
+                return
+
+
+def _stem(branch: Branch, cache: Cache, run: int, block_size: int) -> str:
+    source = branch.source
+    assert isinstance(source, FileSource)
+    labels = [" ".join([step.label, *step.corrections]) for step in branch.steps[: cache.steps]]
+    # Python's own Unicode version decides what lower-casing does.
+    stages = [VERSION, unicodedata.unidata_version, branch.label, branch.splits, labels, cache.key]
+    place = [source.run_identity(run, block_size), block_size]
+    return os.path.join(cache.directory, _hash([*stages, *cache.marks]), _hash(place))
+
+
+def _setting(branch: Branch, run: int, block_size: int) -> Setting:
+    assert isinstance(branch.source, FileSource)
+    return branch.source.setting(branch.source.locate(run, block_size)[0])
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def _checksum(data: pa.Buffer) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "little")
+
+
+def _load(path: str) -> Hit | None:
+    """None if the entry is missing or damaged, in which case it is written again."""
+    try:
+        with pa.memory_map(path) as mapped:
+            data = mapped.read_buffer()
+        if data.size < 4 or data[-4:].to_pybytes() != _checksum(data[:-4]):
+            return None
+        rows = pa.ipc.open_stream(data).read_next_batch()
+        return Hit(rows.replace_schema_metadata(), json.loads(rows.schema.metadata[_NOTES]))
+    except (OSError, pa.ArrowException):
+        return None
+
+
+class _Folder:
+    """A cache's size as this process knows it. Others write too, so it is often measured again."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory, self._lock = directory, threading.Lock()
+        self._measured, self._written, self._when = 0, 0, -math.inf
+
+    def add(self, path: Path, parts: Sequence[Any], max_size: int) -> None:
+        """Write the file if it fits. Nothing is evicted: an epoch would evict what comes next."""
+        size = sum(map(len, parts))
+        with self._lock:
+            now = time.monotonic()
+            if self._written * _RECOUNTS > max_size or now - self._when > _RECOUNT_AFTER:
+                self._measured, self._written, self._when = _measure(self._directory), 0, now
+            if self._measured + self._written + size <= max_size:
+                _write_whole(path, parts)
+                self._written += size
+
+
+_folders = Memo[_Folder]()
+
+
+def _write_whole(path: Path, parts: Sequence[Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}{_PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(parts)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _measure(directory: str) -> int:
+    """The bytes in the cache, after clearing away what killed processes left half-written."""
+    total = 0
+    for path in Path(directory).glob(f"*/*{_SUFFIX}*"):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            if path.suffix == _PARTIAL and time.time() - status.st_mtime > _ABANDONED_AFTER:
+                path.unlink()
+            else:
+                total += status.st_size
+    return total

@@ -1,0 +1,115 @@
+"""Iterating a pipe itself, as plain torch DataLoaders and torchdata's do.
+
+Each worker of each rank reads a lane of its own, and none of them communicates.
+"""
+
+import ctypes
+import multiprocessing.context
+import multiprocessing.sharedctypes
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from .._stages.recipe import Recipe
+from .deliver import uses_accelerator
+from .driver import Driver, Options
+from .plan import Part
+from .processes import plain_worker_info
+from .ranks.exchange import Ranks
+from .trainers import refuse_second_sharding
+from .workers import Workers
+
+
+class WorkerLink:
+    """What a DataLoader's workers need from their parent: the epoch, and the rank."""
+
+    def __init__(self, epoch: Any = 0, ranks: Ranks | None = None) -> None:
+        # In shared memory, as persistent workers never see a changed attribute.
+        shared = not isinstance(epoch, int)
+        self._epoch = (
+            epoch if shared else multiprocessing.sharedctypes.RawValue(ctypes.c_int64, epoch)
+        )
+        self._ranks = ranks
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch.value
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        # Accelerate sets the epoch on every rank, also on those where it never reads the pipe.
+        refuse_second_sharding(self.ranks.world)
+        self._epoch.value = epoch
+
+    @property
+    def ranks(self) -> Ranks:
+        return self._ranks if self._ranks and plain_worker_info() else Ranks.of()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A spawned worker has no process group to ask.
+        spawning = multiprocessing.context.get_spawning_popen() is not None
+        return WorkerLink, (
+            self._epoch if spawning else self.epoch,
+            self.ranks._replace(group=None),
+        )
+
+
+class PipeIterator(Iterator[Any]):
+    """Its state is what `StatefulDataLoader` saves for each worker."""
+
+    def __init__(self, recipe: Recipe, link: WorkerLink) -> None:
+        ranks, worker = link.ranks, plain_worker_info()
+        number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        self._in_worker, self._shared = worker is not None, workers > 1
+        self._among = ranks.world, workers
+        options = Options(
+            start_workers=partial(Workers, threads=1) if worker else Workers,
+            part=Part(ranks.rank * workers + number, ranks.world * workers),
+            lanes=1,
+        )
+        recipe = replace(recipe, limits=recipe.limits.divided(number, workers))
+        self._driver = Driver(recipe, options, link.epoch)
+        self._items: Iterator[Any] | None = None
+
+    def __next__(self) -> Any:
+        if self._items is None:
+            # Not sooner: an error from `iter` kills a persistent worker, and its message is lost.
+            self._check()
+            self._items = self._driver.iterate()
+        return next(self._items)
+
+    def _check(self) -> None:
+        refuse_second_sharding(*self._among)
+        recipe = self._driver.recipe
+        if self._in_worker and uses_accelerator(recipe):
+            raise RuntimeError(
+                "pin_memory and to cannot run in the workers of a plain DataLoader. Use"
+                " st.DataLoader, which runs them in the training process."
+            )
+        for branch in recipe.branches if self._shared else ():
+            branch.source.check_divisible()
+
+    def state_dict(self) -> dict[str, Any]:
+        # A worker that has finished must stay finished while the others go on.
+        return self._driver.state_dict(roll_over=False)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._items = None
+        self._driver.load_state_dict(state)
+
+
+class AsIterDataPipe(IterDataPipe[Any]):
+    def __init__(self, pipe: Iterable[Any]) -> None:
+        self._items = pipe.__iter__  # torch searches iterable attributes for more datapipes
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._items()
+
+    def is_shardable(self) -> bool:
+        return True
+
+    def apply_sharding(self, *args: Any, **kwargs: Any) -> None:
+        """The pipe shards itself. Having this makes torch refuse a `sharding_filter` after it."""

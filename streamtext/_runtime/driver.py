@@ -1,0 +1,272 @@
+"""The one object that owns epochs. Each loader and adapter is a thin face on a `Driver`."""
+
+import hashlib
+import math
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from time import perf_counter
+from typing import Any
+
+from .._base.errors import DataError
+from .._base.pickling import ByValue
+from .._base.threads import Cleanup, closed_at_exit
+from .._stages.recipe import Recipe
+from .._stages.step import Counts, new_counts
+from .epoch import Epoch
+from .plan import Part, Plan, default_lanes, default_sizes
+from .position import LanePosition, Position
+from .progress import progress_bar
+from .ranks.exchange import Board, Ranks
+from .state import States
+from .trainers import holds_a_batch_back, refuse_second_sharding
+from .workers import Workers
+
+
+@dataclass(frozen=True)
+class Options:
+    start_workers: Callable[..., Workers] = Workers
+    persistent_workers: bool = False
+    ranks: Callable[[], Ranks] = Ranks  # asked when iteration starts
+    part: Part = field(default_factory=Part)
+    lanes: int | None = None
+    uneven: str = "fill"
+    rank_timeout: float = 600
+    progress: bool = False
+    title: str | None = None  # of the progress bar, in place of the epoch
+    timeout: float | None = None
+
+
+@dataclass(slots=True)
+class _Step:
+    epoch: Epoch
+    number: int  # counted from 1, and from where the epoch was resumed
+    is_filler: bool
+
+
+@dataclass
+class _Iteration:
+    """A loop over the pipe. It is one epoch, or under `repeat` several."""
+
+    start: Position  # of its current epoch
+    latest: _Step | None = None  # that the training loop has been given
+    lags: bool = False  # the caller holds each batch back until it has the next
+    begun: bool = False
+    ended: bool = False
+    counts: Counts = field(default_factory=new_counts)
+
+    def position(self) -> Position:
+        return self.latest.epoch.position(self.latest.number) if self.latest else self.start
+
+    def following(self) -> Position:
+        """Where the next loop starts."""
+        only_fetched = self.lags and self.latest is None and not self.ended
+        used = self.begun and not only_fetched
+        return self.start.at_epoch(self.start.epoch + 1) if used else self.start
+
+
+class Driver:
+    def __init__(self, recipe: Recipe, options: Options, epoch: int = 0) -> None:
+        self.recipe, self.options = recipe, options
+        self._states = States(recipe, options.part)
+        self._iteration = _Iteration(Position(epoch))
+        self._workers: Workers | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts where this one's next loop would."""
+        state = {"_iteration": _Iteration(self._iteration.following())}
+        return Driver, (ByValue(self.recipe), ByValue(self.options)), state
+
+    @property
+    def is_filler(self) -> bool:
+        now = self._iteration
+        return now.latest is not None and now.latest.is_filler and (now.lags or not now.ended)
+
+    @property
+    def counts(self) -> Counts:
+        return self._iteration.counts
+
+    @property
+    def epoch(self) -> int:
+        return self._iteration.start.epoch + self._iteration.ended
+
+    def upcoming(self) -> Position:
+        """Where the next loop starts, with its sizes and lanes chosen."""
+        return self._settled(self._iteration.following())
+
+    def start_at(self, position: Position) -> None:
+        self._iteration = _Iteration(position)
+
+    def set_epoch(self, epoch: int) -> None:
+        start = self._iteration.start
+        if not self._iteration.begun:
+            # Under `repeat`, a training loop knows only the epoch that it began with.
+            if epoch in (start.epoch, start.epoch - start.repeats):
+                return
+            if start.step:
+                warnings.warn(
+                    f"set_epoch({epoch}) discards the loaded state, which is at step {start.step:,}"
+                    f" of epoch {start.epoch}. To resume, count epochs from loader.epoch.",
+                    stacklevel=3,
+                )
+        self.start_at(start.at_epoch(epoch))
+
+    def default_epoch(self, epoch: int) -> None:
+        """Start at this epoch, unless a loop, a state or `set_epoch` has chosen another."""
+        if not self._iteration.begun and self._iteration.start == Position(0):
+            self.start_at(Position(epoch))
+
+    def state_dict(self, *, roll_over: bool = True) -> dict[str, Any]:
+        """After a loop has ended, `roll_over` gives the next epoch's start, not this one's end."""
+        now = self._iteration
+        position = now.following() if now.ended and roll_over else now.position()
+        return self._states.write(self._settled(position))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        position = self._states.read(state)
+        if self.options.lanes not in (None, len(position.lanes)):
+            warnings.warn(
+                f"the state was saved with lanes={len(position.lanes)}, which is used in place of"
+                f" lanes={self.options.lanes}",
+                stacklevel=3,
+            )
+        self.start_at(position)
+
+    def _settled(self, position: Position) -> Position:
+        if position.lanes:
+            return position
+        sizes = default_sizes(self.recipe)
+        lanes = self.options.lanes or default_lanes(self.recipe, sizes, self.options.ranks().world)
+        return position._replace(sizes=sizes, lanes=(LanePosition(),) * lanes)
+
+    def iterate(self) -> Generator[Any, None, None]:
+        """Nothing happens until the first item is asked for. Closing it stops all the work."""
+        return closed_at_exit(self._loop())
+
+    def _loop(self) -> Generator[Any, None, None]:
+        ranks, limits = self.options.ranks(), self.recipe.limits
+        refuse_second_sharding(ranks.world)
+        with Cleanup() as stack:
+            try:
+                start = self.upcoming()
+                self._check_lanes(start, ranks.world)
+                workers = self._get_workers(stack, start.epoch)
+            except Exception as error:
+                with suppress(RuntimeError, TimeoutError):
+                    if board := Board.open(ranks, self.options.rank_timeout):
+                        board.fail(error)
+                raise
+            now = self._iteration = _Iteration(start, lags=holds_a_batch_back(), begun=True)
+            while True:
+                steps, left = start.step, limits.steps_left(start.step, start.taken)
+                if left != 0:
+                    steps += yield from self._run_epoch(now, ranks, workers, left)
+                if limits.ends(start.repeats + 1, start.taken + steps):
+                    break
+                if steps == 0:
+                    raise DataError(self._nothing_to_repeat())
+                now.start = start = start._replace(step=steps).repeated()
+        now.ended = True
+
+    def _nothing_to_repeat(self) -> str:
+        if self.options.part.of == 1:
+            return "repeat: the pipe has nothing to give, so it cannot repeat."
+        return (
+            f"repeat: {self.options.part} has no rows to repeat. Use fewer workers, or"
+            " st.DataLoader, which shares small data among any number."
+        )
+
+    def _get_workers(self, stack: ExitStack, epoch: int) -> Workers:
+        start = partial(self.options.start_workers, self.recipe, epoch=epoch)
+        if not self.options.persistent_workers:
+            return stack.enter_context(closing(start()))
+        if self._workers is None or self._workers.broken:
+            if self._workers:
+                self._workers.close()
+            self._workers = start()
+            weakref.finalize(self, self._workers.close)
+        return self._workers
+
+    def _run_epoch(
+        self, now: _Iteration, ranks: Ranks, workers: Workers, most: int | None
+    ) -> Generator[Any, None, int]:
+        """Yield the batches, and return how many there were."""
+        options, start, counts = self.options, now.start, now.counts
+        plan = Plan(self.recipe, start.sizes, start.epoch, len(start.lanes), options.part)
+        board = Board.open(ranks, options.rank_timeout)
+        epoch = Epoch(plan, start, ranks, board, options.uneven, counts, options.timeout)
+        title = options.title or f"epoch {start.epoch}"
+        try:
+            if board:
+                board.agree(self._facts(start))
+            with (
+                progress_bar(self.recipe, title, options.progress) as show,
+                closing(epoch.run(workers)) as steps,
+            ):
+                asked = perf_counter()
+                for (value, rows, tokens, cells), is_filler in islice(steps, most):
+                    counts["steps"] += 1
+                    counts["filler_steps"] += is_filler
+                    counts["rows"] += rows
+                    counts["tokens"] += tokens
+                    counts["cells"] += cells
+                    if show:
+                        show(epoch.bytes_done())
+                    counts["seconds_waiting"] += perf_counter() - asked
+                    step = _Step(epoch, epoch.steps, is_filler)
+                    now.latest = now.latest if now.lags else step
+                    yield value
+                    now.latest, asked = step, perf_counter()
+        except Exception as error:
+            if board:
+                board.fail(error)
+            raise
+        return epoch.steps
+
+    def _facts(self, start: Position) -> dict[str, Any]:
+        state = self._states.write(start)
+        place = repr([state[name] for name in ("step", "dealt", "lanes")]).encode()
+        return {
+            "recipe": state["recipe"],
+            "files": state["sources"],
+            "epoch": start.epoch,
+            "number of lanes": len(start.lanes),
+            "place to resume from": [start.step, hashlib.sha256(place).hexdigest()[:16]],
+            "option uneven": self.options.uneven,
+        }
+
+    def _check_lanes(self, start: Position, world: int) -> None:
+        lanes = len(start.lanes)
+        if lanes != world and any(branch.source.sharded for branch in self.recipe.branches):
+            raise ValueError(
+                f"an iterable with sharded=True needs a lane for each rank, but there are {lanes}"
+                f" lanes and {world} ranks. Leave lanes unset, and keep the number of ranks."
+            )
+        small = lanes == default_lanes(self.recipe, start.sizes, world)
+        if lanes % world and not small:
+            fitting = [size for size in range(1, lanes + 1) if lanes % size == 0]
+            warnings.warn(
+                f"{world} ranks do not divide {lanes} lanes, so each block is read by"
+                f" {world // math.gcd(world, lanes)} ranks. The batches are right; with"
+                f" {', '.join(map(str, fitting))} ranks each block would be read once.",
+                stacklevel=1,
+            )
+        elif lanes < world and self._held_back_by_a_source(start, world):
+            warnings.warn(
+                f"the mix's smallest source fills only {lanes} lanes, so each block of the others"
+                f" is read by {world // lanes} ranks. Give that source a smaller window_size, or"
+                f" pass lanes={world}.",
+                stacklevel=1,
+            )
+
+    def _held_back_by_a_source(self, start: Position, world: int) -> bool:
+        """Whether some source alone would get more lanes than the whole mix has."""
+        return any(
+            default_lanes(replace(self.recipe, branches=(branch,)), (sizes,), world)
+            > len(start.lanes)
+            for branch, sizes in zip(self.recipe.branches, start.sizes, strict=True)
+        )

@@ -1,0 +1,236 @@
+"""One epoch on one rank: its lanes' batches, prepared on a thread and kept in step with others."""
+
+import copy
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from itertools import count
+from time import perf_counter
+
+from .._base.errors import DataWarning, StageError
+from .._base.heap import trimmed_afterwards
+from .._base.threads import Background, Cleanup
+from .._stages.batches.batch import Batch, Item
+from .._stages.step import Context, Counts, new_counts
+from .deliver import Courier, uses_accelerator
+from .gathering import gather
+from .lane import Feed, open_feeds
+from .plan import Plan
+from .position import LanePosition, Position
+from .ranks.exchange import Board, Ranks
+from .ranks.ledger import Entry, Ledger
+from .ranks.schedule import Seat
+from .window import Window
+from .work import SECONDS
+from .workers import Workers
+
+# Enough batches wait to cover a change of window: up to this many, or this many cells.
+_BATCHES_AHEAD, _CELLS_AHEAD = 256, 1 << 22
+_ON_DEVICE_AHEAD = 2
+_FORGET_EVERY = 4096  # steps
+_MOST_DROPPED = 0.05  # by drop_last without a warning, for each row kept
+
+
+class Epoch:
+    def __init__(
+        self,
+        plan: Plan,
+        start: Position,
+        ranks: Ranks,
+        board: Board | None,
+        uneven: str,
+        counts: Counts,
+        timeout: float | None = None,
+    ) -> None:
+        self._plan, self._start, self._ranks = plan, start, ranks
+        self._board, self._counts, self._timeout = board, counts, timeout
+        self._uneven = uneven if board else "allow"
+        self._seat = Seat.of(ranks.rank, ranks.world, plan.lanes, start.dealt)
+        self._ledger = Ledger(start.lanes, board)
+        self._known = 0  # batches that this rank's lanes are known to have left at the start
+        self._batches = self._stored = 0  # in the windows read so far, and their listed bytes
+        # Fillers repeat this rank's first batch of the epoch. A resumed epoch has to read that
+        # again, so it settles for the first that it sees if the source may not allow a second pass.
+        sources = [branch.source for branch in plan.recipe.branches]
+        self._keeps_first = start.step == 0 or not all(source.sized for source in sources)
+        self._spare: Item | None = None
+        self.steps = 0  # handed over
+
+    def position(self, steps: int) -> Position:
+        """Where all ranks stand after the latest step, or after the one before it."""
+        start, world = self._start, self._ranks.world
+        return start._replace(
+            step=start.step + steps,
+            dealt=start.dealt + steps * world,
+            lanes=self._ledger.positions(steps, world),
+        )
+
+    def bytes_done(self) -> float:
+        """Roughly how much of the whole input lies behind the steps taken."""
+        dealt = self._start.dealt + self.steps * self._ranks.world
+        return dealt * self._stored / max(self._batches, 1)
+
+    def run(self, workers: Workers) -> Generator[tuple[Item, bool], None, None]:
+        """Each step's item, and whether it is a filler."""
+        board = None if self._uneven == "allow" else self._board
+        try:
+            with closing(self._steps(workers, board)) as steps:
+                for step in steps:
+                    self.steps += 1
+                    yield step
+                    if self.steps % _FORGET_EVERY == 0:
+                        self._ledger.forget(self.steps)
+        except GeneratorExit:
+            if board:
+                board.quit(self.steps)
+            raise
+        if board:
+            board.check(self.steps)
+            board.leave()
+
+    def _steps(
+        self, workers: Workers, board: Board | None
+    ) -> Generator[tuple[Item, bool], None, None]:
+        courier = Courier(self._plan.recipe) if uses_accelerator(self._plan.recipe) else None
+        with trimmed_afterwards(), Cleanup() as stack:
+            items = self._start_threads(stack, workers, courier)
+            for item in items:
+                if board and self._uneven == "drop" and not board.every_rank_has(self.steps):
+                    self._drop([item.rows, *(rest.rows for rest in items)])
+                    return
+                yield item, False
+        while board and self._uneven == "fill" and board.any_rank_has(self.steps):
+            yield self._filler(workers, courier), True
+
+    def _start_threads(
+        self, stack: ExitStack, workers: Workers, courier: Courier | None
+    ) -> Iterator[Item]:
+        # The feeds must stop first, as the other threads may be waiting for them.
+        threads = stack.enter_context(ExitStack())
+        cursors = {lane: self._start.lanes[lane].cursors for lane in self._seat.lanes}
+        feeds = open_feeds(stack, self._plan, cursors, workers, self._counts)
+        least = _CELLS_AHEAD // _BATCHES_AHEAD
+        items = Background(
+            self._produce(feeds), _CELLS_AHEAD, lambda item: max(item.cells, least), self._timeout
+        )
+        threads.callback(items.close)
+        if courier is None:
+            return items
+        sent = Background(((item, courier.send(item.value)) for item in items), _ON_DEVICE_AHEAD)
+        threads.callback(sent.close)
+        threads.callback(items.cancel)
+        return (item._replace(value=courier.receive(*parcel)) for item, parcel in sent)
+
+    def _produce(self, feeds: dict[int, list[Feed]]) -> Generator[Item, None, None]:
+        lanes = {lane: self._lane_items(lane, own) for lane, own in feeds.items()}
+        given = [lane.given for lane in self._start.lanes]
+        dropped = self._counts["rows_dropped"]
+        for lane, number, item in self._seat.draw(lanes, given):
+            item = self._finished(item, lane, number)
+            if self._spare is None and self._uneven == "fill" and self._keeps_first:
+                self._spare = copy.deepcopy(item)  # the training loop may change what it is given
+            yield item
+        if self._board:
+            self._board.report(self._seat.steps(self._known), final=True)
+        self._check_drop_last(int(self._counts["rows_dropped"] - dropped))
+
+    def _check_drop_last(self, dropped: int) -> None:
+        """A user expects to lose one short batch, but each window has its own."""
+        batching = self._plan.recipe.batching
+        size = (batching and batching.run.size) or 1
+        if dropped > size * max(len(self._seat.lanes), self._batches * _MOST_DROPPED):
+            warnings.warn(
+                f"drop_last dropped {dropped:,} rows and kept {self._batches * size:,}, as each"
+                " window ends with a short batch. Raise the reader's window_size or use fill=True.",
+                DataWarning,
+                stacklevel=1,
+            )
+
+    def _lane_items(self, lane: int, feeds: Sequence[Feed]) -> Iterator[Item]:
+        start = self._start.lanes[lane]
+        given, first = start.given - start.offset, start.offset
+        for number in count(start.window):
+            cursors = tuple(feed.cursor for feed in feeds)
+            window = self._window(lane, number, feeds, self._counts, start.digest if first else 0)
+            if first and not (
+                window and start.digest in (0, window.digest) and window.size >= first
+            ):
+                raise StageError(
+                    "the window being resumed holds other rows than when the state was saved. The"
+                    " files' contents have changed, or an iterable or a function in the pipe is not"
+                    " deterministic; for randomness, pass random=True to map or filter."
+                )
+            if window is None:
+                self._ledger.record(lane, Entry(LanePosition(given, number, 0, 0, cursors), None))
+                return
+            entry = Entry(LanePosition(given, number, 0, window.digest, cursors), window.size)
+            self._ledger.record(lane, entry)
+            self._known += window.size - first
+            self._batches += window.size
+            self._stored += window.stored
+            if self._board:
+                self._board.check(self.steps)
+                self._board.report(self._seat.steps(self._known), final=False)
+            yield from window.items(first)
+            given, first = given + window.size, 0
+            del window  # before the next one is gathered
+
+    def _window(
+        self, lane: int, number: int, feeds: Sequence[Feed], counts: Counts, digest: int = 0
+    ) -> Window | None:
+        pieces = gather(self._plan.recipe, feeds, digest)
+        return None if pieces is None else Window(self._plan, lane, number, pieces, counts)
+
+    def _finished(self, item: Item, lane: int, number: int) -> Item:
+        """Run the batch stages."""
+        plan, value = self._plan, item.value
+        if not plan.recipe.batch_steps:
+            return item
+        for index, step in enumerate(plan.recipe.batch_steps):
+            began = perf_counter()
+            place = (plan.recipe.seed, plan.epoch, "batch", plan.global_lane(lane), number, index)
+            try:
+                value = step.run(value, Context(self._counts, place))
+            except Exception as error:
+                raise step.failure(error, "a batch") from error
+            self._counts[SECONDS + step.label] += perf_counter() - began
+        return Item(value, *item[1:])
+
+    def _filler(self, workers: Workers, courier: Courier | None) -> Item:
+        self._spare = self._spare or self._first_item(workers)
+        value = copy.deepcopy(self._spare.value)
+        if isinstance(value, Batch):
+            value.is_filler = True
+        return Item(courier.receive(*courier.send(value)) if courier else value, 0, 0, 0)
+
+    def _first_item(self, workers: Workers) -> Item:
+        """The batch that starts the epoch on this rank, or if it has none, on any lane."""
+
+        def items(lane: int, feeds: Sequence[Feed]) -> Iterator[Item]:
+            for number in count():
+                if not (window := self._window(lane, number, feeds, new_counts())):
+                    return
+                yield from window.items(0)
+
+        ranks, lanes = self._ranks, self._plan.lanes
+        own = [Seat.of(ranks.rank, ranks.world, lanes, 0)] if self._start.step else []
+        for seat in own + [Seat(range(lane, lane + 1), 1, 0) for lane in range(lanes)]:
+            cursors = dict.fromkeys(seat.lanes, ())
+            with Cleanup() as stack:
+                feeds = open_feeds(stack, self._plan, cursors, workers, new_counts())
+                drawn = seat.draw({lane: items(lane, feeds[lane]) for lane in feeds}, [0] * lanes)
+                for lane, number, item in drawn:
+                    return self._finished(item, lane, number)
+        raise RuntimeError(
+            "this rank's shard of the iterable is empty, so it has no batch to repeat while the"
+            ' other ranks finish. Give every rank some rows, or pass uneven="allow" and use Join.'
+        )
+
+    def _drop(self, sizes: Sequence[int]) -> None:
+        self._counts["rows_dropped"] += sum(sizes)
+        warnings.warn(
+            f'uneven="drop" ended epoch {self._plan.epoch} with {sum(sizes):,} rows in'
+            f' {len(sizes):,} batches left on this rank. The default, "fill", drops nothing.',
+            DataWarning,
+            stacklevel=1,
+        )

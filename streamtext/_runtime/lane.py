@@ -1,0 +1,237 @@
+"""One lane's chunks from one source, prepared about a window ahead of their use."""
+
+import warnings
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from itertools import chain
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from .._base.arrays import Lists
+from .._base.errors import DataError, DataWarning
+from .._base.stopping import Stop
+from .._base.threads import Background
+from .._sources.files import FileSource
+from .._stages.step import Counts
+from .cache import through_cache
+from .plan import Plan
+from .position import Cursor
+from .read import Marked, Readers, mark_last, read_lane
+from .work import Chunk
+from .workers import Workers
+
+_MOST_BLOCKS_AHEAD = 256
+
+# A row costs memory whatever its length. So of rows that average under `_TINY_ROW` bytes, a window
+# takes one for each `_ROW_COST` bytes of its size, or `_FEWEST_ROWS` if that is more.
+_TINY_ROW, _ROW_COST, _FEWEST_ROWS = 8, 32, 1 << 20
+
+
+class Piece(NamedTuple):
+    """A chunk, or what an earlier window left of it."""
+
+    rows: pa.RecordBatch | None
+    size: int  # in tokens if `of_tokens`, or else in rows
+    file: str
+    fill: float  # the share of a window that its block takes up
+    stored: int
+    digest: int
+    of_tokens: bool  # it divides between any two tokens, as packing does, and not between rows
+    crowding: float = 0  # its share of the tiny rows that a window may hold
+
+    def part(self, start: int, stop: int) -> "Piece":
+        if self.rows is None:
+            return self
+        start = min(start, stop)  # a resumed block may have shrunk, which its digest will show
+        if not self.of_tokens:
+            return self._replace(rows=self.rows[start:stop], size=stop - start)
+        columns = [Lists.of(each).between(start, stop).to_arrow() for each in self.rows.columns]
+        rows = pa.RecordBatch.from_arrays(columns, self.rows.schema.names)
+        return self._replace(rows=rows, size=stop - start)
+
+
+class _Pending(NamedTuple):
+    chunk: Future[Chunk] | None  # None marks the source's end
+    after: Cursor
+    file: str = ""
+    size: int = 0
+    stored: int = 0
+    weight: int = 0  # the size, or more if the latest rows were tiny
+
+
+class Feed:
+    def __init__(
+        self,
+        plan: Plan,
+        branch: int,
+        lane: int,
+        cursor: Cursor,
+        readers: Readers,
+        workers: Workers,
+        counts: Counts,
+        stop: Stop,
+    ) -> None:
+        self.cursor = cursor  # of what `take` gives next
+        self._plan, self._branch, self._lane, self._counts = plan, branch, lane, counts
+        self._source, self._sizes = plan.recipe.branches[branch].source, plan.sizes[branch]
+        self._repeats = plan.recipe.mix is not None and plan.recipe.mix.exhausted == "repeat"
+        self._latest: tuple[Cursor, Piece, Cursor] | None = None
+        self._given_back = False
+        self._warned: set[str] = set()
+        self._stop = stop  # shared by all the feeds, which end together
+        least = self._sizes.window // _MOST_BLOCKS_AHEAD + 1
+        self._pending = Background(
+            self._submit(cursor, readers, workers),
+            self._sizes.window,
+            lambda pending: max(pending.weight, least),
+        )
+
+    def _submit(
+        self, cursor: Cursor, readers: Readers, workers: Workers
+    ) -> Generator[_Pending, None, None]:
+        self._stop.heed()
+        plan = self._plan
+        owner = plan.global_lane(self._lane) if self._source.sharded else 0
+        submitted: deque[tuple[Future[Chunk], int]] = deque()
+        crowded = 0  # the weight of the latest chunk that is ready, if its rows are tiny
+        while cursor.cycle == 0 or self._repeats:
+            share = plan.share(self._branch, self._lane, cursor.cycle)
+            reads = read_lane(share, cursor, plan.open_runs, self._sizes.block, self._open, readers)
+            with closing(reads):
+                for block, run, number, after in reads:
+                    place = (
+                        plan.recipe.seed,
+                        plan.epoch,
+                        self._branch,
+                        cursor.cycle,
+                        owner,
+                        run,
+                        number,
+                    )
+                    chunk = workers.submit(self._branch, block, place)
+                    weight = max(block.size, crowded)
+                    yield _Pending(chunk, after, block.file, block.size, block.stored, weight)
+                    # Blocks that wait long for a worker take up memory and leave the cache.
+                    submitted.append((chunk, block.size))
+                    if len(submitted) > workers.most_queued:
+                        oldest, size = submitted.popleft()
+                        if not self._stop.awaited(oldest).exception():
+                            crowding = self._crowding(oldest.result(), size)
+                            crowded = int(crowding * self._sizes.window)
+            cursor = Cursor(cycle=cursor.cycle + 1)
+            yield _Pending(None, cursor)
+
+    def _open(self, run: int, start: int) -> Generator[Marked, None, None]:
+        branch, block_size = self._plan.recipe.branches[self._branch], self._sizes.block
+
+        def read_from(first: int) -> Generator[Marked, None, None]:
+            return mark_last(self._source.read(run, block_size), first, self._stop)
+
+        if branch.cache:
+            yield from through_cache(branch, run, start, block_size, read_from)
+        else:
+            yield from read_from(start)
+
+    def take(self) -> Piece | None:
+        """The next piece, or None each time that the source runs out."""
+        before = self.cursor
+        if self._given_back and self._latest:
+            _, piece, after = self._latest
+        elif before.cycle and not self._repeats:
+            return None
+        else:
+            received, after = self._receive()
+            if received is None:
+                self.cursor = after
+                return None
+            piece = received
+        self.cursor, self._latest, self._given_back = after, (before, piece, after), False
+        return piece.part(before.skip, piece.size) if before.skip else piece
+
+    def give_back(self, count: int) -> None:
+        """Leave the last `count` rows or tokens of the latest piece for the next `take`."""
+        if count:
+            assert self._latest
+            before, piece, after = self._latest
+            self.cursor = before._replace(skip=piece.size - count)
+            self._latest, self._given_back = (before, piece._replace(stored=0), after), True
+
+    def _receive(self) -> tuple[Piece | None, Cursor]:
+        pending = next(self._pending)
+        if pending.chunk is None:
+            return None, pending.after
+        chunk = self._stop.awaited(pending.chunk).result()
+        for name, count in chunk.counts.items():
+            self._counts[name] += count
+        self._counts["bytes"] += pending.stored
+        if chunk.problems:
+            self._report(pending.file, chunk)
+        return self._piece(chunk, pending), pending.after
+
+    def _piece(self, chunk: Chunk, pending: _Pending) -> Piece:
+        recipe, rows, size = self._plan.recipe, chunk.rows, 0
+        packed = recipe.packing.run.column if recipe.packing and recipe.streams else None
+        if rows is not None:
+            size = len(rows) if packed is None else len(Lists.of(rows[packed]).values)
+        fill = pending.size / self._sizes.window
+        of_tokens, crowding = packed is not None, self._crowding(chunk, pending.size)
+        return Piece(
+            rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens, crowding
+        )
+
+    def _crowding(self, chunk: Chunk, size: int) -> float:
+        rows = len(chunk.rows or ())
+        if rows * _TINY_ROW <= size or not isinstance(self._source, FileSource):
+            return 0  # other sources' sizes are counts of rows already
+        return rows / max(self._sizes.window // _ROW_COST, _FEWEST_ROWS)
+
+    def _report(self, file: str, chunk: Chunk) -> None:
+        position, cause, _ = chunk.problems[0]
+        if not self._source.skips_bad_records:
+            place = self._source.place(file, position)
+            raise DataError(f'{place}: {cause} Pass on_error="skip" to drop such rows.')
+        self._counts["rows_skipped"] += sum(problem.records for problem in chunk.problems)
+        if file not in self._warned:
+            self._warned.add(file)
+            warnings.warn(
+                f"{self._source.place(file, position, quick=True)}: {cause} Bad records in this"
+                " file are being skipped; loader.stats counts them.",
+                DataWarning,
+                stacklevel=1,
+            )
+
+    def cancel(self) -> None:
+        self._stop.set()
+        self._pending.cancel()
+
+    def close(self) -> None:
+        self.cancel()
+        for pending in self._pending.close():
+            if pending.chunk:
+                pending.chunk.cancel()
+        self._latest = None
+
+
+def open_feeds(
+    stack: ExitStack,
+    plan: Plan,
+    cursors: Mapping[int, Sequence[Cursor]],
+    workers: Workers,
+    counts: Counts,
+) -> dict[int, list[Feed]]:
+    """Start a feed for each source in each of these lanes. The stack stops them all."""
+    branches, stop = plan.recipe.branches, Stop()
+    readers = [stack.enter_context(Readers(each.source.readers(), stop)) for each in branches]
+    feeds: dict[int, list[Feed]] = {lane: [] for lane in cursors}
+    for lane, starts in cursors.items():
+        for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):
+            feeds[lane].append(
+                Feed(plan, branch, lane, cursor, readers[branch], workers, counts, stop)
+            )
+            stack.callback(feeds[lane][-1].close)
+    for feed in chain.from_iterable(feeds.values()):
+        stack.callback(feed.cancel)  # tell them all before waiting for any
+    return feeds

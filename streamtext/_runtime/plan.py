@@ -1,0 +1,130 @@
+"""An epoch's plan: how each source's runs are dealt into lanes. It needs only listed sizes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._base.arrays import Array
+from .._base.randomness import GOLDEN, key, permutation
+from .._base.threads import Memo
+from .._stages.recipe import Recipe
+from .position import Sizes
+
+_FEWEST_BLOCKS_PER_LANE = 16
+
+
+class Part(NamedTuple):
+    """Which of several independent readers this is, under a plain DataLoader."""
+
+    number: int = 0
+    of: int = 1
+
+    def __str__(self) -> str:
+        return f"reader {self.number + 1} of {self.of}"
+
+
+def default_sizes(recipe: Recipe) -> tuple[Sizes, ...]:
+    sources = [branch.source for branch in recipe.branches]
+    return tuple(Sizes(each.block_size(each.window_size), each.window_size) for each in sources)
+
+
+def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
+    """A lane for each rank, unless the data is too small to divide evenly."""
+    sources = [(branch.source, each) for branch, each in zip(recipe.branches, sizes, strict=True)]
+    if any(source.sharded for source, _ in sources):
+        return world
+    if sum(source.unpacked_size() / each.window for source, each in sources) <= 1:
+        return 1
+    blocks = min(source.unpacked_size() // each.block for source, each in sources)
+    most = blocks // _FEWEST_BLOCKS_PER_LANE
+    return max(n for n in range(1, world + 1) if world % n == 0 and n <= max(most, 1))
+
+
+class Share(NamedTuple):
+    """One lane's part of a source: the range [low, high) of its runs laid end to end."""
+
+    runs: Array
+    edges: Array  # where each run starts, and the last one ends
+    low: int
+    high: int
+
+    def size(self, index: int) -> int:
+        return int(self.edges[index + 1] - self.edges[index])
+
+    def keeps(self, index: int, block: int) -> bool:
+        """Whether a block of run `index` is this lane's. Only the first and last runs are shared.
+
+        A run's blocks cannot be counted before it is read, so they are scattered evenly over it.
+        """
+        point = (block * GOLDEN % 2**64) * self.size(index) >> 64
+        return self.low <= int(self.edges[index]) + point < self.high
+
+
+class Deal:
+    """Runs in this epoch's order, cut into lanes of equal size."""
+
+    def __init__(self, sizes: Array, seed: int | None, block_size: int) -> None:
+        self._order = np.arange(len(sizes)) if seed is None else permutation(seed, len(sizes))
+        self._edges = np.concatenate([[0], np.cumsum(np.maximum(sizes[self._order], 1))])
+        self._block_size = block_size
+
+    def share(self, lane: int, lanes: int) -> Share:
+        low, high = self._bound(lane, lanes), self._bound(lane + 1, lanes)
+        first = int(self._edges.searchsorted(low, "right")) - 1
+        stop = int(self._edges.searchsorted(high)) if low < high else first
+        return Share(self._order[first:stop], self._edges[first : stop + 1], low, high)
+
+    def _bound(self, lane: int, lanes: int) -> int:
+        """Between two runs if that keeps lanes within 5% of even; otherwise inside one."""
+        total = int(self._edges[-1])
+        ideal = total * lane // lanes
+        if ideal == total:
+            return total
+        index = int(self._edges.searchsorted(ideal, "right"))
+        before, after = self._edges[index - 1 : index + 1].tolist()
+        nearest = before if ideal - before <= after - ideal else after
+        whole = after - before <= self._block_size or abs(nearest - ideal) * 40 * lanes <= total
+        return nearest if whole else ideal
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    sizes: tuple[Sizes, ...]
+    epoch: int
+    lanes: int
+    part: Part = field(default_factory=Part)
+
+    @cached_property
+    def _deals(self) -> Memo[Deal]:
+        return Memo()
+
+    @property
+    def all_lanes(self) -> int:
+        return self.lanes * self.part.of
+
+    @property
+    def open_runs(self) -> int:
+        """How many runs a lane takes turns among. Many lanes mix the data by themselves."""
+        return 1 if self.recipe.seed is None else min(max(64 // self.all_lanes, 2), 16)
+
+    def global_lane(self, lane: int) -> int:
+        return self.part.number * self.lanes + lane
+
+    def seed(self, *place: str | int) -> int | None:
+        """The seed for one choice in this epoch, or None if the pipe is not shuffled."""
+        return None if self.recipe.seed is None else key(self.recipe.seed, self.epoch, *place)
+
+    def share(self, branch: int, lane: int, cycle: int) -> Share:
+        deal = partial(self._deal, branch, cycle)
+        dealt = deal() if cycle else self._deals.get(branch, deal)
+        if self.recipe.branches[branch].source.sharded:
+            return dealt.share(0, 1)
+        return dealt.share(self.global_lane(lane), self.all_lanes)
+
+    def _deal(self, branch: int, cycle: int) -> Deal:
+        source, block_size = self.recipe.branches[branch].source, self.sizes[branch].block
+        seed = self.seed("runs", branch, cycle)
+        return Deal(source.runs(block_size), seed, source.listed_block_size(block_size))

@@ -1,0 +1,87 @@
+"""One real row, shown after each stage."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .._base.errors import escaped, quoted
+from .._stages.columns import Column, Columns
+from .._stages.recipe import Limits, Phase, Recipe
+from .driver import Driver, Options
+from .plan import default_sizes
+from .position import LanePosition, Position, Sizes
+
+_WIDTH, _SHOWN_ITEMS = 88, 40
+_BLOCK_SIZE, _BLOCKS = 16 << 10, 4
+
+
+class Preview(str):
+    """Text that a notebook or prompt shows without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Preview":
+        lines = []
+        for number, stage in enumerate(_stages(recipe)):
+            written = stage.chain[-1]
+            lines.append("." * bool(number) + written.label)
+            if written.decisive and not written.label.startswith("shuffle("):
+                # After a batch stage, a tensor's first axis need not be its rows.
+                columns = stage.columns if written.phase < Phase.BATCHES else Columns.named(None)
+                lines += (f"    {line}" for line in _describe(_first(stage), columns))
+        return cls("\n".join(map(escaped, lines)))
+
+
+def _stages(recipe: Recipe) -> list[Recipe]:
+    return [*_stages(recipe.previous), recipe] if recipe.previous else [recipe]
+
+
+def _first(recipe: Recipe) -> Any:
+    """The first item, unshuffled and from a small window, so that little is read."""
+    # So small a window may hold no full batch, and then neither would any that follows.
+    batching = recipe.batching
+    batching = batching and replace(batching, run=replace(batching.run, drop_last=False))
+    recipe = replace(recipe.uncached(), batching=batching, seed=None, limits=Limits())
+    blocks = [min(sizes.block, _BLOCK_SIZE) for sizes in default_sizes(recipe)]
+    driver = Driver(recipe, Options())
+    sizes = tuple(Sizes(block, block * _BLOCKS) for block in blocks)
+    driver.start_at(Position(sizes=sizes, lanes=(LanePosition(),)))
+    with closing(driver.iterate()) as items:
+        return next(items, None)
+
+
+def _describe(item: Any, columns: Columns) -> Iterator[str]:
+    if not isinstance(item, Mapping):
+        yield "(no rows)" if item is None else _short(ascii(item))
+        return
+    names = {name: quoted(name)[1:-1] for name in item}
+    width = max(map(len, names.values()))
+    for name, value in item.items():
+        yield f"{names[name]:{width}}  {_short(_show(value, columns[name]))}"
+
+
+def _show(value: Any, column: Column) -> str:
+    if isinstance(value, torch.Tensor):
+        shape = f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
+        if not (column.codec and value.numel()) or value.is_floating_point():
+            return shape
+        first = value[0] if value.ndim == 2 else value.flatten()
+        return f"{shape}, starting {quoted(column.codec.decode(first[:_SHOWN_ITEMS].tolist()))}"
+    if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):
+        return f"{len(value)} rows, the first {_show(value[0].tolist(), column)}"
+    ids = value[:_SHOWN_ITEMS] if isinstance(value, list) else [value]
+    if column.codec and all(isinstance(each, int) for each in ids):
+        count = f"{len(value)} ids" if isinstance(value, list) else f"id {value}"
+        return f"{count}: {quoted(column.codec.decode(ids))}"
+    if isinstance(value, list):
+        return f"[{', '.join(_show(each, Column()) for each in ids)}]"
+    return quoted(value) if isinstance(value, str) else ascii(value)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."

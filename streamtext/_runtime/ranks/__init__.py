@@ -1,0 +1,1 @@
+"""Which rank takes which batch, and what ranks tell each other."""

@@ -1,0 +1,106 @@
+"""A lane's blocks from one source, in their fixed order, with the reading done ahead."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
+from contextlib import closing
+from typing import NamedTuple
+
+from .._base.stopping import Stop
+from .._sources.base import Block
+from .plan import Share
+from .position import Cursor, Slot
+
+# A block, and whether it is its run's last. A run with no blocks gives one None.
+Marked = tuple[Block | None, bool]
+OpenRun = Callable[[int, int], Generator[Marked, None, None]]
+
+
+class Readers(ThreadPoolExecutor):
+    def __init__(self, count: int, stop: Stop) -> None:
+        super().__init__(count, "streamtext-reader", stop.heed)
+        self.count = count
+
+
+class Read(NamedTuple):
+    block: Block
+    run: int
+    number: int  # of the block in its run
+    after: Cursor
+
+
+def mark_last(
+    blocks: Generator[Block, None, None], start: int, stop: threading.Event
+) -> Generator[Marked, None, None]:
+    """A run's blocks from number `start` on. Those before it are read and passed over."""
+    with closing(blocks):
+        held = None
+        for number, block in enumerate(blocks):
+            if stop.is_set():
+                raise CancelledError
+            if held:
+                yield held, False
+            held = block if number >= start else None
+    yield held, True
+
+
+def read_lane(
+    share: Share, cursor: Cursor, turns: int, block_size: int, open_run: OpenRun, pool: Readers
+) -> Generator[Read, None, None]:
+    """Take a block from each of `turns` runs in turn, opening the next run when one ends.
+
+    Runs are opened before their turn, until a block's worth is waiting for each reader thread.
+    """
+    slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
+    started = opened = cursor.started
+    readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
+    try:
+        while started < len(share.runs) or any(slots):
+            horizon = share.edges[started] + pool.count * block_size
+            while opened < min(len(share.runs), started + pool.count) and (
+                share.edges[opened] < horizon or opened - started < slots.count(None)
+            ):
+                readers[opened] = _Ahead(open_run(int(share.runs[opened]), 0), pool)
+                opened += 1
+            if slots[0] is None and started < len(share.runs):
+                slots[0], started = (started, 0), started + 1
+            slot = slots.popleft()
+            if slot is None:
+                slots.append(None)
+                continue
+            index, number = slot
+            block, last = readers[index].take()
+            slots.append(None if last else (index, number + 1))
+            if last:
+                readers.pop(index).close()
+            if block and share.keeps(index, number):
+                after = Cursor(started, 0, cursor.cycle, tuple(slots))
+                yield Read(block, int(share.runs[index]), number, after)
+    finally:
+        for reader in readers.values():
+            reader.cancel()
+        for reader in readers.values():
+            reader.close()
+
+
+class _Ahead:
+    """A run whose next block is always being read in the pool."""
+
+    def __init__(self, blocks: Generator[Marked, None, None], pool: Executor) -> None:
+        self._blocks, self._pool = blocks, pool
+        self._next = pool.submit(next, blocks)
+
+    def take(self) -> Marked:
+        block, last = self._next.result()
+        if not last:
+            self._next = self._pool.submit(next, self._blocks)
+        return block, last
+
+    def cancel(self) -> None:
+        self._next.cancel()
+
+    def close(self) -> None:
+        if not self._next.done():
+            wait([self._next])
+        self._blocks.close()

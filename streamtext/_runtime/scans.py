@@ -1,0 +1,137 @@
+"""Reading for a result other than batches: token counts, and the number of steps."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch.distributed as dist
+
+from .._base.errors import listed
+from .._base.threads import Cleanup
+from .._sources.base import Source
+from .._stages.recipe import Limits, Recipe
+from .._stages.rows.words import CountTokens
+from .._stages.step import Step, new_counts
+from .._stages.windows.mix import weights_of
+from .._text.words.counting import TokenCounts
+from .driver import Driver
+from .gathering import gather
+from .lane import Piece, open_feeds
+from .plan import Plan, default_sizes
+from .position import Sizes
+from .progress import progress_bar
+from .ranks.exchange import Ranks
+from .window import Window
+from .workers import Workers
+
+# How many compressed runs, and how much of each, are read to measure their expansion.
+_PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
+_SAMPLES_PER_WINDOW = 4  # a sample has as many blocks as a window, but smaller ones
+
+
+def count_tokens(
+    recipe: Recipe, names: tuple[str, ...], processes: int = 0, progress: bool = True
+) -> TokenCounts:
+    """How often each token is in these columns, reading each source once."""
+    label = f"build_vocab({listed(names)})"
+    known = recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
+    step = Step(label, CountTokens(dict.fromkeys(names)), names)
+    recipe = replace(recipe.with_row_step(step, known), mix=None, seed=None)
+    plan = Plan(recipe, default_sizes(recipe), epoch=0, lanes=1)
+    totals, own_shards, counts = TokenCounts(), TokenCounts(), new_counts()
+    with Cleanup() as stack, progress_bar(recipe, "vocabulary", progress) as show:
+        workers = stack.enter_context(closing(Workers(recipe, processes)))
+        feeds = open_feeds(stack, plan, {0: ()}, workers, counts)
+        for branch, feed in zip(recipe.branches, feeds[0], strict=True):
+            while piece := feed.take():
+                if piece.rows:
+                    (own_shards if branch.source.sharded else totals).merge(piece.rows)
+                if show:
+                    show(counts["bytes"])
+    if any(branch.source.sharded for branch in recipe.branches):
+        shards = [own_shards.to_arrow()] * Ranks.of().world
+        if len(shards) > 1:
+            dist.all_gather_object(shards, shards[0])
+        for shard in shards:
+            totals.merge(shard)
+    return totals
+
+
+def count_steps(driver: Driver) -> int:
+    """Run the coming epoch from its start, leaving out the work that cannot change the count."""
+    limits = Limits(per_epoch=driver.recipe.limits.per_epoch)
+    recipe = replace(driver.recipe, batch_steps=(), pinned=False, device=None, limits=limits)
+    options = replace(driver.options, persistent_workers=False, progress=True, title="counting")
+    counter = Driver(recipe, options)
+    start = driver.upcoming()
+    counter.start_at(start.at_epoch(start.epoch))
+    return sum(1 for _ in counter.iterate())
+
+
+def estimate_steps(driver: Driver) -> int:
+    """Scale up the steps in one window of randomly chosen blocks from each source."""
+    start, recipe = driver.upcoming(), driver.recipe.uncached()
+    if not all(branch.source.sized for branch in recipe.branches):
+        raise TypeError("the iterable's length is unknown. Use count_batches, which reads it all.")
+    sources = [
+        _estimated(driver, replace(recipe, branches=(branch,)), sizes, start.epoch)
+        for branch, sizes in zip(recipe.branches, start.sizes, strict=True)
+    ]
+    steps = sum(each.steps for each in sources)
+    if (mix := recipe.mix) and mix.exhausted != "drain":
+        # How far the mix has gone when each source runs out, in rows or tokens.
+        ends = [each.amount / weight for each, weight in zip(sources, mix.weights, strict=True)]
+        last = min(ends) if mix.exhausted == "stop" else max(ends)
+        steps = sum(each.steps * last / end for each, end in zip(sources, ends, strict=True) if end)
+    estimate = math.ceil(steps / driver.options.ranks().world)
+    return estimate if recipe.limits.per_epoch is None else min(estimate, recipe.limits.per_epoch)
+
+
+class _Estimate(NamedTuple):
+    steps: float
+    amount: float  # what the source counts for in a mix
+
+
+def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Estimate:
+    """For one source, read by itself."""
+    mix, batching = recipe.mix, recipe.batching and recipe.batching.run
+    # A sample may hold few batches, so where they have one size, its rows are counted.
+    size = batching.size if batching and not getattr(batching, "max_tokens", None) else None
+    sampled = replace(recipe, mix=None, seed=0, batching=None if size else recipe.batching)
+    sizes = Sizes(*(max(each // _SAMPLES_PER_WINDOW, 1) for each in sizes))
+    plan = Plan(sampled, (sizes,), epoch, lanes=1)
+    with Cleanup() as stack:
+        workers = stack.enter_context(closing(driver.options.start_workers(recipe)))
+        feeds = open_feeds(stack, plan, {0: ()}, workers, new_counts())
+        [pieces] = gather(sampled, feeds[0]) or [[]]
+    if not pieces:
+        return _Estimate(0, 0)
+    scale = _scale(recipe.branches[0].source, sizes, pieces)
+    steps = Window(plan, 0, 0, [pieces], new_counts()).size * scale / (size or 1)
+    if batching and size and not mix:
+        filled = sum(piece.fill for piece in pieces) * scale / _SAMPLES_PER_WINDOW
+        windows = 1 if recipe.streams else max(filled, 1)
+        steps = windows * (math.floor if batching.drop_last else math.ceil)(steps / windows)
+    amount = sum(int(weights_of(mix, piece.rows).sum()) for piece in pieces) if mix else 0
+    return _Estimate(steps, amount * scale)
+
+
+def _scale(source: Source, sizes: Sizes, sample: Sequence[Piece]) -> float:
+    """How many times larger the source is than the sample."""
+    runs = source.runs(sizes.block)
+    if all(piece.stored for piece in sample):
+        return runs.sum() / max(sum(piece.stored for piece in sample), 1)
+    # A decompressor reads in gulps, so a few blocks say little about the bytes behind them.
+    size = stored = 0
+    for run in range(0, len(runs), -(-len(runs) // _PROBED_RUNS)):
+        own_size = own_stored = 0
+        with closing(source.read(run, sizes.block)) as blocks:
+            for block in blocks:
+                if block.stored and own_size > _PROBED_BYTES:
+                    break
+                own_size, own_stored = own_size + block.size, own_stored + block.stored
+        size, stored = size + own_size, stored + own_stored
+    sampled = sum(piece.fill for piece in sample) * sizes.window
+    return runs.sum() * size / max(stored, 1) / max(sampled, 1)

@@ -1,0 +1,214 @@
+"""JSON Lines. The start of the first file gives the columns and their types."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...._base.arrays import Array
+from ...._base.errors import DataError, DataWarning, at_least, listed, quoted
+from ...._base.names import spelling_of
+from ...base import Records
+from ...files import Paths, Setting
+from ...storage import File
+from ...text.boundaries import as_array
+from ...text.cells import TYPE_NAMES, checked_types
+from ...text.parsing import Parser, encoding_faults, sound_records
+from ...text.source import Layout, TextSource
+from .tape import NOT_OBJECT, TOO_DEEP, Lines, scan
+from .values import Values
+
+MAX_DEPTH = 128
+
+_SAMPLE = 256 << 10
+_ARRAY = re.compile(rb"\s*\[\s*\{")
+
+
+@dataclass(frozen=True)
+class JsonLayout(Layout):
+    paths: Mapping[str, Sequence[str] | None] = field(default_factory=dict)  # to each of `columns`
+
+
+class JsonlSource(TextSource):
+    format = "jsonl"
+
+    def __init__(
+        self, paths: Paths, *, types: Mapping[str, type] | None, max_depth: int, **options: Any
+    ) -> None:
+        super().__init__(paths, **options)
+        at_least(1, max_depth=max_depth)
+        self.types = checked_types(types, [*TYPE_NAMES, list, dict])
+        self.max_depth = max_depth
+
+    def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
+        # A line that `start` cuts short is not valid JSON, so it counts for nothing.
+        records, lines = _records(as_array(start), self.max_depth)
+        if not len(lines.starts):
+            return Layout(0, None) if whole else None
+        if _ARRAY.match(start):
+            raise DataError(
+                f"{file.name} starts with a JSON array, but JSON Lines has one whole object on each"
+                " line. Convert it, or load it with json and pass it to from_iterable."
+            )
+        paths = {name: records.path_to(name) for name in self.columns or ()}
+        unseen = [name for name in paths if not paths[name]]
+        in_first_line = len(lines.starts) == 1 and not records.keys
+        if not whole and (unseen or not records.keys) and (in_first_line or len(start) < _SAMPLE):
+            return None
+        missing = [name for name in unseen if name not in self.types]
+        if missing and records.keys:
+            raise DataError(
+                f"{file.name}: no such field {quoted(missing[0])} in the first records; the fields"
+                f" are {listed(_dotted(records))}. If it is rare, name its type in types= as well."
+            )
+        return JsonLayout(0, records.keys, paths=paths)
+
+    def _names_in(self, file: File) -> Sequence[str] | None:
+        return list(self._types_in(file)) or None
+
+    def _types_in(self, file: File) -> dict[str, pa.DataType]:
+        """The columns and their types, as the start of this file shows them."""
+        with closing(self._stream(file)) as stream:
+            start = self._read_layout(file, stream, _SAMPLE)[1]
+        records, types = _records(as_array(start), self.max_depth)[0], {}
+        if not records.keys:
+            return {}
+        for name in self.columns or records.keys:
+            values = records.at(records.path_to(name) or name.split("."))
+            types[name] = values.to_arrow(pa.null()).type
+        if not self.columns:
+            late = [name for name in self.types if spelling_of(name, types) is None]
+            types |= dict.fromkeys(late, pa.null())
+        return types
+
+    def _first_types(self) -> dict[str, pa.DataType]:
+        return next(filter(None, map(self._types_in, self.files)), {})
+
+    def _shared_setting(self, file: File) -> Setting:
+        typed = self.columns and all(name in self.types for name in self.columns)
+        if typed or len(self.files) == 1:
+            return Setting({}, True)
+        types = self._memo.get("types", self._first_types)
+        first_has_them = self._memo.get("named", lambda: bool(self._types_in(self.files[0])))
+        implied = first_has_them and (not self.columns or file is self.files[0])
+        return Setting({"types": [[name, str(kind)] for name, kind in types.items()]}, implied)
+
+    def _parser(self, file: File, layout: Layout) -> Parser:
+        assert isinstance(layout, JsonLayout)
+        types = self._memo.get("types", self._first_types)
+        if not (types or self.columns) and self.skips_bad_records:
+            raise DataError(
+                f"{file.name} does not start with JSON objects, one on each line. Check its format,"
+                " or name its fields in columns=."
+            )
+        names, given = self.columns or list(types), {}
+        for name, kind in self.types.items():
+            spelling = spelling_of(name, names)
+            if spelling is None and self.columns:
+                raise DataError(f"types= names {quoted(name)}, which is not among columns=.")
+            given[spelling] = kind
+        for name, found in layout.paths.items():
+            if not found and layout.names:
+                self._memo.get(("unseen", name), partial(_warn_of_unseen, file, name))
+        fields = {}
+        for name in names:
+            key = spelling_of(name, [k for k in layout.names or () if k == name or k not in names])
+            unseen = name.split(".") if self.columns or name in self.types else [name]
+            path = layout.paths.get(name) or (unseen if key is None else [key])
+            fields[name] = Field(path, given.get(name), types.get(name, pa.null()))
+        return JsonParser(fields, self.max_depth, chosen=self.columns is not None)
+
+
+class Field(NamedTuple):
+    path: Sequence[str]
+    given: type | None  # by `types=`
+    seen: pa.DataType
+
+
+@dataclass(frozen=True)
+class JsonParser:
+    fields: Mapping[str, Field]
+    max_depth: int
+    chosen: bool  # the user named the fields, and so expects others to be left out
+
+    def __call__(self, data: Array) -> Records:
+        records, lines = _records(data, self.max_depth)
+        columns = {}
+        for name, (path, given, seen) in self.fields.items():
+            values = replace(records.at(path), column=name)
+            columns[name] = values.converted(given) if given else values.to_arrow(seen)
+            if self.chosen and not values.nodes.all():
+                _warn_of_respelling(path, records.without(values))
+        if not self.fields:
+            cause = "the first records have no fields. Name the fields in columns= and types=."
+            records.faults.update(dict.fromkeys(records.records.tolist(), cause))
+        elif not self.chosen:
+            self._warn_of_others(records.keys)
+        return sound_records(columns, records.records, lines.starts, records.faults)
+
+    def _warn_of_others(self, keys: Sequence[str]) -> None:
+        known = {each.path[0] for each in self.fields.values()}
+        if others := [key for key in keys if key not in known]:
+            warnings.warn(
+                f"read_jsonl leaves out the field {quoted(others[0])}, which appears late."
+                " To read it, name its type in types=. To leave it quietly, pass columns=.",
+                DataWarning,
+                stacklevel=1,
+            )
+
+
+def _warn_of_respelling(path: Sequence[str], lacking: Values) -> None:
+    """The start of a file settles a field's spelling. Another could as well be another field."""
+    if other := lacking.path_to(name := ".".join(path)):
+        warnings.warn(
+            f"read_jsonl gives None for records that have {quoted('.'.join(other))} in place of"
+            f" {quoted(name)}. Spell the field one way in each file.",
+            DataWarning,
+            stacklevel=1,
+        )
+
+
+def _warn_of_unseen(file: File, name: str) -> None:
+    """`types` lets a rare field through, and so a misspelt or a renamed one too."""
+    warnings.warn(
+        f"{file.name} has no field {quoted(name)} in its first records. Records that lack it give"
+        " None, so check its spelling.",
+        DataWarning,
+        stacklevel=1,
+    )
+
+
+def _records(data: Array, max_depth: int) -> tuple[Values, Lines]:
+    """The lines that hold an object. The others are among the faults."""
+    tape, lines = scan(data, max_depth)
+    faults, sound = encoding_faults(data, lines.starts), lines.roots > 0
+    for number in np.flatnonzero(~sound).tolist():
+        start, stop, fault = (int(each[number]) for each in lines)
+        before, after = data[start:stop].tobytes(), data[stop : stop + 20].tobytes()
+        faults.setdefault(number, _cause(fault, before, after, max_depth))
+    sound[list(faults)] = False
+    return Values(tape, lines.roots[sound], np.flatnonzero(sound), faults), lines
+
+
+def _cause(fault: int, before: bytes, after: bytes, max_depth: int) -> str:
+    if fault == TOO_DEEP:
+        return f"the JSON is nested more than {max_depth} deep. Pass a larger max_depth to read it."
+    rest = b"".join(after.splitlines()[:1]).decode(errors="replace")
+    form = "JSON Lines has one whole object on each line."
+    if fault == NOT_OBJECT:
+        return f"expected a JSON object, found {quoted(rest)}. {form}"
+    if not rest:
+        return f"the line ends before its JSON does. {form}"
+    return f"invalid JSON at character {len(before.decode(errors='replace')) + 1}: {quoted(rest)}."
+
+
+def _dotted(records: Values) -> list[str]:
+    """The fields, down to the second level."""
+    nested = ([f"{key}.{each}" for each in records.at([key]).keys] or [key] for key in records.keys)
+    return [name for names in nested for name in names]

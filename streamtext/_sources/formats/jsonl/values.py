@@ -1,0 +1,184 @@
+"""Turning scanned JSON into Arrow arrays, a column at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+import pyarrow as pa
+
+from ...._base.arrays import Array, Spans, to_arrow, to_numpy
+from ...._base.errors import quoted
+from ...._base.names import spelling_of
+from ...text.cells import TYPE_NAMES, convert, plain_integers
+from .tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, Tape
+
+MAX_KEYS = 4096  # each distinct key of a column of objects costs a value in every row
+
+# By the kinds of `tape`.
+_TYPES = (
+    *(pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.string()),
+    *(pa.list_(pa.null()), pa.struct([])),
+)
+_SORTS = ("null", "true or false", "a number", "text", "a list", "an object")
+_SORT_OF = np.array([0, 1, 2, 2, 3, 3, 4, 5])
+_KIND_OF = {kind.id: number for number, kind in enumerate(_TYPES)}
+
+
+@dataclass(frozen=True)
+class Values:
+    """The values that one place in the records holds, such as "meta.year" or a list's items."""
+
+    tape: Tape
+    nodes: Array
+    records: Array  # the number of the record that each is in
+    faults: dict[int, str]  # why records are bad, by number. All places add to the same one
+    column: str = ""
+
+    @cached_property
+    def _kinds(self) -> Array:
+        return self.tape.kinds.take(self.nodes)
+
+    @cached_property
+    def _members(self) -> tuple[pa.DictionaryArray, Array]:
+        """The key of every member of the objects, and where each object's members start."""
+        nodes, offsets = self.tape.children(self.nodes, OBJECT)
+        return self.tape.text(nodes - 1)[0].dictionary_encode(), offsets
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return self._members[0].dictionary.to_pylist()
+
+    def at(self, path: Sequence[str]) -> "Values":
+        """The values under these keys."""
+        return replace(self, nodes=reduce(self.tape.members, path, self.nodes))
+
+    def without(self, found: "Values") -> "Values":
+        """Those that lack the place where `found` was sought."""
+        lacking = found.nodes == 0
+        return replace(self, nodes=self.nodes[lacking], records=self.records[lacking])
+
+    def path_to(self, name: str) -> tuple[str, ...] | None:
+        """The keys that a dotted name stands for. A key may itself hold dots."""
+        parts = name.split(".")
+        for count in range(len(parts), 0, -1):
+            key = spelling_of(".".join(parts[:count]), self.keys)
+            if key is not None:
+                rest = self.at([key]).path_to(".".join(parts[count:])) if parts[count:] else ()
+                if rest is not None:
+                    return key, *rest
+        return None
+
+    def converted(self, kind: type) -> pa.Array:
+        """As `types=` asks. Like a cell of CSV, a value is converted from its text."""
+        if kind in (list, dict):
+            return self.to_arrow(_TYPES[ARRAY if kind is list else OBJECT])
+        if kind is int and (values := self._plain_integers()) is not None:
+            return values
+        values, wrong = convert(text := self._text(), kind)
+        for row in wrong.tolist():
+            name = quoted(self.column)
+            self._fault(row, f"{quoted(text[row])} in field {name} is not {TYPE_NAMES[kind]}.")
+        return values
+
+    def to_arrow(self, expected: pa.DataType) -> pa.Array:
+        """As `expected`, widened where these values need it: from null, to floats, by new keys."""
+        counts = np.bincount(self._kinds, minlength=len(_TYPES))
+        if pa.types.is_null(expected):
+            if counts[NULL] == len(self.nodes):
+                return pa.nulls(len(self.nodes))
+            commonest = 1 + np.bincount(_SORT_OF, counts)[1:].argmax()
+            expected = _TYPES[np.flatnonzero((commonest == _SORT_OF) & (counts > 0))[-1]]
+        kind = _KIND_OF[expected.id]
+        if counts[NULL] + counts[_SORT_OF[kind] == _SORT_OF].sum() < len(self.nodes):
+            return self._without_others(_SORT_OF[kind]).to_arrow(expected)
+        if kind == ARRAY:
+            return self._lists(expected.value_type)
+        if kind == OBJECT:
+            return self._structs({field.name: field.type for field in expected})
+        if kind == INT:
+            return self._whole_numbers()
+        if kind == FLOAT and counts[INT]:
+            return self._floats()
+        return self._text() if kind == ESCAPED else self._text().cast(expected)
+
+    def _without_others(self, sort: int) -> "Values":
+        sorts = _SORT_OF[self._kinds]
+        odd = (sorts != sort) & (sorts != NULL)
+        for row in np.flatnonzero(odd).tolist():
+            self._fault(
+                row,
+                f"field {quoted(self.column)} has {_SORTS[sorts[row]]} where others have"
+                f" {_SORTS[sort]}. {self._remedy}",
+            )
+        return replace(self, nodes=self.nodes * ~odd)
+
+    def _whole_numbers(self) -> pa.Array:
+        """Integers, unless one of them has a fraction. 3.0 has none."""
+        if (values := self._plain_integers()) is not None:
+            return values
+        values, wrong = convert(text := self._text(), int)
+        if (self._kinds[wrong] != INT).any():
+            return self._floats()
+        self._refuse_as_too_large(text, wrong)
+        return values
+
+    def _floats(self) -> pa.Array:
+        """Beyond 2**53, a whole number could be rounded to its neighbour."""
+        values = (text := self._text()).cast(pa.float64())
+        large = np.abs(to_numpy(values.fill_null(0))) >= 2**53
+        self._refuse_as_too_large(text, np.flatnonzero(large & (self._kinds == INT)))
+        return values
+
+    def _refuse_as_too_large(self, text: pa.Array, rows: Array) -> None:
+        for row in rows.tolist():
+            name = quoted(self.column)
+            self._fault(row, f"{text[row]} in field {name} is too large. {self._remedy}")
+
+    def _plain_integers(self) -> pa.Array | None:
+        tape = self.tape
+        starts, ends = tape.starts.take(self.nodes), tape.ends.take(self.nodes)
+        return plain_integers(Spans.over(tape.data, starts, ends))
+
+    def _lists(self, expected: pa.DataType) -> pa.Array:
+        nodes, offsets = self.tape.children(self.nodes, ARRAY)
+        records = np.repeat(self.records, offsets[1:] - offsets[:-1])
+        items = replace(self, nodes=nodes, records=records).to_arrow(expected)
+        buffers = [self._validity(), pa.py_buffer(offsets)]
+        return pa.Array.from_buffers(
+            pa.list_(items.type), len(self.nodes), buffers, children=[items]
+        )
+
+    def _structs(self, expected: dict[str, pa.DataType]) -> pa.Array:
+        keys, offsets = self._members
+        excess = np.flatnonzero(to_numpy(keys.indices) >= MAX_KEYS)
+        for row in np.unique(offsets.searchsorted(excess, "right") - 1).tolist():
+            name = quoted(self.column)
+            self._fault(row, f"field {name} has over {MAX_KEYS:,} different keys. {self._remedy}")
+        kinds = dict.fromkeys([*expected, *self.keys[:MAX_KEYS]], pa.null()) | expected
+        fields = {key: self.at([key]).to_arrow(kind) for key, kind in kinds.items()}
+        kind = pa.struct({key: field.type for key, field in fields.items()})
+        return pa.Array.from_buffers(
+            kind, len(self.nodes), [self._validity()], children=list(fields.values())
+        )
+
+    def _text(self) -> pa.Array:
+        text, broken = self.tape.text(self.nodes)
+        for row in np.flatnonzero(broken).tolist():
+            name = quoted(self.column)
+            self._fault(row, f"field {name} holds half of a surrogate pair, which is not text.")
+        if validity := self._validity():
+            return pa.Array.from_buffers(text.type, len(text), [validity, *text.buffers()[1:]])
+        return text
+
+    def _validity(self) -> pa.Buffer | None:
+        present = self._kinds != NULL
+        return None if present.all() else to_arrow(present).buffers()[1]
+
+    def _fault(self, row: int, cause: str) -> None:
+        self.faults.setdefault(int(self.records[row]), cause)
+
+    @property
+    def _remedy(self) -> str:
+        name = quoted(self.column)
+        return f"Read it as text with types={{{name}: str}}, or choose other fields with columns=."

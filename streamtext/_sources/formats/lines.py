@@ -1,0 +1,88 @@
+"""Plain text: a row for each line."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Array, Spans
+from ..._base.errors import no_such_column
+from ..._base.jit import find, kernel
+from ..._base.names import spelling_of
+from ..base import Records
+from ..files import Paths, Setting
+from ..storage import File
+from ..text.boundaries import CR, LF, SPACE, TAB, after_mark
+from ..text.parsing import Parser, encoding_faults, sound_records
+from ..text.source import Layout, TextSource
+
+
+class LineSource(TextSource):
+    format = "text"
+
+    def __init__(self, paths: Paths, *, keep_blank: bool, **options: Any) -> None:
+        super().__init__(paths, **options)
+        for name in self.columns or ():
+            if spelling_of(name, ["text"]) is None:
+                raise ValueError(f"read_text: {no_such_column(name, ['text'])}")
+        self.keep_blank = keep_blank
+
+    def peek_columns(self) -> Sequence[str]:
+        return self.columns or ("text",)
+
+    def _shared_setting(self, file: File) -> Setting:
+        return Setting({}, True)
+
+    def _layout(self, file: File, start: bytes, whole: bool) -> Layout:
+        return Layout(0, ["text"])
+
+    def _parser(self, file: File, layout: Layout) -> Parser:
+        return LineParser(self.peek_columns()[0], self.keep_blank)
+
+
+@dataclass(frozen=True)
+class LineParser:
+    column: str
+    keep_blank: bool
+
+    def __call__(self, data: Array) -> Records:
+        lines = Lines.of(data)
+        numbers = np.flatnonzero(lines.filled | self.keep_blank)
+        columns = {self.column: lines.text(data, numbers)}
+        return sound_records(columns, numbers, lines.starts, encoding_faults(data, lines.starts))
+
+
+class Lines(NamedTuple):
+    """Line i is data[starts[i]:ends[i]], without its line end."""
+
+    starts: Array
+    ends: Array
+    nexts: Array  # where the following line begins
+    filled: Array  # it has more than spaces and tabs
+
+    @classmethod
+    def of(cls, data: Array, lone_cr: bool = True) -> "Lines":
+        """LF and CRLF end a line. So does a CR by itself, if `lone_cr`."""
+        lines = cls(*(np.empty(len(data), kind) for kind in [np.int32] * 3 + [np.bool_]))
+        count = _split(data, CR if lone_cr else LF, lines)
+        return cls(*(each[:count] for each in lines))
+
+    def text(self, data: Array, numbers: Array) -> pa.Array:
+        return Spans.over(data, self.starts[numbers], self.ends[numbers]).to_arrow()
+
+
+@kernel
+def _split(data: Array, other_end: int, lines: Lines) -> int:
+    at = count = 0
+    while at < len(data):
+        start = first = after_mark(data, at)
+        end = find(data, start, len(data), LF, other_end, other_end)
+        at = end + 1 + (end + 1 < len(data) and data[end] == CR and data[end + 1] == LF)
+        end -= end > start and data[end - 1] == CR
+        while first < end and (data[first] == SPACE or data[first] == TAB):
+            first += 1
+        lines.starts[count], lines.ends[count], lines.filled[count] = start, end, first < end
+        lines.nexts[count], count = min(at, len(data)), count + 1
+    return count

@@ -1,0 +1,105 @@
+"""What is known of a pipe's columns before any row is read, so that mistakes fail early."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from .._base.errors import no_such_column, quoted
+from .._base.names import spelling_of
+
+Kind = Literal["unknown", "text", "tokens", "ids", "label", "matrix", "vector"]
+
+_DESCRIPTIONS: Mapping[Kind, str] = {
+    "text": "text. Tokenize it first",
+    "tokens": "tokens. Call to_ids first",
+    "ids": "lists of ids",
+    "label": "one id for each row. Tokenize it before to_ids",
+    "matrix": "rows of equal length already",
+    "vector": "one flat tensor for each batch",
+}
+
+
+class Codec(Protocol):
+    """The vocabulary or tokenizer that a column's ids belong to."""
+
+    @property
+    def pad_id(self) -> int | None: ...
+
+    def find(self, token: str) -> int | None: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind = "unknown"
+    codec: Codec | None = None
+    special_ends: tuple[str, ...] = ()  # "left" or "right", where every row has a special token
+
+    def pad_value(self, label: str, name: str, given: float | None) -> float:
+        value = self.codec.pad_id if given is None and self.codec else given
+        if value is None:
+            raise ValueError(
+                f'{label}: no pad id is known for {quoted(name)}. Put "<pad>" among the'
+                " vocabulary's specials, or pass value=."
+            )
+        return value
+
+    def spell(self, label: str, token: str | int | None) -> str | int | None:
+        """A token in the form that this column holds: its id, once the column has ids."""
+        if isinstance(token, str) and self.codec:
+            index = self.codec.find(token)
+            if index is None:
+                raise ValueError(
+                    f"{label}: {quoted(token)} is not in the vocabulary. Add it to the specials."
+                )
+            return index
+        if isinstance(token, int) and self.kind == "tokens":
+            raise ValueError(f"{label}: the column holds tokens, not ids. Call to_ids first.")
+        return token
+
+
+@dataclass(frozen=True)
+class Columns:
+    known: Mapping[str, Column]
+    complete: bool  # there are no others
+
+    @classmethod
+    def named(cls, names: Iterable[str] | None) -> "Columns":
+        return cls(dict.fromkeys(names or (), Column()), names is not None)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.known.get(name, Column())
+
+    def __str__(self) -> str:
+        shown = [
+            quoted(name) + ("" if column.kind == "unknown" else f" ({column.kind})")
+            for name, column in self.known.items()
+        ]
+        return ", ".join(shown if self.complete else [*shown, "..."])
+
+    def require(self, label: str, names: Iterable[str], *kinds: Kind, hint: str = "") -> "Columns":
+        """Check that the columns may exist and be of these kinds, and adopt the names' spelling."""
+        known = dict(self.known)
+        for name in names:
+            spelling = spelling_of(name, known) if self.complete else name
+            if spelling is None:
+                raise ValueError(f"{label}: {no_such_column(name, known)}")
+            known = {name if each == spelling else each: value for each, value in known.items()}
+            kind = known.setdefault(name, Column()).kind
+            if kinds and kind not in (*kinds, "unknown"):
+                holds = _DESCRIPTIONS[kind].partition(".")[0] if hint else _DESCRIPTIONS[kind]
+                raise ValueError(f"{label}: {quoted(name)} holds {holds}. {hint}".strip())
+        return Columns(known, self.complete)
+
+    def updated(self, changes: Mapping[str, Column]) -> "Columns":
+        return Columns({**self.known, **changes}, self.complete)
+
+    def without(self, names: Iterable[str]) -> "Columns":
+        gone = set(names)
+        return Columns({k: v for k, v in self.known.items() if k not in gone}, self.complete)
+
+    def blurred(self) -> "Columns":
+        """After a user's function, which may change anything but what ids mean."""
+        kept = {name: Column(codec=each.codec) for name, each in self.known.items() if each.codec}
+        return Columns(kept, False)

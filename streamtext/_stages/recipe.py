@@ -1,0 +1,185 @@
+"""A pipe's recipe: plain data that says what to do, in the order that it happens."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import torch
+
+from .._sources.base import Source
+from .._text.subword import Engine
+from .batches.pad import Layout
+from .columns import Columns, Kind
+from .rows.subwords import Encode
+from .step import BatchStep, RowStep, Step
+from .windows.batch import Batching, Bucketing
+from .windows.pack import Pack
+
+
+class Phase(IntEnum):
+    """Stages come in this order. Each phase is named for the stages that belong to it."""
+
+    ROWS = 0
+    PACKING = 1
+    BATCHING = 2
+    LAYOUT = 3
+    BATCHES = 4
+    DELIVERY = 5
+
+
+class Split(NamedTuple):
+    """Keeps the records whose hash lies in [low, high)."""
+
+    seed: int
+    low: float
+    high: float
+
+
+class Cache(NamedTuple):
+    directory: str
+    key: str | None
+    max_size: int
+    steps: int  # how many of the branch's steps come before it
+    marks: tuple[int, ...] = ()  # tell apart the user's functions that share a name and a key
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A source, and all that happens to each of its blocks."""
+
+    source: Source
+    label: str
+    splits: tuple[Split, ...] = ()
+    steps: tuple[RowStep, ...] = ()
+    cache: Cache | None = None
+
+
+class Mix(NamedTuple):
+    weights: tuple[float, ...]
+    column: str | None  # whose tokens are weighed; None weighs rows
+    exhausted: str  # "stop", "drain" or "repeat"
+
+
+class Limits(NamedTuple):
+    per_epoch: int | None = None  # a `take` before `repeat`, or without one
+    epochs: int | None = 1  # None is for ever
+    total: int | None = None  # a `take` after `repeat`
+    repeated: bool = False
+
+    def steps_left(self, in_epoch: int, in_earlier_epochs: int) -> int | None:
+        """How many more steps this epoch may take."""
+        bounds = [self.per_epoch, None if self.total is None else self.total - in_earlier_epochs]
+        return min((max(n - in_epoch, 0) for n in bounds if n is not None), default=None)
+
+    def ends(self, epochs: int, steps: int) -> bool:
+        return any(
+            n is not None and done >= n for done, n in [(epochs, self.epochs), (steps, self.total)]
+        )
+
+    def divided(self, number: int, among: int) -> "Limits":
+        """One worker's share, where a loader takes from each worker in turn."""
+        per_epoch, total = (
+            n and len(range(number, n, among)) for n in (self.per_epoch, self.total)
+        )
+        return self._replace(
+            per_epoch=per_epoch, total=total, epochs=1 if per_epoch == 0 else self.epochs
+        )
+
+    def taking(self, steps: int) -> "Limits":
+        if self.repeated:
+            return self._replace(total=steps if self.total is None else min(steps, self.total))
+        return self._replace(
+            per_epoch=steps if self.per_epoch is None else min(steps, self.per_epoch)
+        )
+
+
+class Written(NamedTuple):
+    label: str
+    phase: Phase
+    decisive: bool = True  # it affects what the batches hold
+
+
+@dataclass(frozen=True)
+class Recipe:
+    branches: tuple[Branch, ...]
+    columns: Columns
+    chain: tuple[Written, ...]  # the calls as the user wrote them
+    previous: "Recipe | None" = None  # without the last of them
+    phase: Phase = Phase.ROWS
+    mix: Mix | None = None
+    seed: int | None = None  # None is unshuffled
+    packing: Step[Pack] | None = None
+    batching: Step[Batching] | None = None
+    collated: bool = True  # False leaves each batch a list of rows
+    layouts: Mapping[str, Step[Layout]] = field(default_factory=dict)
+    batch_steps: tuple[BatchStep, ...] = ()
+    pinned: bool = False
+    device: torch.device | None = None
+    limits: Limits = field(default_factory=Limits)
+
+    @classmethod
+    def of(cls, source: Source, label: str) -> "Recipe":
+        columns = Columns.named(source.peek_columns())
+        return cls((Branch(source, label),), columns, (Written(label, Phase.ROWS),))
+
+    def then(self, label: str, phase: Phase, **changes: Any) -> "Recipe":
+        """Add a stage, if it may come here."""
+        self.allow(label, phase)
+        chain = (*self.chain, Written(label, phase, decisive=phase != Phase.DELIVERY))
+        return replace(self, chain=chain, previous=self, phase=phase, **changes)
+
+    def allow(self, label: str, phase: Phase) -> None:
+        for earlier in self.chain:
+            if earlier.phase > phase:
+                raise ValueError(f"{label} cannot follow {earlier.label}. Move it before that.")
+            if earlier.phase == phase and phase in (Phase.PACKING, Phase.BATCHING):
+                raise ValueError(f"{label} cannot follow {earlier.label}. Keep one of the two.")
+        if phase in (Phase.LAYOUT, Phase.BATCHES) and self.batching is None:
+            raise ValueError(f"{label} acts on batches. Call batch or bucket_by_length before it.")
+
+    def require(self, label: str, names: Iterable[str], *kinds: Kind, hint: str = "") -> Columns:
+        """Check that a row stage may come here, and that its columns suit it."""
+        self.allow(label, Phase.ROWS)
+        return self.columns.require(label, names, *kinds, hint=hint)
+
+    def with_row_step(self, step: RowStep, columns: Columns) -> "Recipe":
+        branches = tuple(replace(each, steps=(*each.steps, step)) for each in self.branches)
+        return self.then(step.label, Phase.ROWS, branches=branches, columns=columns)
+
+    def with_batch_step(self, step: BatchStep, columns: Columns) -> "Recipe":
+        steps = (*self.batch_steps, step)
+        return self.then(step.label, Phase.BATCHES, batch_steps=steps, columns=columns)
+
+    def uncached(self) -> "Recipe":
+        """For reading at another block size, whose entries no epoch would use."""
+        return replace(self, branches=tuple(replace(each, cache=None) for each in self.branches))
+
+    @property
+    def streams(self) -> bool:
+        """Whether no stage needs a whole window."""
+        bucketed = self.batching and isinstance(self.batching.run, Bucketing)
+        fitted = self.packing and not self.packing.run.fills_rows
+        return self.seed is None and not (self.mix or fitted or bucketed)
+
+    @property
+    def window_steps(self) -> list[Step[Any]]:
+        """The steps that read the columns of finished chunks."""
+        steps = [self.packing] if self.packing else [self.batching, *self.layouts.values()]
+        weighed = self.mix and self.mix.column and Step("mix", None, (self.mix.column,))
+        return [step for step in (weighed, *steps) if step]
+
+    @property
+    def corrections(self) -> list[str]:
+        steps = (step for branch in self.branches for step in branch.steps)
+        return sorted({name for step in steps for name in step.corrections})
+
+    @property
+    def engines(self) -> list[Engine]:
+        steps = (step.run for branch in self.branches for step in branch.steps)
+        return [run.engine for run in steps if isinstance(run, Encode)]
+
+    @property
+    def fingerprint(self) -> list[str]:
+        """The calls that decide the batches. How they are delivered, and how many, is left out."""
+        return [each.label for each in self.chain if each.decisive]

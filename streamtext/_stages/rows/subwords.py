@@ -1,0 +1,96 @@
+"""The row stage that turns text into a subword tokenizer's ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Array, Lists, as_text, offsets_of, to_arrow, with_column
+from ..._base.ranges import Ranges
+from ..._text.subword import Engine
+from ..._text.subword.templates import FIRST, SECOND, Template
+from ..step import Context
+
+
+class TypeIds:
+    """The codec of a pair's type ids."""
+
+    pad_id = 0
+
+    def __str__(self) -> str:
+        return "<type ids>"
+
+    def find(self, token: str) -> None:
+        return None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(map(str, ids))
+
+
+@dataclass(frozen=True)
+class Encode:
+    columns: tuple[str, ...]  # one, or a pair
+    engine: Engine
+    template: Template
+    max_length: int | None
+
+    @property
+    def specials(self) -> int:
+        return len(self.template) - len(self.columns)
+
+    @property
+    def type_column(self) -> str:
+        return f"{self.columns[0]}_type_ids"
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        texts = [self.engine.encode_chunk(_texts(rows[name])) for name in self.columns]
+        kept = lengths = np.stack([lengths for _, lengths in texts])  # [texts, rows]
+        if self.max_length is not None:
+            kept = _shortened(lengths, self.max_length - self.specials)
+            context.counts["rows_truncated"] += int((kept < lengths).any(axis=0).sum())
+        offsets = offsets_of(kept.sum(axis=0) + self.specials)
+        ids = texts[0][0]
+        if len(self.template) > 1 or offsets[-1] < len(ids):
+            ids = self._filled(texts, kept, offsets)
+        rows = with_column(rows, self.columns[0], Lists(to_arrow(ids), offsets).to_arrow())
+        if len(self.columns) == 1:
+            return rows
+        types = Lists(to_arrow(self._type_ids(kept)), offsets).to_arrow()
+        return with_column(rows.drop_columns(self.columns[1]), self.type_column, types)
+
+    def _filled(self, texts: Sequence[tuple[Array, Array]], kept: Array, offsets: Array) -> Array:
+        out, at = np.empty(int(offsets[-1]), np.int32), offsets[:-1].astype(np.int64)
+        for part, _ in self.template:
+            if part in (FIRST, SECOND):
+                text = int(part == SECOND)
+                ids, lengths = texts[text]
+                back = kept[text] if self.engine.truncation_side == "left" else lengths
+                Ranges.within(ids, np.cumsum(lengths) - back, kept[text]).copy(at, out)
+                at += kept[text]
+            else:
+                out[at] = part
+                at += 1
+        return out
+
+    def _type_ids(self, kept: Array) -> Array:
+        sizes = dict(zip((FIRST, SECOND), kept, strict=True))
+        runs = np.column_stack(
+            [sizes.get(part, np.ones_like(kept[0])) for part, _ in self.template]
+        )
+        types = np.array([kind for _, kind in self.template], np.int8)
+        return np.repeat(np.tile(types, len(runs)), runs.ravel())
+
+
+def _texts(column: pa.Array) -> pa.Array:
+    texts = as_text(column)
+    return texts.fill_null("") if texts.null_count else texts
+
+
+def _shortened(lengths: Array, room: int) -> Array:
+    """Cut the longer of a pair first. If both must lose, the longer keeps any odd token."""
+    if len(lengths) == 1:
+        return np.minimum(lengths, room)
+    shorter = np.minimum(lengths.min(axis=0), room // 2)
+    longer = np.minimum(lengths.max(axis=0), room - shorter)
+    return np.where(lengths[0] > lengths[1], [longer, shorter], [shorter, longer])

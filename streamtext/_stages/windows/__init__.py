@@ -1,0 +1,1 @@
+"""Stages on a whole window, which order its rows and group them into batches."""

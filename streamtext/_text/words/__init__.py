@@ -1,0 +1,1 @@
+"""Word tokenizers, and the tables that count and look up their tokens."""

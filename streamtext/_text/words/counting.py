@@ -1,0 +1,79 @@
+"""Counting tokens, and putting them in a vocabulary's order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..._base.arrays import Array, Spans, frozen, strings, to_arrow, to_numpy
+from ..._base.jit import kernel
+from ..table import TokenTable
+
+
+class TokenCounts:
+    def __init__(self, capacity: int = 1 << 15) -> None:
+        self._table = TokenTable(capacity)
+        self._counts = np.zeros(capacity, np.int64)
+
+    def add(self, tokens: Spans, counts: Array | None = None) -> None:
+        """Count each token once, or as often as `counts` says."""
+        numbers = self._table.add(tokens)
+        if self._table.size > len(self._counts):
+            self._counts = np.pad(self._counts, (0, self._table.size))
+        _tally(self._counts, numbers, frozen(np.zeros(0, np.int64)) if counts is None else counts)
+
+    def merge(self, counted: pa.RecordBatch) -> None:
+        """Add the result of another counter's `to_arrow`."""
+        self.add(Spans.of(counted["token"]).padded(), to_numpy(counted["count"]))
+
+    def to_arrow(self) -> pa.RecordBatch:
+        columns = [self._table.tokens().cast(pa.string()), self._used_counts()]
+        return pa.RecordBatch.from_arrays(columns, ["token", "count"])
+
+    def _used_counts(self) -> pa.Array:
+        return to_arrow(self._counts[: self._table.size])
+
+    def ranked(
+        self, min_freq: int, max_tokens: int | None, specials: Sequence[str], special_first: bool
+    ) -> pa.Array:
+        """Tokens by falling count, ties by code point, with the specials at one end."""
+        counts = self._counts[: self._table.size]
+        tokens, added = self._table.tokens(), strings(specials)
+        order = _by_count_and_bytes(np.flatnonzero(counts >= min_freq), counts, tokens)
+        tokens = tokens.take(to_arrow(order[: max_tokens and max_tokens - len(specials)]))
+        tokens = tokens.cast(pa.string())
+        if specials:
+            tokens = tokens.filter(pc.invert(pc.is_in(tokens, added)))
+        return pa.concat_arrays([added, tokens] if special_first else [tokens, added])
+
+
+def _by_count_and_bytes(numbers: Array, counts: Array, tokens: pa.Array) -> Array:
+    """Numbers sort far faster than strings, and the first eight bytes settle most ties."""
+    offsets = np.frombuffer(tokens.buffers()[1], np.int64, len(tokens) + 1)
+    prefixes = np.empty(len(tokens), np.uint64)
+    _prefixes(frozen(np.frombuffer(tokens.buffers()[2], np.uint8)), frozen(offsets), prefixes)
+    order = numbers.take(np.argsort(prefixes.take(numbers)))
+    order = order.take(np.argsort(-counts.take(order), kind="stable"))
+    differs = (np.diff(counts.take(order)) != 0) | (np.diff(prefixes.take(order)) != 0)
+    groups = np.concatenate([[0], np.cumsum(differs)])[: len(order)]
+    tied = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    ties = {"group": to_arrow(groups[tied]), "token": tokens.take(to_arrow(order[tied]))}
+    within = pc.sort_indices(pa.record_batch(ties), [(name, "ascending") for name in ties])
+    order[tied] = order[tied][to_numpy(within)]
+    return order
+
+
+@kernel
+def _prefixes(data: Array, offsets: Array, out: Array) -> None:
+    for i in range(len(out)):
+        prefix = np.uint64(0)
+        for at in range(offsets[i], offsets[i] + 8):
+            prefix = prefix << np.uint64(8) | np.uint64(data[at] if at < offsets[i + 1] else 0)
+        out[i] = prefix
+
+
+@kernel
+def _tally(totals: Array, numbers: Array, counts: Array) -> None:
+    for i in range(len(numbers)):
+        totals[np.uint32(numbers[i])] += counts[i] if len(counts) else 1

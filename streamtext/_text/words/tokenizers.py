@@ -1,0 +1,106 @@
+"""Word tokenizers: the built-in ones, and any function from a string to its tokens."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Array, Lists, Spans, as_text, frozen, is_list, offsets_of
+from ..._base.jit import WIDTH
+from ..._base.stopping import until_stopped
+from . import splitting
+from .unicode import properties
+
+_ENGLISH_TOKEN = re.compile(r"[^\s'.,()!?;:]+|['.,()!?]")
+
+
+def basic_english(text: str) -> list[str]:
+    """Lower-case, and split at white space and around punctuation, as torchtext did."""
+    return _ENGLISH_TOKEN.findall(text.lower().replace('"', "").replace("<br />", " "))
+
+
+# What each built-in tokenizer means. The kernels give exactly these tokens.
+DEFINITIONS: dict[str, Callable[[str], list[str]]] = {
+    "basic_english": basic_english,
+    "whitespace": str.split,
+    "characters": list,
+}
+
+
+class Tokens(NamedTuple):
+    """The tokens of many rows: row i has spans offsets[i] to offsets[i + 1]."""
+
+    spans: Spans  # padded
+    offsets: Array
+
+    @classmethod
+    def of(cls, array: pa.Array) -> "Tokens":
+        """From lists of strings, or from strings, each of which is then one token."""
+        if is_list(array.type):
+            values, offsets = Lists.of(array)
+            if values.null_count:
+                raise TypeError("a list of tokens holds None. Drop it in the tokenizer or in map")
+        else:
+            values, offsets = array, frozen(np.arange(len(array) + 1, dtype=np.int32))
+        return cls(Spans.of(as_text(values)).padded(), offsets)
+
+    def to_arrow(self) -> pa.Array:
+        return Lists(self.spans.to_arrow(), self.offsets).to_arrow()
+
+    def with_ngrams(self, n: int) -> "Tokens":
+        if n == 1:
+            return self
+        lengths = self.offsets[1:] - self.offsets[:-1]
+        offsets = offsets_of(np.maximum(lengths[:, None] - np.arange(n), 0).sum(axis=1))
+        size = int((self.spans.ends - self.spans.starts + 1).sum())
+        data = np.empty(size + WIDTH, np.uint8)
+        starts, ends = (np.empty(int(offsets[-1]), np.int32) for _ in range(2))
+        splitting.add_ngrams(*self.spans, self.offsets, n, data, starts, ends)
+        return Tokens(Spans.over(data, starts, ends), frozen(offsets))
+
+
+@dataclass(frozen=True)
+class WordTokenizer:
+    rule: str | Callable[[str], Iterable[Any]]
+    lower: bool = False
+    ngrams: int = 1
+
+    def __call__(self, texts: pa.Array) -> pa.Array:
+        if isinstance(self.rule, str):
+            return self.split(texts).to_arrow()
+        rows = _call_on_each(self.rule, texts, self.lower)
+        return Tokens.of(rows).with_ngrams(self.ngrams).to_arrow() if self.ngrams > 1 else rows
+
+    def split(self, texts: pa.Array) -> Tokens:
+        """Apply a built-in rule. A null text has no tokens."""
+        source = Spans.of(as_text(texts)).padded()
+        english, words = self.rule == "basic_english", self.rule != "characters"
+        size = int(source.ends[-1] - source.starts[0]) if len(texts) else 0
+        room = size * 3 // 2 + len(texts) + 2 * WIDTH
+        text, row_ends = np.empty(room, np.uint8), np.empty(len(texts), np.int32)
+        splitting.normalise(
+            *source, properties(), self.lower or english, words, english, text, row_ends
+        )
+        starts, ends = np.empty(room, np.int32), np.empty(room, np.int32)
+        offsets = np.empty(len(texts) + 1, np.int32)
+        if words:
+            splitting.split_words(text, row_ends, english, starts, ends, offsets)
+        else:
+            splitting.split_characters(text, row_ends, starts, ends, offsets)
+        spans = Spans.over(text, starts[: offsets[-1]], ends[: offsets[-1]])
+        return Tokens(spans, frozen(offsets)).with_ngrams(self.ngrams)
+
+
+def _call_on_each(rule: Callable[[str], Iterable[Any]], texts: pa.Array, lower: bool) -> pa.Array:
+    rows = []
+    for text in until_stopped(as_text(texts).to_pylist()):
+        tokens = [] if text is None else rule(text.lower() if lower else text)
+        if isinstance(tokens, str | dict) or not isinstance(tokens, Iterable):
+            raise TypeError(f"the tokenizer must return a list, but gave a {type(tokens).__name__}")
+        rows.append(tokens if isinstance(tokens, list) else list(tokens))
+    lists = pa.array(rows, pa.list_(pa.null()) if not any(rows) else None)
+    lists.validate(full=True)  # the tokens may have been Arrow's own
+    return lists

@@ -1,0 +1,63 @@
+"""Every example in the docstrings, the README and the docs runs."""
+
+import doctest
+import functools
+import importlib
+import re
+import shutil
+
+import pytest
+import torch
+
+import streamtext as st
+from tests.support import ROOT, SAMPLES
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted(ROOT.glob("streamtext/**/*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
+]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_the_samples(tmp_path, monkeypatch):
+    shutil.copytree(SAMPLES, tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstrings(name):
+    flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    module = importlib.import_module(name)
+    failed, attempted = doctest.testmod(module, globs={"st": st}, optionflags=flags)
+    assert (failed, attempted > 0) == (0, True)
+
+
+@functools.cache
+def hub_answers():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return bool(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+    except Exception:  # each of its versions has its own errors
+        return False
+
+
+def can_run(code):
+    if code.startswith("# Needs a GPU."):
+        return torch.cuda.is_available()
+    if code.startswith("# Needs the model hub."):
+        return hub_answers()
+    return not code.startswith("# Needs a cloud account.")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages(page):
+    text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for block in re.finditer(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE):
+        code = compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec")
+        if can_run(block[1]):
+            exec(code, names)
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -1,0 +1,123 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import streamtext as st
+from streamtext._runtime.driver import Driver, Options
+from streamtext._runtime.ranks.exchange import Ranks
+from tests.support import assert_resumes, batches_of, ids_of, write_csv
+
+VOCAB = st.Vocab(["<pad>", "a", "b"])
+LONG, SHORT = 3000, 9000  # rows; the long documents' ids come first
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("mix"), random.Random(0)
+    long = [{"id": n, "text": "a " * rng.randint(20, 100)} for n in range(LONG)]
+    short = [{"text": "b " * rng.randint(1, 9), "id": LONG + n} for n in range(SHORT)]
+    write_csv(folder / "long.csv", long)
+    pq.write_table(pa.Table.from_pylist(short), folder / "short.parquet")
+    return folder
+
+
+@pytest.fixture
+def pipes(folder):
+    long = st.read_csv(folder / "long.csv", types={"id": int}, window_size=200_000)
+    short = st.read_parquet(folder / "short.parquet", window_size=50_000)
+    return [rows.tokenize("text").to_ids("text", VOCAB) for rows in (long, short)]
+
+
+@pytest.mark.parametrize("by", ["rows", "tokens"])
+@pytest.mark.parametrize(
+    "batching",
+    [
+        lambda pipe: pipe.batch(8),
+        lambda pipe: pipe.shuffle().batch(8),
+        lambda pipe: pipe.shuffle().bucket_by_length("text", 8),
+    ],
+    ids=["unshuffled", "shuffled", "bucketed"],
+)
+def test_any_thousand_batches_have_the_weights(pipes, by, batching):
+    mixed = st.mix(pipes, [0.7, 0.3], by=by, exhausted="repeat")
+    amounts = []
+    for batch in st.DataLoader(batching(mixed).pad("text").repeat().take(3000)):
+        weights = batch["text_lengths"].numpy() ** (by == "tokens")
+        amounts.append([weights[batch["id"].numpy() < LONG].sum(), weights.sum()])
+    totals = np.cumsum(amounts, axis=0)
+    long, every = (totals[1000:] - totals[:-1000]).T
+    assert np.abs(long / every - 0.7).max() < 0.01
+
+
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_drain_gives_each_row_once(pipes, lanes):
+    loader = st.DataLoader(st.mix(pipes, [7, 3]).shuffle().batch(64), lanes=lanes)
+    assert sorted(ids_of(loader)) == list(range(LONG + SHORT))
+    assert loader.stats.mixed == (LONG, SHORT)
+
+
+def test_stop_ends_with_the_first_source_to_run_out(pipes):
+    loader = st.DataLoader(st.mix(pipes, [3, 1], exhausted="stop").shuffle().batch(64))
+    seen = Counter(ids_of(loader))
+    assert set(seen.values()) == {1}
+    assert set(range(LONG)) <= set(seen)
+    assert loader.stats.mixed == (LONG, len(seen) - LONG)
+    assert len(seen) - LONG == pytest.approx(LONG / 3, abs=2)
+
+
+def test_repeat_goes_on_until_every_source_has_been_through(pipes):
+    seen = Counter(ids_of(st.mix(pipes, [1, 1], exhausted="repeat").shuffle().batch(64)))
+    assert sorted(seen) == list(range(LONG + SHORT))
+    assert {seen[n] for n in range(LONG, LONG + SHORT)} == {1}
+    assert sum(seen[n] for n in range(LONG)) == pytest.approx(SHORT, abs=2)
+
+
+@pytest.mark.parametrize("exhausted", ["stop", "drain", "repeat"])
+def test_a_mix_resumes_and_ignores_the_worker_count(pipes, exhausted):
+    mixed = st.mix(pipes, [5, 1], by="tokens", exhausted=exhausted).shuffle()
+    pipe = mixed.batch(700).flatten("text")
+    batches = assert_resumes(lambda: st.DataLoader(pipe, lanes=2), every=4)
+    assert batches_of(st.DataLoader(pipe, 2, lanes=2)) == batches
+
+
+def test_stages_and_vocabularies_follow_a_mix():
+    mixed = st.mix([st.from_iterable(["A b"]), st.from_iterable(["b"] * 2)], exhausted="repeat")
+    assert mixed.tokenize("text").build_vocab("text").get_itos() == ["b", "a"]
+    assert sorted(row["text"] for row in mixed.tokenize("text"))[0] == ["a", "b"]
+
+
+def test_the_weighed_column_may_be_renamed(pipes):
+    mixed = st.mix(pipes, by="tokens", exhausted="stop")
+    assert ids_of(mixed.rename(text="ids").take(99)) == ids_of(mixed.take(99))
+
+
+def test_many_ranks_are_told_when_a_small_source_leaves_them_few_lanes(pipes):
+    mixed = st.mix([pipes[0].select("text"), st.from_iterable([{"text": [1]}] * 32)])
+    driver = Driver(mixed._recipe, Options(ranks=lambda: Ranks(0, 8)))
+    with pytest.warns(UserWarning, match=r"only 2 lanes.* read by 4 ranks.* lanes=8"):
+        driver._check_lanes(driver.upcoming(), 8)
+
+
+def test_a_source_with_no_rows_cannot_meet_its_weight():
+    pipes = [st.from_iterable(["a"] * 9), st.from_iterable(["b"]).filter(lambda row: False)]
+    assert len(list(st.mix(pipes))) == 9
+    with pytest.raises(st.DataError, match="pipe 2 of 2 has no rows"):
+        list(st.mix(pipes, exhausted="repeat"))
+
+
+def test_mistakes_fail_early(pipes, folder):
+    with pytest.raises(ValueError, match="a positive weight for each of 2 pipes"):
+        st.mix(pipes, [1])
+    with pytest.raises(TypeError, match="a list of pipes"):
+        st.mix(*pipes)
+    with pytest.raises(ValueError, match="Make them agree with select or rename"):
+        st.mix([pipes[0], pipes[1].select("id")])
+    with pytest.raises(ValueError, match=r"cannot follow batch\(2\)"):
+        st.mix([pipes[0], pipes[1].batch(2)])
+    other = st.read_csv(folder / "long.csv").tokenize("text").to_ids("text", st.Vocab(["a"]))
+    with pytest.raises(ValueError, match="different vocabularies"):
+        st.mix([pipes[0], other])
