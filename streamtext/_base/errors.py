@@ -3,25 +3,59 @@
 import json
 import operator
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, TypeVar
+
+E = TypeVar("E", bound="_Placed")
 
 
-class _Escaping(Exception):
-    """A message may hold a file's name or text, which must not be able to command a terminal."""
+class _Placed(Exception):
+    """Its message is made of its fields. Those that are not known are None."""
+
+    file: str | None = None
+    place: str | None = None  # such as "line 812"
+    cause: str
+    remedy: str | None = None
 
     def __init__(self, *args: Any) -> None:
+        # A file's name or text must not be able to command a terminal.
         super().__init__(*(_message(each) if isinstance(each, str) else each for each in args))
+        self.cause = str(self)
+
+    @classmethod
+    def _at(cls: type[E], file: str, place: str | None, cause: str, remedy: str | None = None) -> E:
+        """As in `a.csv, line 2: expected 3 fields. Pass...`."""
+        where = file if place is None else f"{file}, {place}"
+        return cls._of(f"{where}: {cause}", cause, remedy, file=file, place=place)
+
+    @classmethod
+    def _about(cls: type[E], file: str, cause: str, remedy: str | None = None) -> E:
+        """As in `a.csv is Parquet. Read it with...`."""
+        return cls._of(f"{file} {cause}", cause, remedy, file=file)
+
+    @classmethod
+    def _of(cls: type[E], start: str, cause: str, remedy: str | None, **fields: Any) -> E:
+        error = cls(f"{start} {remedy}" if remedy else start)
+        vars(error).update(fields, cause=cause, remedy=remedy)
+        return error
 
 
-class DataError(_Escaping, ValueError):
-    """The input cannot be read as asked. The message gives the file, place, cause and remedy."""
+class DataError(_Placed, ValueError):
+    """The input cannot be read as asked. Its fields are `file`, `place`, `cause` and `remedy`."""
 
 
-class StageError(_Escaping, RuntimeError):
-    """A stage failed on the data. The message gives the stage, the file and the cause."""
+class StageError(_Placed, RuntimeError):
+    """A stage failed on the data. It has the fields of a `DataError`, and `stage`."""
+
+    stage: str | None = None
+
+    @classmethod
+    def _in(cls, stage: str, where: str, cause: str, file: str | None = None) -> "StageError":
+        """`where` is the file, or if there is none, a shard, a window or a batch."""
+        fields = {"stage": stage, "file": file, "place": None if file else where}
+        return cls._of(f"{stage} failed on {where}: {cause}", cause, None, **fields)
 
 
-class DataWarning(_Escaping, UserWarning):
+class DataWarning(_Placed, UserWarning):
     """Records were left out, as an option allowed."""
 
 
