@@ -15,9 +15,9 @@ import torch.distributed as dist
 import streamtext as st
 from streamtext._runtime.epoch import Epoch
 from streamtext._runtime.plan import Plan, default_sizes
-from streamtext._runtime.position import LanePosition, Position
-from streamtext._runtime.ranks.exchange import Board, Ranks
-from streamtext._runtime.workers import Workers
+from streamtext._runtime.ranks.exchange import Exchange, Ranks
+from streamtext._runtime.state import LanePosition, Position
+from streamtext._runtime.work import Workers
 from streamtext._sources.base import BLOCKS_PER_WINDOW
 from streamtext._sources.files import WINDOW_SIZE
 from streamtext._stages.step import new_counts
@@ -111,7 +111,7 @@ def bookkeeping(runs):
         start = Position(sizes=default_sizes(recipe), lanes=(LanePosition(),) * world)
         plan, workers = Plan(recipe, start.sizes, 0, world), Workers(recipe)
         began = time.process_time()
-        epoch = Epoch(plan, start, ranks, Board(store, ranks, 10), "fill", new_counts())
+        epoch = Epoch(plan, start, ranks, Exchange(store, ranks, 10), "fill", new_counts())
         steps = sum(1 for _ in epoch.run(workers))
         seconds = time.process_time() - began
         workers.close()

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ._base.errors import DataWarning as DataWarning
     from ._base.errors import StageError as StageError
     from ._stages.batches.batch import Batch as Batch
-    from ._stages.windows.pack import block_diagonal_mask as block_diagonal_mask
+    from ._stages.windows.pack.masks import block_diagonal_mask as block_diagonal_mask
     from ._text.subword import SubwordTokenizer as SubwordTokenizer
 
 __version__ = "0.1.0"
@@ -41,7 +41,7 @@ _HOMES = {
     "StageError": "_base.errors",
     "SubwordTokenizer": "_text.subword",
     "Vocab": "_api.vocab",
-    "block_diagonal_mask": "_stages.windows.pack",
+    "block_diagonal_mask": "_stages.windows.pack.masks",
     "classification_pipeline": "_api.builders.classification",
     "from_iterable": "_api.readers",
     "language_model_pipeline": "_api.builders.language_model",

@@ -13,6 +13,7 @@ from typing import Any
 # The modules of release 0.1.0 that pickles name, and those that hold the same names today.
 _MOVED = {
     "_builders.language_model": "_api.builders.language_model",
+    "_adapters": "_api.nodes",
     "_columns": "_stages.columns",
     "_errors": "_base.errors",
     "_loader": "_api.loader",
@@ -20,24 +21,26 @@ _MOVED = {
     "_loading.board": "_runtime.ranks.exchange",
     "_loading.driver": "_runtime.driver",
     "_loading.plan": "_runtime.plan",
-    "_loading.position": "_runtime.position",
+    "_loading.position": "_runtime.state",
+    "_loading.preview": "_api.preview",
     "_loading.stats": "_runtime.stats",
-    "_loading.workers": "_runtime.workers",
+    "_loading.workers": "_runtime.work",
     "_pipe": "_api.pipe",
-    "_recipe": "_stages.recipe",
+    "_recipe": "_stages.released _stages.recipe",
     "_sources.csv.source": "_sources.formats.csv.source",
     "_sources.csv.table": "_sources.formats.csv.table",
     "_sources.jsonl.source": "_sources.formats.jsonl.source",
     "_sources.lines": "_sources.formats.lines",
     "_sources.parallel": "_sources.formats.parallel",
     "_sources.parquet": "_sources.formats.parquet",
-    "_stages.batches": "_stages.batches.batch",
-    "_stages.batching": "_stages.windows.batch",
+    "_stages.batches": "_stages.batches.batch _stages.batches.functions",
+    "_stages.batching": "_stages.windows.batch _stages.windows.bucket",
     "_stages.layouts": "_stages.batches.pad",
+    "_stages.packing.masks": "_stages.windows.pack.masks",
     "_stages.packing.rows": "_stages.windows.pack.rows",
-    "_stages.rows": "_stages.rows.functions",
+    "_stages.rows": "_stages.rows.functions _stages.rows.columns _stages.rows.lengths",
     "_stages.subwords": "_stages.rows.subwords",
-    "_stages.tokens": "_stages.rows.words",
+    "_stages.tokens": "_stages.rows.words _stages.rows.lengths",
     "_text.tokenizers": "_text.words.tokenizers",
     "_text.vocab": "_api.vocab",
     "_util.threads": "_base.threads",
@@ -45,17 +48,13 @@ _MOVED = {
 
 
 def vocab(state: dict[str, Any]) -> Any:
-    from . import Vocab
-
-    result = Vocab.__new__(Vocab)
+    result = object.__new__(import_module("streamtext").Vocab)
     result.__setstate__(state)
     return result
 
 
 def batch(columns: dict[str, Any], is_filler: bool, attributes: dict[str, Any]) -> Any:
-    from . import Batch
-
-    result = Batch(columns)
+    result = import_module("streamtext").Batch(columns)
     vars(result).update(attributes)
     if is_filler:
         result.is_filler = True

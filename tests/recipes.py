@@ -68,7 +68,16 @@ def mixed(folder, **options):
     return st.mix(pipes, [3, 1], **options).shuffle().batch(12).pad("text")
 
 
+def own_functions(pipe):
+    rows = pipe.flat_map(lambda row: [{"id": row["id"]}] * bool(row["id"] % 7)).shuffle()
+    windows = rows.map_window(lambda table: table.sort_by("id"))
+    return windows.batch_by(
+        lambda t, rng: np.array_split(rng.permutation(len(t)), min(3, len(t))), True
+    )
+
+
 RECIPES = {
+    "own functions": lambda folder: own_functions(read(folder)),
     "batch": lambda folder: read(folder).batch(11),
     "bucket": lambda folder: bucketed(read(folder)),
     "token budget": lambda folder: (
@@ -93,7 +102,9 @@ RECIPES = {
 
 
 def expected_ids(recipe):
-    return [each for each in range(COUNT) if recipe != "augmented" or each % 7]
+    return [
+        each for each in range(COUNT) if recipe not in ("augmented", "own functions") or each % 7
+    ]
 
 
 def rows_in(batches):

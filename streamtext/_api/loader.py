@@ -8,14 +8,16 @@ from typing import Any, Literal
 import torch.utils.data
 
 from .._base.errors import at_least, one_of
-from .._runtime import scans as passes
+from .._runtime import scans
 from .._runtime.driver import Driver, Options
 from .._runtime.ranks.exchange import Ranks
 from .._runtime.stats import Stats
 from .._runtime.trainers import trainer_epoch
-from .._runtime.workers import Workers
+from .._runtime.work import Workers
+from .._stages.batches.functions import add_map_batch
 from .._stages.recipe import Limits, Phase, Recipe
-from .pipe import DataPipe
+from .._stages.windows.batch import add_batch
+from .methods.base import BasePipe
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -48,7 +50,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __init__(
         self,
-        pipe: DataPipe,
+        pipe: BasePipe,
         num_workers: int = 0,
         lanes: int | None = None,
         *,
@@ -70,7 +72,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         sampler: None = None,
         batch_sampler: None = None,
     ) -> None:
-        if not isinstance(pipe, DataPipe):
+        if not isinstance(pipe, BasePipe):
             raise TypeError(
                 f"st.DataLoader takes a DataPipe, got a {type(pipe).__name__}. Wrap it with"
                 " st.from_iterable."
@@ -79,7 +81,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if shuffle or sampler is not None or batch_sampler is not None:
             raise ValueError(
                 "st.DataLoader takes no shuffle, sampler or batch_sampler, as a stream has no"
-                " indices. Use the pipe's stages: shuffle(), and batch() or bucket_by_length()."
+                " indices. Use the pipe's shuffle(), and batch(), bucket_by_length() or batch_by()."
                 " Ranks need no DistributedSampler."
             )
         at_least(1, lanes=lanes, prefetch_factor=prefetch_factor)
@@ -128,6 +130,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             " or estimate_batches(), or end the pipe with .repeat().take(n)."
         )
 
+    def __copy__(self) -> "DataLoader":
+        """It has a place of its own, and starts where this one's next loop would."""
+        result = object.__new__(type(self))
+        vars(result).update(vars(self), _driver=self._driver.copy())
+        return result
+
     def __bool__(self) -> bool:
         return True
 
@@ -161,11 +169,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def count_batches(self) -> int:
         """The exact steps in the coming epoch, by reading it. Every rank must call this."""
-        return passes.count_steps(self._driver)
+        return scans.count_steps(self._driver)
 
     def estimate_batches(self) -> int:
         """Roughly the steps in an epoch, from a sample of blocks. It is the same on every rank."""
-        return passes.estimate_steps(self._driver)
+        return scans.estimate_steps(self._driver)
 
 
 def _collated(
@@ -180,12 +188,12 @@ def _collated(
     if size is None and function is None:
         return recipe
     if size is not None and recipe.batching:
-        raise ValueError(f"the pipe is batched by {recipe.batching.label}. Leave batch_size out.")
+        raise ValueError(f"the pipe is batched by {recipe.batching}. Leave batch_size out.")
     if size is None and not recipe.batching:
         raise ValueError("collate_fn needs batches. Pass batch_size too.")
     if size is not None and recipe.limits != Limits():
         raise ValueError("take and repeat count steps. Call batch on the pipe before them.")
     chain = tuple(each for each in recipe.chain if each.phase != Phase.DELIVERY)
-    pipe = DataPipe(replace(recipe, chain=chain, collated=size is None or function is None))
-    pipe = pipe if size is None else pipe.batch(size, drop_last=drop_last)
-    return (pipe if function is None else pipe.map(function))._recipe
+    recipe = replace(recipe, chain=chain, collated=size is None or function is None)
+    recipe = recipe if size is None else add_batch(recipe, size, drop_last, False)
+    return recipe if function is None else add_map_batch(recipe, function, False, 0)

@@ -1,20 +1,19 @@
 """A pipe as a source for `torchdata.nodes`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from torchdata.nodes import BaseNode
 
 from .loader import DataLoader
-from .pipe import DataPipe
 
 
 class PipeNode(BaseNode[Any]):
     """Each reset after a batch was taken starts the next epoch."""
 
-    def __init__(self, pipe: DataPipe, options: Mapping[str, Any]) -> None:
+    def __init__(self, loader: DataLoader) -> None:
         super().__init__()
-        self._loader = DataLoader(pipe, **options)
+        self._loader = loader
         self._items: Iterator[Any] = iter(())
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:

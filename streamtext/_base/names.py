@@ -24,11 +24,31 @@ def as_names(columns: str | Iterable[str]) -> tuple[str, ...]:
     return names
 
 
+def shown(names: tuple[str, ...]) -> str | tuple[str, ...]:
+    return names[0] if len(names) == 1 else names
+
+
+class Label(str):
+    """A stage as it is shown, where that differs from the `key` that states and caches hold."""
+
+    key: str
+
+    @classmethod
+    def of(cls, text: str, key: str) -> "Label":
+        label = cls(text)
+        label.key = key
+        return label
+
+
+def key_of(label: str) -> str:
+    return label.key if isinstance(label, Label) else label
+
+
 def call(name: str, /, *args: Any, **options: Any) -> str:
     """Write a call, such as `pad("text", mask=True)`.
 
-    Saved states hold these labels. Options that are None or False are left out, so that adding
-    an option to a stage does not change the label of a call that never used it.
+    States and caches hold this text, which must never change. Options that are None or False are
+    left out, so that a new option does not change a call that never used it.
     """
     given = [f"{k}={_show(v)}" for k, v in options.items() if v is not None and v is not False]
     return f"{name}({', '.join([*map(_show, args), *given])})"

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from .._base.errors import DataError, escaped
 from .._base.stopping import Helpers, pause
-from .._runtime.progress import progress_bar
+from .._runtime.stats import progress_bar
 from .._sources.base import Problem
 from .._sources.files import FileSource
 from .._sources.storage import File

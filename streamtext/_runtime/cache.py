@@ -25,9 +25,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .._base.names import key_of
 from .._base.threads import Memo
 from .._sources.base import Block, Problem, Records
-from .._sources.files import FileSource, Setting
 from .._stages.recipe import Branch, Cache
 from .read import Marked
 
@@ -95,9 +95,8 @@ def through_cache(
 ) -> Generator[Marked, None, None]:
     """A run's blocks from `start` on. The file is opened only at the first that the cache lacks."""
     assert branch.cache
-    stem = _stem(branch, branch.cache, run, block_size)
-    facts, implied = _setting(branch, run, block_size)
-    setting = _hash(facts)
+    identity, (facts, implied) = branch.source.cache_identity(run, block_size)
+    stem, setting = _stem(branch, branch.cache, [identity, block_size]), _hash(facts)
     with contextlib.ExitStack() as stack:
         blocks, passed = None, 0
         for number in count(start):
@@ -118,19 +117,11 @@ def through_cache(
                 return
 
 
-def _stem(branch: Branch, cache: Cache, run: int, block_size: int) -> str:
-    source = branch.source
-    assert isinstance(source, FileSource)
-    labels = [" ".join([step.label, *step.corrections]) for step in branch.steps[: cache.steps]]
+def _stem(branch: Branch, cache: Cache, place: list[Any]) -> str:
+    labels = [" ".join([key_of(s.label), *s.corrections]) for s in branch.steps[: cache.steps]]
     # Python's own Unicode version decides what lower-casing does.
     stages = [VERSION, unicodedata.unidata_version, branch.label, branch.splits, labels, cache.key]
-    place = [source.run_identity(run, block_size), block_size]
     return os.path.join(cache.directory, _hash([*stages, *cache.marks]), _hash(place))
-
-
-def _setting(branch: Branch, run: int, block_size: int) -> Setting:
-    assert isinstance(branch.source, FileSource)
-    return branch.source.setting(branch.source.locate(run, block_size)[0])
 
 
 def _hash(value: Any) -> str:

@@ -40,7 +40,7 @@ def uses_accelerator(recipe: Recipe) -> bool:
     return moves or (recipe.pinned and _can_pin())
 
 
-class Courier:
+class Transfer:
     """`send` runs ahead on a thread of its own, and `receive` on the training thread."""
 
     def __init__(self, recipe: Recipe) -> None:

@@ -20,7 +20,7 @@ from .plan import Part
 from .processes import plain_worker_info
 from .ranks.exchange import Ranks
 from .trainers import refuse_second_sharding
-from .workers import Workers
+from .work import Workers
 
 
 class WorkerLink:

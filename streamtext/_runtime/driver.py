@@ -19,12 +19,11 @@ from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
-from .position import LanePosition, Position
-from .progress import progress_bar
-from .ranks.exchange import Board, Ranks
-from .state import States
+from .ranks.exchange import Exchange, Ranks
+from .state import LanePosition, Position, States
+from .stats import progress_bar
 from .trainers import holds_a_batch_back, refuse_second_sharding
-from .workers import Workers
+from .work import Workers
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,20 @@ class _Iteration:
 
 
 class Driver:
+    """Owns the position and any persistent workers. Only the training thread calls it."""
+
+    _outer: _Iteration | None = None  # an earlier one that has gone on since, around a nested loop
+
     def __init__(self, recipe: Recipe, options: Options, epoch: int = 0) -> None:
         self.recipe, self.options = recipe, options
         self._states = States(recipe, options.part)
-        self._iteration = _Iteration(Position(epoch))
+        self._iteration = _Iteration(Position(epoch))  # the latest to be started or chosen
         self._workers: Workers | None = None
+
+    def copy(self) -> "Driver":
+        result = Driver(self.recipe, self.options)
+        result.start_at(self._iteration.following())
+        return result
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts where this one's next loop would."""
@@ -82,24 +90,29 @@ class Driver:
         return Driver, (ByValue(self.recipe), ByValue(self.options)), state
 
     @property
+    def _now(self) -> _Iteration:
+        """The loop that gave the latest batch."""
+        return self._outer or self._iteration
+
+    @property
     def is_filler(self) -> bool:
-        now = self._iteration
+        now = self._now
         return now.latest is not None and now.latest.is_filler and (now.lags or not now.ended)
 
     @property
     def counts(self) -> Counts:
-        return self._iteration.counts
+        return self._now.counts
 
     @property
     def epoch(self) -> int:
-        return self._iteration.start.epoch + self._iteration.ended
+        return self._iteration.following().epoch if self._now.ended else self._now.start.epoch
 
     def upcoming(self) -> Position:
         """Where the next loop starts, with its sizes and lanes chosen."""
         return self._settled(self._iteration.following())
 
     def start_at(self, position: Position) -> None:
-        self._iteration = _Iteration(position)
+        self._iteration, self._outer = _Iteration(position), None
 
     def set_epoch(self, epoch: int) -> None:
         start = self._iteration.start
@@ -122,8 +135,8 @@ class Driver:
 
     def state_dict(self, *, roll_over: bool = True) -> dict[str, Any]:
         """After a loop has ended, `roll_over` gives the next epoch's start, not this one's end."""
-        now = self._iteration
-        position = now.following() if now.ended and roll_over else now.position()
+        now = self._now
+        position = self._iteration.following() if now.ended and roll_over else now.position()
         return self._states.write(self._settled(position))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -157,10 +170,11 @@ class Driver:
                 workers = self._get_workers(stack, start.epoch)
             except Exception as error:
                 with suppress(RuntimeError, TimeoutError):
-                    if board := Board.open(ranks, self.options.rank_timeout):
-                        board.fail(error)
+                    if exchange := Exchange.open(ranks, self.options.rank_timeout):
+                        exchange.fail(error)
                 raise
             now = self._iteration = _Iteration(start, lags=holds_a_batch_back(), begun=True)
+            self._outer = None
             while True:
                 steps, left = start.step, limits.steps_left(start.step, start.taken)
                 if left != 0:
@@ -197,12 +211,12 @@ class Driver:
         """Yield the batches, and return how many there were."""
         options, start, counts = self.options, now.start, now.counts
         plan = Plan(self.recipe, start.sizes, start.epoch, len(start.lanes), options.part)
-        board = Board.open(ranks, options.rank_timeout)
-        epoch = Epoch(plan, start, ranks, board, options.uneven, counts, options.timeout)
+        exchange = Exchange.open(ranks, options.rank_timeout)
+        epoch = Epoch(plan, start, ranks, exchange, options.uneven, counts, options.timeout)
         title = options.title or f"epoch {start.epoch}"
         try:
-            if board:
-                board.agree(self._facts(start))
+            if exchange:
+                exchange.agree(self._facts(start))
             with (
                 progress_bar(self.recipe, title, options.progress) as show,
                 closing(epoch.run(workers)) as steps,
@@ -219,11 +233,13 @@ class Driver:
                     counts["seconds_waiting"] += perf_counter() - asked
                     step = _Step(epoch, epoch.steps, is_filler)
                     now.latest = now.latest if now.lags else step
+                    if self._iteration.begun:
+                        self._outer = None if now is self._iteration else now
                     yield value
                     now.latest, asked = step, perf_counter()
         except Exception as error:
-            if board:
-                board.fail(error)
+            if exchange:
+                exchange.fail(error)
             raise
         return epoch.steps
 

@@ -5,24 +5,21 @@ import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import count
-from time import perf_counter
 
 from .._base.errors import DataWarning, StageError
 from .._base.heap import trimmed_afterwards
 from .._base.threads import Background, Cleanup
-from .._stages.batches.batch import Batch, Item
+from .._stages.batches.batch import Batch
+from .._stages.batches.collate import Item
 from .._stages.step import Context, Counts, new_counts
-from .deliver import Courier, uses_accelerator
-from .gathering import gather
-from .lane import Feed, open_feeds
+from .deliver import Transfer, uses_accelerator
+from .lane import LaneReader, open_lanes
 from .plan import Plan
-from .position import LanePosition, Position
-from .ranks.exchange import Board, Ranks
-from .ranks.ledger import Entry, Ledger
-from .ranks.schedule import Seat
-from .window import Window
-from .work import SECONDS
-from .workers import Workers
+from .ranks.exchange import Exchange, Ranks
+from .ranks.schedule import Entry, Schedule, WindowLog
+from .state import LanePosition, Position
+from .window import WindowBatches, gather
+from .work import Workers
 
 # Enough batches wait to cover a change of window: up to this many, or this many cells.
 _BATCHES_AHEAD, _CELLS_AHEAD = 256, 1 << 22
@@ -32,21 +29,23 @@ _MOST_DROPPED = 0.05  # by drop_last without a warning, for each row kept
 
 
 class Epoch:
+    """The training thread iterates it. It owns the lanes' readers, and the batching thread."""
+
     def __init__(
         self,
         plan: Plan,
         start: Position,
         ranks: Ranks,
-        board: Board | None,
+        exchange: Exchange | None,
         uneven: str,
         counts: Counts,
         timeout: float | None = None,
     ) -> None:
         self._plan, self._start, self._ranks = plan, start, ranks
-        self._board, self._counts, self._timeout = board, counts, timeout
-        self._uneven = uneven if board else "allow"
-        self._seat = Seat.of(ranks.rank, ranks.world, plan.lanes, start.dealt)
-        self._ledger = Ledger(start.lanes, board)
+        self._exchange, self._counts, self._timeout = exchange, counts, timeout
+        self._uneven = uneven if exchange else "allow"
+        self._schedule = Schedule.of(ranks.rank, ranks.world, plan.lanes, start.dealt)
+        self._log = WindowLog(start.lanes, exchange)
         self._known = 0  # batches that this rank's lanes are known to have left at the start
         self._batches = self._stored = 0  # in the windows read so far, and their listed bytes
         # Fillers repeat this rank's first batch of the epoch. A resumed epoch has to read that
@@ -62,7 +61,7 @@ class Epoch:
         return start._replace(
             step=start.step + steps,
             dealt=start.dealt + steps * world,
-            lanes=self._ledger.positions(steps, world),
+            lanes=self._log.positions(steps, world),
         )
 
     def bytes_done(self) -> float:
@@ -72,73 +71,74 @@ class Epoch:
 
     def run(self, workers: Workers) -> Generator[tuple[Item, bool], None, None]:
         """Each step's item, and whether it is a filler."""
-        board = None if self._uneven == "allow" else self._board
+        exchange = None if self._uneven == "allow" else self._exchange
         try:
-            with closing(self._steps(workers, board)) as steps:
+            with closing(self._steps(workers, exchange)) as steps:
                 for step in steps:
                     self.steps += 1
                     yield step
                     if self.steps % _FORGET_EVERY == 0:
-                        self._ledger.forget(self.steps)
+                        self._log.forget(self.steps)
         except GeneratorExit:
-            if board:
-                board.quit(self.steps)
+            if exchange:
+                exchange.quit(self.steps)
             raise
-        if board:
-            board.check(self.steps)
-            board.leave()
+        if exchange:
+            exchange.check(self.steps)
+            exchange.leave()
 
     def _steps(
-        self, workers: Workers, board: Board | None
+        self, workers: Workers, exchange: Exchange | None
     ) -> Generator[tuple[Item, bool], None, None]:
-        courier = Courier(self._plan.recipe) if uses_accelerator(self._plan.recipe) else None
+        transfer = Transfer(self._plan.recipe) if uses_accelerator(self._plan.recipe) else None
         with trimmed_afterwards(), Cleanup() as stack:
-            items = self._start_threads(stack, workers, courier)
+            items = self._start_threads(stack, workers, transfer)
             for item in items:
-                if board and self._uneven == "drop" and not board.every_rank_has(self.steps):
+                if exchange and self._uneven == "drop" and not exchange.every_rank_has(self.steps):
                     self._drop([item.rows, *(rest.rows for rest in items)])
                     return
                 yield item, False
-        while board and self._uneven == "fill" and board.any_rank_has(self.steps):
-            yield self._filler(workers, courier), True
+        while exchange and self._uneven == "fill" and exchange.any_rank_has(self.steps):
+            yield self._filler(workers, transfer), True
 
     def _start_threads(
-        self, stack: ExitStack, workers: Workers, courier: Courier | None
+        self, stack: ExitStack, workers: Workers, transfer: Transfer | None
     ) -> Iterator[Item]:
-        # The feeds must stop first, as the other threads may be waiting for them.
+        # The readers must stop first, as the other threads may be waiting for them.
         threads = stack.enter_context(ExitStack())
-        cursors = {lane: self._start.lanes[lane].cursors for lane in self._seat.lanes}
-        feeds = open_feeds(stack, self._plan, cursors, workers, self._counts)
+        cursors = {lane: self._start.lanes[lane].cursors for lane in self._schedule.lanes}
+        readers = open_lanes(stack, self._plan, cursors, workers, self._counts)
         least = _CELLS_AHEAD // _BATCHES_AHEAD
         items = Background(
-            self._produce(feeds), _CELLS_AHEAD, lambda item: max(item.cells, least), self._timeout
+            self._produce(readers), _CELLS_AHEAD, lambda item: max(item.cells, least), self._timeout
         )
         threads.callback(items.close)
-        if courier is None:
+        if transfer is None:
             return items
-        sent = Background(((item, courier.send(item.value)) for item in items), _ON_DEVICE_AHEAD)
+        sent = Background(((item, transfer.send(item.value)) for item in items), _ON_DEVICE_AHEAD)
         threads.callback(sent.close)
         threads.callback(items.cancel)
-        return (item._replace(value=courier.receive(*parcel)) for item, parcel in sent)
+        return (item._replace(value=transfer.receive(*parcel)) for item, parcel in sent)
 
-    def _produce(self, feeds: dict[int, list[Feed]]) -> Generator[Item, None, None]:
-        lanes = {lane: self._lane_items(lane, own) for lane, own in feeds.items()}
+    def _produce(self, readers: dict[int, list[LaneReader]]) -> Generator[Item, None, None]:
+        lanes = {lane: self._lane_items(lane, own) for lane, own in readers.items()}
         given = [lane.given for lane in self._start.lanes]
         dropped = self._counts["rows_dropped"]
-        for lane, number, item in self._seat.draw(lanes, given):
+        for lane, number, item in self._schedule.draw(lanes, given):
             item = self._finished(item, lane, number)
             if self._spare is None and self._uneven == "fill" and self._keeps_first:
                 self._spare = copy.deepcopy(item)  # the training loop may change what it is given
             yield item
-        if self._board:
-            self._board.report(self._seat.steps(self._known), final=True)
+        if self._exchange:
+            self._exchange.report(self._schedule.steps(self._known), final=True)
         self._check_drop_last(int(self._counts["rows_dropped"] - dropped))
 
     def _check_drop_last(self, dropped: int) -> None:
         """A user expects to lose one short batch, but each window has its own."""
-        batching = self._plan.recipe.batching
-        size = (batching and batching.run.size) or 1
-        if dropped > size * max(len(self._seat.lanes), self._batches * _MOST_DROPPED):
+        size, drop_last = self._plan.recipe.batch_size or (0, False)
+        if drop_last and dropped > size * max(
+            len(self._schedule.lanes), self._batches * _MOST_DROPPED
+        ):
             warnings.warn(
                 f"drop_last dropped {dropped:,} rows and kept {self._batches * size:,}, as each"
                 " window ends with a short batch. Raise the reader's window_size or use fill=True.",
@@ -146,40 +146,40 @@ class Epoch:
                 stacklevel=1,
             )
 
-    def _lane_items(self, lane: int, feeds: Sequence[Feed]) -> Iterator[Item]:
+    def _lane_items(self, lane: int, readers: Sequence[LaneReader]) -> Iterator[Item]:
         start = self._start.lanes[lane]
         given, first = start.given - start.offset, start.offset
         for number in count(start.window):
-            cursors = tuple(feed.cursor for feed in feeds)
-            window = self._window(lane, number, feeds, self._counts, start.digest if first else 0)
+            cursors = tuple(reader.cursor for reader in readers)
+            window = self._window(lane, number, readers, self._counts, start.digest if first else 0)
             if first and not (
                 window and start.digest in (0, window.digest) and window.size >= first
             ):
                 raise StageError(
                     "the window being resumed holds other rows than when the state was saved. The"
                     " files' contents have changed, or an iterable or a function in the pipe is not"
-                    " deterministic; for randomness, pass random=True to map or filter."
+                    " deterministic; for randomness, pass random=True to the stage."
                 )
             if window is None:
-                self._ledger.record(lane, Entry(LanePosition(given, number, 0, 0, cursors), None))
+                self._log.record(lane, Entry(LanePosition(given, number, 0, 0, cursors), None))
                 return
             entry = Entry(LanePosition(given, number, 0, window.digest, cursors), window.size)
-            self._ledger.record(lane, entry)
+            self._log.record(lane, entry)
             self._known += window.size - first
             self._batches += window.size
             self._stored += window.stored
-            if self._board:
-                self._board.check(self.steps)
-                self._board.report(self._seat.steps(self._known), final=False)
+            if self._exchange:
+                self._exchange.check(self.steps)
+                self._exchange.report(self._schedule.steps(self._known), final=False)
             yield from window.items(first)
             given, first = given + window.size, 0
             del window  # before the next one is gathered
 
     def _window(
-        self, lane: int, number: int, feeds: Sequence[Feed], counts: Counts, digest: int = 0
-    ) -> Window | None:
-        pieces = gather(self._plan.recipe, feeds, digest)
-        return None if pieces is None else Window(self._plan, lane, number, pieces, counts)
+        self, lane: int, number: int, readers: Sequence[LaneReader], counts: Counts, digest: int = 0
+    ) -> WindowBatches | None:
+        pieces = gather(self._plan.recipe, readers, digest)
+        return None if pieces is None else WindowBatches(self._plan, lane, number, pieces, counts)
 
     def _finished(self, item: Item, lane: int, number: int) -> Item:
         """Run the batch stages."""
@@ -187,38 +187,40 @@ class Epoch:
         if not plan.recipe.batch_steps:
             return item
         for index, step in enumerate(plan.recipe.batch_steps):
-            began = perf_counter()
             place = (plan.recipe.seed, plan.epoch, "batch", plan.global_lane(lane), number, index)
-            try:
-                value = step.run(value, Context(self._counts, place))
-            except Exception as error:
-                raise step.failure(error, "a batch") from error
-            self._counts[SECONDS + step.label] += perf_counter() - began
+            context = Context(self._counts, place, step.label)
+            with context.timing():
+                try:
+                    value = step.run(value, context)
+                except Exception as error:
+                    raise step.failure(error, "a batch") from error
         return Item(value, *item[1:])
 
-    def _filler(self, workers: Workers, courier: Courier | None) -> Item:
+    def _filler(self, workers: Workers, transfer: Transfer | None) -> Item:
         self._spare = self._spare or self._first_item(workers)
         value = copy.deepcopy(self._spare.value)
         if isinstance(value, Batch):
             value.is_filler = True
-        return Item(courier.receive(*courier.send(value)) if courier else value, 0, 0, 0)
+        return Item(transfer.receive(*transfer.send(value)) if transfer else value, 0, 0, 0)
 
     def _first_item(self, workers: Workers) -> Item:
         """The batch that starts the epoch on this rank, or if it has none, on any lane."""
 
-        def items(lane: int, feeds: Sequence[Feed]) -> Iterator[Item]:
+        def items(lane: int, readers: Sequence[LaneReader]) -> Iterator[Item]:
             for number in count():
-                if not (window := self._window(lane, number, feeds, new_counts())):
+                if not (window := self._window(lane, number, readers, new_counts())):
                     return
                 yield from window.items(0)
 
         ranks, lanes = self._ranks, self._plan.lanes
-        own = [Seat.of(ranks.rank, ranks.world, lanes, 0)] if self._start.step else []
-        for seat in own + [Seat(range(lane, lane + 1), 1, 0) for lane in range(lanes)]:
-            cursors = dict.fromkeys(seat.lanes, ())
+        own = [Schedule.of(ranks.rank, ranks.world, lanes, 0)] if self._start.step else []
+        for schedule in own + [Schedule(range(lane, lane + 1), 1, 0) for lane in range(lanes)]:
+            cursors = dict.fromkeys(schedule.lanes, ())
             with Cleanup() as stack:
-                feeds = open_feeds(stack, self._plan, cursors, workers, new_counts())
-                drawn = seat.draw({lane: items(lane, feeds[lane]) for lane in feeds}, [0] * lanes)
+                readers = open_lanes(stack, self._plan, cursors, workers, new_counts())
+                drawn = schedule.draw(
+                    {lane: items(lane, readers[lane]) for lane in readers}, [0] * lanes
+                )
                 for lane, number, item in drawn:
                     return self._finished(item, lane, number)
         raise RuntimeError(

@@ -14,14 +14,13 @@ from .._base.arrays import Lists
 from .._base.errors import DataError, DataWarning
 from .._base.stopping import Stop
 from .._base.threads import Background
-from .._sources.files import FileSource
 from .._stages.step import Counts
+from .._stages.windows.window import Grain
 from .cache import through_cache
 from .plan import Plan
-from .position import Cursor
 from .read import Marked, Readers, mark_last, read_lane
-from .work import Chunk
-from .workers import Workers
+from .state import Cursor
+from .work import Chunk, Workers
 
 _MOST_BLOCKS_AHEAD = 256
 
@@ -62,14 +61,16 @@ class _Pending(NamedTuple):
     weight: int = 0  # the size, or more if the latest rows were tiny
 
 
-class Feed:
+class LaneReader:
+    """Owns a thread that hands blocks to the workers. The batching thread takes the results."""
+
     def __init__(
         self,
         plan: Plan,
         branch: int,
         lane: int,
         cursor: Cursor,
-        readers: Readers,
+        pool: Readers,
         workers: Workers,
         counts: Counts,
         stop: Stop,
@@ -79,18 +80,19 @@ class Feed:
         self._source, self._sizes = plan.recipe.branches[branch].source, plan.sizes[branch]
         self._repeats = plan.recipe.mix is not None and plan.recipe.mix.exhausted == "repeat"
         self._latest: tuple[Cursor, Piece, Cursor] | None = None
+        self._tokens_of = (plan.recipe.grain or Grain()).tokens_of
         self._given_back = False
         self._warned: set[str] = set()
-        self._stop = stop  # shared by all the feeds, which end together
+        self._stop = stop  # shared by all the readers, which end together
         least = self._sizes.window // _MOST_BLOCKS_AHEAD + 1
         self._pending = Background(
-            self._submit(cursor, readers, workers),
+            self._submit(cursor, pool, workers),
             self._sizes.window,
             lambda pending: max(pending.weight, least),
         )
 
     def _submit(
-        self, cursor: Cursor, readers: Readers, workers: Workers
+        self, cursor: Cursor, pool: Readers, workers: Workers
     ) -> Generator[_Pending, None, None]:
         self._stop.heed()
         plan = self._plan
@@ -99,7 +101,7 @@ class Feed:
         crowded = 0  # the weight of the latest chunk that is ready, if its rows are tiny
         while cursor.cycle == 0 or self._repeats:
             share = plan.share(self._branch, self._lane, cursor.cycle)
-            reads = read_lane(share, cursor, plan.open_runs, self._sizes.block, self._open, readers)
+            reads = read_lane(share, cursor, plan.open_runs, self._sizes.block, self._open, pool)
             with closing(reads):
                 for block, run, number, after in reads:
                     place = (
@@ -172,8 +174,7 @@ class Feed:
         return self._piece(chunk, pending), pending.after
 
     def _piece(self, chunk: Chunk, pending: _Pending) -> Piece:
-        recipe, rows, size = self._plan.recipe, chunk.rows, 0
-        packed = recipe.packing.run.column if recipe.packing and recipe.streams else None
+        rows, size, packed = chunk.rows, 0, self._tokens_of
         if rows is not None:
             size = len(rows) if packed is None else len(Lists.of(rows[packed]).values)
         fill = pending.size / self._sizes.window
@@ -184,15 +185,15 @@ class Feed:
 
     def _crowding(self, chunk: Chunk, size: int) -> float:
         rows = len(chunk.rows or ())
-        if rows * _TINY_ROW <= size or not isinstance(self._source, FileSource):
+        if rows * _TINY_ROW <= size or self._source.unit != "B":
             return 0  # other sources' sizes are counts of rows already
         return rows / max(self._sizes.window // _ROW_COST, _FEWEST_ROWS)
 
     def _report(self, file: str, chunk: Chunk) -> None:
         position, cause, _ = chunk.problems[0]
         if not self._source.skips_bad_records:
-            place = self._source.place(file, position)
-            raise DataError(f'{place}: {cause} Pass on_error="skip" to drop such rows.')
+            where, _, place = self._source.place(file, position).rpartition(", ")
+            raise DataError._at(where, place, cause, 'Pass on_error="skip" to drop such rows.')
         self._counts["rows_skipped"] += sum(problem.records for problem in chunk.problems)
         if file not in self._warned:
             self._warned.add(file)
@@ -215,23 +216,23 @@ class Feed:
         self._latest = None
 
 
-def open_feeds(
+def open_lanes(
     stack: ExitStack,
     plan: Plan,
     cursors: Mapping[int, Sequence[Cursor]],
     workers: Workers,
     counts: Counts,
-) -> dict[int, list[Feed]]:
-    """Start a feed for each source in each of these lanes. The stack stops them all."""
+) -> dict[int, list[LaneReader]]:
+    """Start a reader for each source in each of these lanes. The stack stops them all."""
     branches, stop = plan.recipe.branches, Stop()
-    readers = [stack.enter_context(Readers(each.source.readers(), stop)) for each in branches]
-    feeds: dict[int, list[Feed]] = {lane: [] for lane in cursors}
+    pools = [stack.enter_context(Readers(each.source.readers(), stop)) for each in branches]
+    readers: dict[int, list[LaneReader]] = {lane: [] for lane in cursors}
     for lane, starts in cursors.items():
         for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):
-            feeds[lane].append(
-                Feed(plan, branch, lane, cursor, readers[branch], workers, counts, stop)
+            readers[lane].append(
+                LaneReader(plan, branch, lane, cursor, pools[branch], workers, counts, stop)
             )
-            stack.callback(feeds[lane][-1].close)
-    for feed in chain.from_iterable(feeds.values()):
-        stack.callback(feed.cancel)  # tell them all before waiting for any
-    return feeds
+            stack.callback(readers[lane][-1].close)
+    for reader in chain.from_iterable(readers.values()):
+        stack.callback(reader.cancel)  # tell them all before waiting for any
+    return readers

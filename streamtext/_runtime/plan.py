@@ -10,9 +10,13 @@ from .._base.arrays import Array
 from .._base.randomness import GOLDEN, key, permutation
 from .._base.threads import Memo
 from .._stages.recipe import Recipe
-from .position import Sizes
 
 _FEWEST_BLOCKS_PER_LANE = 16
+
+
+class Sizes(NamedTuple):
+    block: int
+    window: int
 
 
 class Part(NamedTuple):

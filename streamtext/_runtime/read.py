@@ -3,14 +3,14 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
-from contextlib import closing
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from .._base.stopping import Stop
 from .._sources.base import Block
 from .plan import Share
-from .position import Cursor, Slot
+from .state import Cursor, Slot
 
 # A block, and whether it is its run's last. A run with no blocks gives one None.
 Marked = tuple[Block | None, bool]
@@ -87,7 +87,7 @@ def read_lane(
 class _Ahead:
     """A run whose next block is always being read in the pool."""
 
-    def __init__(self, blocks: Generator[Marked, None, None], pool: Executor) -> None:
+    def __init__(self, blocks: Generator[Marked, None, None], pool: Readers) -> None:
         self._blocks, self._pool = blocks, pool
         self._next = pool.submit(next, blocks)
 
@@ -103,4 +103,7 @@ class _Ahead:
     def close(self) -> None:
         if not self._next.done():
             wait([self._next])
+        if self._pool.count == 1:  # the source may hold what only that thread can close
+            with suppress(RuntimeError):  # unless the interpreter is exiting
+                self._pool.submit(self._blocks.close).result()
         self._blocks.close()

@@ -8,23 +8,19 @@ from typing import NamedTuple
 
 import torch.distributed as dist
 
-from .._base.errors import listed
 from .._base.threads import Cleanup
 from .._sources.base import Source
-from .._stages.recipe import Limits, Recipe
-from .._stages.rows.words import CountTokens
-from .._stages.step import Step, new_counts
-from .._stages.windows.mix import weights_of
+from .._stages.recipe import Limits, Phase, Recipe
+from .._stages.rows.words import add_count
+from .._stages.step import new_counts
 from .._text.words.counting import TokenCounts
 from .driver import Driver
-from .gathering import gather
-from .lane import Piece, open_feeds
-from .plan import Plan, default_sizes
-from .position import Sizes
-from .progress import progress_bar
+from .lane import Piece, open_lanes
+from .plan import Plan, Sizes, default_sizes
 from .ranks.exchange import Ranks
-from .window import Window
-from .workers import Workers
+from .stats import progress_bar
+from .window import WindowBatches, gather, weights_of
+from .work import Workers
 
 # How many compressed runs, and how much of each, are read to measure their expansion.
 _PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
@@ -35,17 +31,14 @@ def count_tokens(
     recipe: Recipe, names: tuple[str, ...], processes: int = 0, progress: bool = True
 ) -> TokenCounts:
     """How often each token is in these columns, reading each source once."""
-    label = f"build_vocab({listed(names)})"
-    known = recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
-    step = Step(label, CountTokens(dict.fromkeys(names)), names)
-    recipe = replace(recipe.with_row_step(step, known), mix=None, seed=None)
+    recipe = replace(add_count(recipe, names), mix=None, seed=None)
     plan = Plan(recipe, default_sizes(recipe), epoch=0, lanes=1)
     totals, own_shards, counts = TokenCounts(), TokenCounts(), new_counts()
     with Cleanup() as stack, progress_bar(recipe, "vocabulary", progress) as show:
         workers = stack.enter_context(closing(Workers(recipe, processes)))
-        feeds = open_feeds(stack, plan, {0: ()}, workers, counts)
-        for branch, feed in zip(recipe.branches, feeds[0], strict=True):
-            while piece := feed.take():
+        readers = open_lanes(stack, plan, {0: ()}, workers, counts)
+        for branch, reader in zip(recipe.branches, readers[0], strict=True):
+            while piece := reader.take():
                 if piece.rows:
                     (own_shards if branch.source.sharded else totals).merge(piece.rows)
                 if show:
@@ -74,7 +67,10 @@ def estimate_steps(driver: Driver) -> int:
     """Scale up the steps in one window of randomly chosen blocks from each source."""
     start, recipe = driver.upcoming(), driver.recipe.uncached()
     if not all(branch.source.sized for branch in recipe.branches):
-        raise TypeError("the iterable's length is unknown. Use count_batches, which reads it all.")
+        raise TypeError(
+            "the source's length is unknown. Use count_batches, which reads it all, or give"
+            " from_shards its sizes."
+        )
     sources = [
         _estimated(driver, replace(recipe, branches=(branch,)), sizes, start.epoch)
         for branch, sizes in zip(recipe.branches, start.sizes, strict=True)
@@ -96,24 +92,24 @@ class _Estimate(NamedTuple):
 
 def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Estimate:
     """For one source, read by itself."""
-    mix, batching = recipe.mix, recipe.batching and recipe.batching.run
+    mix, (size, drop_last) = recipe.mix, recipe.batch_size or (0, False)
     # A sample may hold few batches, so where they have one size, its rows are counted.
-    size = batching.size if batching and not getattr(batching, "max_tokens", None) else None
-    sampled = replace(recipe, mix=None, seed=0, batching=None if size else recipe.batching)
+    counted = recipe.before(Phase.BATCHING) if size else recipe
+    sampled = replace(counted, branches=recipe.branches, mix=None, seed=0)
     sizes = Sizes(*(max(each // _SAMPLES_PER_WINDOW, 1) for each in sizes))
     plan = Plan(sampled, (sizes,), epoch, lanes=1)
     with Cleanup() as stack:
         workers = stack.enter_context(closing(driver.options.start_workers(recipe)))
-        feeds = open_feeds(stack, plan, {0: ()}, workers, new_counts())
-        [pieces] = gather(sampled, feeds[0]) or [[]]
+        readers = open_lanes(stack, plan, {0: ()}, workers, new_counts())
+        [pieces] = gather(sampled, readers[0]) or [[]]
     if not pieces:
         return _Estimate(0, 0)
     scale = _scale(recipe.branches[0].source, sizes, pieces)
-    steps = Window(plan, 0, 0, [pieces], new_counts()).size * scale / (size or 1)
-    if batching and size and not mix:
+    steps = WindowBatches(plan, 0, 0, [pieces], new_counts()).size * scale / (size or 1)
+    if size and not mix:
         filled = sum(piece.fill for piece in pieces) * scale / _SAMPLES_PER_WINDOW
-        windows = 1 if recipe.streams else max(filled, 1)
-        steps = windows * (math.floor if batching.drop_last else math.ceil)(steps / windows)
+        windows = 1 if recipe.grain else max(filled, 1)
+        steps = windows * (math.floor if drop_last else math.ceil)(steps / windows)
     amount = sum(int(weights_of(mix, piece.rows).sum()) for piece in pieces) if mix else 0
     return _Estimate(steps, amount * scale)
 

@@ -1,16 +1,18 @@
-"""The saved form of a position, with a fingerprint of the files and the recipe."""
+"""Where an iteration stands, and its saved form. It holds counts and cursors, never records."""
 
 import copy
 import operator
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import zip_longest
-from typing import Any
+from itertools import groupby, zip_longest
+from typing import Any, NamedTuple
 
 from .._base.errors import escaped
 from .._stages.recipe import Recipe
-from .plan import Part
-from .position import Position, Sizes, lane_from_text, lane_to_text
+from .plan import Part, Sizes
+
+# A run that is part-read: its number among the lane's runs, and how many blocks it has given.
+Slot = tuple[int, int] | None
 
 # The version covers the layout below and everything that decides the order of batches.
 FORMAT, VERSION = "streamtext.state", 1
@@ -18,11 +20,81 @@ FORMAT, VERSION = "streamtext.state", 1
 _COUNTS = ("epoch", "step", "dealt", "taken", "repeats")
 
 
+class Cursor(NamedTuple):
+    """Where a lane stands in one source."""
+
+    started: int = 0  # how many of the lane's runs have been opened
+    skip: int = 0  # how much of the next block an earlier window took, as its `Piece` counts
+    cycle: int = 0  # how many times the source has run out
+    slots: tuple[Slot, ...] = ()  # the next turns: an open run, or None to open a new one
+
+
+class LanePosition(NamedTuple):
+    given: int = 0  # batches, in this epoch
+    window: int = 0
+    offset: int = 0  # batches of that window given
+    digest: int = 0  # of that window, to notice if it comes out differently; 0 if unknown
+    cursors: tuple[Cursor, ...] = ()  # at the window's start, for each source; none at first
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    step: int = 0  # steps that each rank has taken in this epoch
+    dealt: int = 0  # the same, summed over the ranks that there were at each step
+    taken: int = 0  # steps in earlier epochs of this iteration, under `repeat`
+    repeats: int = 0  # how many such epochs
+    # Both are empty until they are chosen, which needs the listing and the number of ranks.
+    sizes: tuple[Sizes, ...] = ()
+    lanes: tuple[LanePosition, ...] = ()
+
+    def at_epoch(self, epoch: int) -> "Position":
+        return Position(epoch, sizes=self.sizes, lanes=(LanePosition(),) * len(self.lanes))
+
+    def repeated(self) -> "Position":
+        start = self.at_epoch(self.epoch + 1)
+        return start._replace(taken=self.taken + self.step, repeats=self.repeats + 1)
+
+
+def lane_to_text(lane: LanePosition) -> str:
+    """Numbers between spaces, with a slash before each cursor's. It is shorter than JSON lists."""
+    return "/".join(" ".join(map(str, each)) for each in [lane[:4], *map(_flat, lane.cursors)])
+
+
+def lane_from_text(text: str) -> LanePosition:
+    if not set(text) <= set("0123456789 /"):
+        raise ValueError(f"not a lane's position: {text!r}")
+    head, *cursors = ([int(word) for word in part.split()] for part in text.split("/"))
+    given, window, offset, digest = head
+    return LanePosition(given, window, offset, digest, tuple(map(_cursor, cursors)))
+
+
+def _flat(cursor: Cursor) -> list[int]:
+    """A slot is how many runs ago it was opened, and its blocks; 0 and n stand for n empty ones."""
+    values = [cursor.started, cursor.skip, cursor.cycle]
+    for slot, alike in groupby(cursor.slots):
+        values += (cursor.started - slot[0], slot[1]) if slot else (0, len(list(alike)))
+    if cursor.slots and cursor.slots[-1] is None:
+        del values[-2:]
+    while values and not values[-1]:
+        values.pop()
+    return values
+
+
+def _cursor(values: list[int]) -> Cursor:
+    started, skip, cycle, *rest = values + [0] * (3 - len(values))
+    slots: list[Slot] = []
+    for age, count in zip(rest[::2], rest[1::2], strict=True):
+        slots += [(started - age, count)] if age else [None] * count
+    return Cursor(started, skip, cycle, tuple(slots))
+
+
 class States:
     """Writes and reads the states of one reader of one recipe."""
 
     def __init__(self, recipe: Recipe, part: Part) -> None:
         self._recipe, self._part = recipe, part
+        self._corrections = sorted({name for step in recipe.row_steps for name in step.corrections})
+        self._tokenizers = [step.tokenizer for step in recipe.row_steps if step.tokenizer]
 
     @cached_property
     def _identities(self) -> list[dict[str, Any]]:
@@ -34,10 +106,11 @@ class States:
             {**copy.deepcopy(identity), "block_size": sizes.block, "window_size": sizes.window}
             for identity, sizes in zip(self._identities, position.sizes, strict=True)
         ]
-        engines = self._recipe.engines
         notes = {
-            "corrections": self._recipe.corrections,
-            "tokenizers": {each.name: each.portable_name for each in engines if each.portable_name},
+            "corrections": self._corrections,
+            "tokenizers": {
+                each.name: each.portable_name for each in self._tokenizers if each.portable_name
+            },
         }
         return {
             "format": FORMAT,
@@ -68,7 +141,7 @@ class States:
                 f"the state does not fit this pipe: {difference}. Undo that change, or leave the"
                 f" state out and start the epoch again with set_epoch({position.epoch})."
             )
-        if set(self._recipe.corrections) <= set(state.get("corrections", ())):
+        if set(self._corrections) <= set(state.get("corrections", ())):
             return position
         # The windows keep their place, but hold better rows than those that were digested.
         return position._replace(lanes=tuple(lane._replace(digest=0) for lane in position.lanes))
@@ -86,7 +159,7 @@ class States:
 
     def _respelt(self, label: str, portable_names: Mapping[str, str]) -> str:
         """A tokenizer's name may depend on the version of its library."""
-        for engine in self._recipe.engines:
+        for engine in self._tokenizers:
             same = [name for name, each in portable_names.items() if each == engine.portable_name]
             for name in (*same, *engine.other_names):
                 label = label.replace(name, engine.name)

@@ -1,107 +1,216 @@
-"""Running the window stages. A window's batches are a pure function of its rows and its number."""
+"""A lane's next window: which pieces make it up, and running the window stages on them.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from time import perf_counter
+It depends on the readers' cursors and its own number alone, so a resume can make it again.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .._base.arrays import Array
-from .._base.errors import StageError, listed
-from .._base.randomness import key, permutation
-from .._stages.batches import batch as batches
-from .._stages.batches.pad import Cut, Laid
-from .._stages.step import Counts, Step
-from .._stages.windows.batch import Bucketing
-from .._stages.windows.chunked import Chunked, Rows
-from .._stages.windows.mix import Blend
-from .gathering import digest_of
-from .lane import Piece
+from .._base.arrays import Array, lengths_of
+from .._base.errors import DataError, StageError, listed
+from .._stages.batches.collate import Item, StoredRows, items_of
+from .._stages.recipe import Mix, Recipe
+from .._stages.step import Context, Counts, Step, respelt
+from .._stages.windows.blend import Blend
+from .._stages.windows.window import Window
+from .lane import LaneReader, Piece
 from .plan import Plan
-from .work import SECONDS
+from .state import Cursor
 
+_PIECES_BITS = 20  # of a window's digest. Any above them come from the user's window functions
 FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
 
 
-class Window:
+def gather(
+    recipe: Recipe, readers: Sequence[LaneReader], digest: int = 0
+) -> list[list[Piece]] | None:
+    """The window's pieces from each source, or None at the end of the lane.
+
+    `digest` is that of a window being resumed, or else 0.
+    """
+    if recipe.mix:
+        return _mixed(recipe.mix, readers, _Room(digest))
+    grain = recipe.grain
+    pieces = _streamed(readers[0], grain.size) if grain else _whole(readers[0], _Room(digest))
+    return [pieces] if pieces else None
+
+
+def digest_of(pieces: Sequence[Sequence[Piece]]) -> int:
+    return (
+        zlib.crc32(repr([piece.digest for each in pieces for piece in each]).encode())
+        >> 32 - _PIECES_BITS
+    )
+
+
+@dataclass
+class _Room:
+    """How full a window is."""
+
+    digest: int
+    fill: float = 0
+    crowding: float = 0
+
+    def add(self, piece: Piece) -> None:
+        self.fill += piece.fill
+        self.crowding += piece.crowding
+
+    def left(self, pieces: Sequence[Sequence[Piece]]) -> bool:
+        # A state of release 0.1.0 may lie in a window that went on, however crowded it was.
+        saved = self.digest % 2**_PIECES_BITS
+        return self.fill < 1 and (self.crowding < 1 or saved not in (0, digest_of(pieces)))
+
+
+def _whole(reader: LaneReader, room: _Room) -> list[Piece]:
+    pieces: list[Piece] = []
+    while room.left([pieces]) and (piece := reader.take()):
+        pieces.append(piece)
+        room.add(piece)
+    return pieces
+
+
+def _streamed(reader: LaneReader, size: int) -> list[Piece]:
+    """No stage needs a whole window, so take whole batches as soon as there is one."""
+    pieces, count = [], 0
+    while count < size and (piece := reader.take()):
+        pieces.append(piece)
+        count += piece.size
+    if count >= size:
+        _give_back(reader, pieces, count % size)
+    return pieces
+
+
+def _give_back(reader: LaneReader, pieces: list[Piece], count: int) -> None:
+    if count:
+        reader.give_back(count)
+        pieces[-1] = pieces[-1].part(0, pieces[-1].size - count)
+
+
+def weights_of(mix: Mix, rows: pa.RecordBatch | None) -> Array:
+    """What each row counts for in the mix."""
+    if rows is None or mix.column is None:
+        return np.ones(len(rows or ()), np.int64)
+    return lengths_of(rows[mix.column]).astype(np.int64)
+
+
+def _mixed(mix: Mix, readers: Sequence[LaneReader], room: _Room) -> list[list[Piece]] | None:
+    """Read the source that is furthest behind its weight, then cut the others back to its level."""
+
+    def over() -> bool:
+        return (any if mix.exhausted == "stop" else all)(reader.cursor.cycle for reader in readers)
+
+    if over():
+        return None
+    live = [
+        i
+        for i, reader in enumerate(readers)
+        if mix.exhausted == "repeat" or not reader.cursor.cycle
+    ]
+    pieces: list[list[Piece]] = [[] for _ in readers]
+    amounts = [0] * len(readers)
+    # Each source's amount when it last stood at its start, to notice one that gives nothing.
+    at_start = {i: 0 for i in live if readers[i].cursor == Cursor(cycle=readers[i].cursor.cycle)}
+    level = 0.0
+    while live:
+        behind = min(live, key=lambda i: amounts[i] / mix.weights[i])
+        level = amounts[behind] / mix.weights[behind]
+        if level > 0 and not room.left(pieces):
+            break
+        if piece := readers[behind].take():
+            pieces[behind].append(piece)
+            amounts[behind] += int(weights_of(mix, piece.rows).sum())
+            room.add(piece)
+            continue
+        barren, at_start[behind] = at_start.get(behind) == amounts[behind], amounts[behind]
+        if barren and mix.exhausted != "drain":
+            raise DataError(
+                f"mix: pipe {behind + 1} of {len(readers)} has no rows for one of the lanes, so its"
+                ' weight cannot be met. Use fewer lanes or workers, or pass exhausted="drain".'
+            )
+        if mix.exhausted != "repeat" or over():
+            break
+    for i in live:
+        if pieces[i] and amounts[i] / mix.weights[i] > level:
+            # Its latest piece was read while it was behind, so all of the excess lies in that.
+            weights = weights_of(mix, pieces[i][-1].rows)
+            middles = amounts[i] - weights.sum() + np.cumsum(weights) - weights / 2
+            _give_back(readers[i], pieces[i], int((middles > level * mix.weights[i]).sum()))
+    return pieces
+
+
+class WindowBatches:
+    """The steps that a window gives: its batches, or its rows. The batching thread holds it."""
+
     def __init__(
         self, plan: Plan, lane: int, number: int, pieces: Sequence[Sequence[Piece]], counts: Counts
     ) -> None:
-        self._recipe, self._counts = plan.recipe, counts
-        self._seed = plan.seed("window", plan.global_lane(lane), number)
+        self._recipe, self._counts, lane = plan.recipe, counts, plan.global_lane(lane)
         every = [piece for each in pieces for piece in each]
-        self.stored = sum(piece.stored for piece in every)
-        self.digest = digest_of(pieces)
-        self.size = 0  # in steps
-        if filled := [piece for piece in every if piece.rows]:
-            self._rows = _columns_of(filled)
-            self._arrange([sum(len(piece.rows or ()) for piece in each) for each in pieces])
+        self.stored, self.digest, self.size = (
+            sum(each.stored for each in every),
+            digest_of(pieces),
+            0,
+        )
+        if not (filled := [piece for piece in every if piece.rows]):
+            return
+        rows, sizes = _columns_of(filled), [sum(len(p.rows or ()) for p in each) for each in pieces]
+        seed = plan.seed("window", lane, number)
+        window = Window(rows, np.arange(sum(sizes)), seed, self._blend(rows, sizes))
+        place = (plan.recipe.seed, plan.epoch, "window", lane, number)
+        for index, step in enumerate(plan.recipe.window_steps):
+            if len(window.order):
+                context = Context(counts, (*place, index), step.label)
+                window = _applied(step, window, context, f"window {number} of lane {lane}")
+        self._window, self.size = window, len(window.order)
+        self.digest |= window.digest >> 12 << _PIECES_BITS
+        if window.batches is not None:
+            counts["rows_dropped"] += max(self.size - len(window.batches.order), 0)
+            self.size = window.batches.size
 
-    def _arrange(self, sizes: Sequence[int]) -> None:
-        recipe, order = self._recipe, self._shuffled(sum(sizes), "rows")
-        blend = recipe.mix and Blend(recipe.mix, self._rows, sizes)
-        if blend:
-            order = blend.rows(order, self._key("merge"))
-            for source, amount in enumerate(blend.amounts.tolist()):
-                self._counts[f"{FROM_SOURCE}{source}"] += amount
-        layouts = {
-            name: replace(step, run=partial(_timed, self._counts, step.label, step.run))
-            for name, step in recipe.layouts.items()
-        }
-        stored = batches.Stored(self._rows, layouts)
-        self._contents: batches.Contents = stored
-        self._lay: Callable[[Cut], Laid] = stored.lay
-        if recipe.packing:
-            self._contents = packed = self._apply(recipe.packing, order)
-            self._lay = partial(_timed, self._counts, recipe.packing.label, packed.lay)
-            # Shuffled again, so that the rows of one long document do not share a batch.
-            order = self._shuffled(len(packed), "packed")
-            if blend and (self._seed is not None or recipe.packing.run.mode == "best_fit"):
-                order = blend.packed_rows(packed, order)
-        if recipe.batching and len(order):
-            self._cut: Cut = self._apply(recipe.batching, order, self._key("batching"))
-            if blend and isinstance(recipe.batching.run, Bucketing):
-                self._cut = blend.batches(self._cut)
-            self._counts["rows_dropped"] += max(len(order) - len(self._cut.order), 0)
-            self.size = self._cut.batches
-        else:
-            self._cut, self.size = Cut(order, np.zeros(1, np.int64)), len(order)
+    def _blend(self, rows: StoredRows, sizes: Sequence[int]) -> Blend | None:
+        if not (mix := self._recipe.mix):
+            return None
+        sources = np.repeat(np.arange(len(sizes)), sizes)
+        weights = rows.columns[mix.column].lengths if mix.column else np.ones(len(sources))
+        for source, amount in enumerate(np.bincount(sources, weights, len(sizes)).tolist()):
+            self._counts[f"{FROM_SOURCE}{source}"] += amount
+        return Blend(sources, weights.astype(np.int64), mix.column is not None)
 
-    def _key(self, *choice: str | int) -> int | None:
-        return None if self._seed is None else key(self._seed, *choice)
-
-    def _shuffled(self, size: int, *choice: str | int) -> Array:
-        seed = self._key(*choice)
-        return np.arange(size) if seed is None else permutation(seed, size)
-
-    def _apply(self, step: Step[Any], *arguments: Any) -> Any:
-        try:
-            return _timed(self._counts, step.label, step.run, self._rows, *arguments)
-        except (TypeError, ValueError) as error:
-            raise step.failure(error, "a window") from None
-
-    def items(self, first: int) -> Iterator[batches.Item]:
-        """The window's batches, or its rows if the pipe has none, from number `first` on."""
+    def items(self, first: int) -> Iterator[Item]:
         if first >= self.size:
             return iter(())
-        if self._recipe.batching is None:
-            return batches.each_row(self._contents, self._cut, first)
-        if not self._recipe.collated:
-            return batches.row_lists(self._contents, self._cut, first)
-        return batches.collate(self._lay, self._contents.nbytes, self._cut, first)
+        window, layouts = self._window, {}
+        for name, step in self._recipe.layouts.items():
+            try:
+                window = _with_needs(window, step.needs)
+            except ValueError as error:
+                raise step.failure(error, "a batch") from None
+            timed = Context(self._counts, (), step.label).timing()
+            layouts[name] = replace(step, run=timed(step.run))
+        return items_of(window, layouts if self._recipe.collated else None, first)
 
 
-def _timed(counts: Counts, label: str, run: Callable[..., Any], *arguments: Any) -> Any:
-    began = perf_counter()
-    result = run(*arguments)
-    counts[SECONDS + label] += perf_counter() - began
-    return result
+def _applied(step: Step[Any], window: Window, context: Context, where: str) -> Window:
+    with context.timing():
+        try:
+            return step.run(_with_needs(window, step.needs), context)
+        except Exception as error:
+            raise step.failure(error, where) from error
 
 
-def _columns_of(pieces: Sequence[Piece]) -> Rows:
+def _with_needs(window: Window, needs: Sequence[str]) -> Window:
+    columns = window.rows.columns
+    names = respelt(list(columns), needs)
+    if names == list(columns):
+        return window
+    return replace(window, rows=StoredRows(dict(zip(names, columns.values(), strict=True))))
+
+
+def _columns_of(pieces: Sequence[Piece]) -> StoredRows:
     """The pieces' columns are matched by name, and widened where need be."""
     chunks = [piece.rows for piece in pieces if piece.rows]
     first = chunks[0]
@@ -121,4 +230,4 @@ def _columns_of(pieces: Sequence[Piece]) -> Rows:
             f"the rows from {files} do not fit together in one window ({error}). Give each column"
             " one type."
         ) from None
-    return dict(zip(table.column_names, map(Chunked, table.columns), strict=True))
+    return StoredRows.of(table)

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from enum import Enum
 from typing import Any, NamedTuple
 
 import torch
 
+from .._base.names import key_of
 from .._sources.base import Source
-from .._text.subword import Engine
-from .batches.pad import Layout
 from .columns import Columns, Kind
-from .rows.subwords import Encode
 from .step import BatchStep, RowStep, Step
-from .windows.batch import Batching, Bucketing
-from .windows.pack import Pack
+from .windows.window import Grain, Layout, WindowStep
 
 
-class Phase(IntEnum):
-    """Stages come in this order. Each phase is named for the stages that belong to it."""
+class Phase(float, Enum):
+    """Stages come in this order. Pickles hold the numbers."""
 
     ROWS = 0
+    WINDOWS = 0.5
     PACKING = 1
     BATCHING = 2
     LAYOUT = 3
@@ -59,6 +57,11 @@ class Mix(NamedTuple):
     weights: tuple[float, ...]
     column: str | None  # whose tokens are weighed; None weighs rows
     exhausted: str  # "stop", "drain" or "repeat"
+
+
+class BatchSize(NamedTuple):
+    rows: int
+    drop_last: bool
 
 
 class Limits(NamedTuple):
@@ -106,11 +109,10 @@ class Recipe:
     columns: Columns
     chain: tuple[Written, ...]  # the calls as the user wrote them
     previous: "Recipe | None" = None  # without the last of them
-    phase: Phase = Phase.ROWS
     mix: Mix | None = None
     seed: int | None = None  # None is unshuffled
-    packing: Step[Pack] | None = None
-    batching: Step[Batching] | None = None
+    window_steps: tuple[WindowStep, ...] = ()
+    batch_size: BatchSize | None = None  # if every full batch has the same
     collated: bool = True  # False leaves each batch a list of rows
     layouts: Mapping[str, Step[Layout]] = field(default_factory=dict)
     batch_steps: tuple[BatchStep, ...] = ()
@@ -127,7 +129,7 @@ class Recipe:
         """Add a stage, if it may come here."""
         self.allow(label, phase)
         chain = (*self.chain, Written(label, phase, decisive=phase != Phase.DELIVERY))
-        return replace(self, chain=chain, previous=self, phase=phase, **changes)
+        return replace(self, chain=chain, previous=self, **changes)
 
     def allow(self, label: str, phase: Phase) -> None:
         for earlier in self.chain:
@@ -135,7 +137,7 @@ class Recipe:
                 raise ValueError(f"{label} cannot follow {earlier.label}. Move it before that.")
             if earlier.phase == phase and phase in (Phase.PACKING, Phase.BATCHING):
                 raise ValueError(f"{label} cannot follow {earlier.label}. Keep one of the two.")
-        if phase in (Phase.LAYOUT, Phase.BATCHES) and self.batching is None:
+        if phase in (Phase.LAYOUT, Phase.BATCHES) and not self.batching:
             raise ValueError(f"{label} acts on batches. Call batch or bucket_by_length before it.")
 
     def require(self, label: str, names: Iterable[str], *kinds: Kind, hint: str = "") -> Columns:
@@ -151,35 +153,41 @@ class Recipe:
         steps = (*self.batch_steps, step)
         return self.then(step.label, Phase.BATCHES, batch_steps=steps, columns=columns)
 
+    def with_window_step(self, step: WindowStep, phase: Phase, **changes: Any) -> "Recipe":
+        return self.then(step.label, phase, window_steps=(*self.window_steps, step), **changes)
+
+    def before(self, phase: Phase) -> "Recipe":
+        """As it stood before its first stage of that phase or a later one."""
+        return self.previous.before(phase) if self.previous and self.phase >= phase else self
+
     def uncached(self) -> "Recipe":
         """For reading at another block size, whose entries no epoch would use."""
         return replace(self, branches=tuple(replace(each, cache=None) for each in self.branches))
 
     @property
-    def streams(self) -> bool:
-        """Whether no stage needs a whole window."""
-        bucketed = self.batching and isinstance(self.batching.run, Bucketing)
-        fitted = self.packing and not self.packing.run.fills_rows
-        return self.seed is None and not (self.mix or fitted or bucketed)
+    def phase(self) -> Phase:
+        return max(each.phase for each in self.chain)
 
     @property
-    def window_steps(self) -> list[Step[Any]]:
-        """The steps that read the columns of finished chunks."""
-        steps = [self.packing] if self.packing else [self.batching, *self.layouts.values()]
-        weighed = self.mix and self.mix.column and Step("mix", None, (self.mix.column,))
-        return [step for step in (weighed, *steps) if step]
+    def batching(self) -> str | None:
+        """The label of the stage that makes batches, if there is one."""
+        return next((each.label for each in self.chain if each.phase == Phase.BATCHING), None)
 
     @property
-    def corrections(self) -> list[str]:
-        steps = (step for branch in self.branches for step in branch.steps)
-        return sorted({name for step in steps for name in step.corrections})
+    def grain(self) -> Grain | None:
+        """The least that a window may hold, or None if some stage needs a whole one."""
+        size, tokens_of = 1, None
+        for step in self.window_steps:
+            if step.run.grain is None:
+                return None
+            size, tokens_of = size * step.run.grain.size, tokens_of or step.run.grain.tokens_of
+        return Grain(size, tokens_of)
 
     @property
-    def engines(self) -> list[Engine]:
-        steps = (step.run for branch in self.branches for step in branch.steps)
-        return [run.engine for run in steps if isinstance(run, Encode)]
+    def row_steps(self) -> list[RowStep]:
+        return [step for branch in self.branches for step in branch.steps]
 
     @property
     def fingerprint(self) -> list[str]:
         """The calls that decide the batches. How they are delivered, and how many, is left out."""
-        return [each.label for each in self.chain if each.decisive]
+        return [key_of(each.label) for each in self.chain if each.decisive]

@@ -1,20 +1,24 @@
 """A stage as a recipe holds it, and what a stage is given besides its data."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from .._base.errors import StageError, no_such_column
-from .._base.names import spelling_of
+from .._base.errors import StageError, listed, no_such_column, quoted
+from .._base.names import call, spelling_of
 from .._base.randomness import key
 
 F = TypeVar("F", covariant=True)
 
 Counts = defaultdict[str, float]
+SECONDS = "seconds in "  # starts the names of the counts that are times
 
 
 def new_counts() -> Counts:
@@ -32,16 +36,27 @@ class Step(Generic[F]):
     function: Callable[..., Any] | None = None  # the user's, for `cache` to tell it from others
     # Wrong results that an earlier release gave under this label, which states and caches may hold.
     corrections: tuple[str, ...] = ()
+    tokenizer: Any = None  # the subword engine that it runs, whose name is in the label
+    reshapes: bool = False  # a window stage, after which the columns are not those that were read
 
-    def failure(self, error: Exception, where: str) -> StageError:
-        cause = f"{type(error).__name__}: {error}" if self.foreign else error
-        return StageError(f"{self.label} failed on {where}: {cause}")
+    def failure(self, error: Exception, where: str, file: str | None = None) -> StageError:
+        cause = f"{type(error).__name__}: {error}" if self.foreign else str(error)
+        return StageError._in(self.label, where, cause, file)
 
 
 @dataclass(frozen=True)
 class Context:
     counts: Counts  # a stage adds to these what it dropped or changed
-    place: tuple[Any, ...]  # the seed, the epoch, and which block or batch and stage this is
+    place: tuple[
+        Any, ...
+    ]  # the seed, the epoch, and which block, window or batch and stage this is
+    label: str = ""
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        began = perf_counter()
+        yield
+        self.counts[SECONDS + self.label] += perf_counter() - began
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng(key(seed, *self.place))
@@ -51,13 +66,65 @@ RowStep = Step[Callable[[pa.RecordBatch, Context], pa.RecordBatch]]
 BatchStep = Step[Callable[[Any, Context], Any]]
 
 
-def with_needs(rows: pa.RecordBatch, needs: Sequence[str]) -> pa.RecordBatch:
+def respelt(names: list[str], needs: Sequence[str]) -> list[str]:
     """Check that the columns are there, and give them the spelling that the stage uses."""
     for name in needs:
-        names = rows.schema.names
         spelling = spelling_of(name, names)
         if spelling is None:
             raise ValueError(no_such_column(name, names))
         if spelling != name:
-            rows = rows.rename_columns([name if each == spelling else each for each in names])
-    return rows
+            names = [name if each == spelling else each for each in names]
+    return names
+
+
+def with_needs(rows: pa.RecordBatch, needs: Sequence[str]) -> pa.RecordBatch:
+    names = rows.schema.names
+    spelt = respelt(names, needs)
+    return rows if spelt is names else rows.rename_columns(spelt)
+
+
+def user_step(
+    name: str, run: Any, fn: Callable[..., Any], random: bool, seed: int, **options: Any
+) -> Step[Any]:
+    """`run` is a class made from a `UserFunction`, or a function that takes one first."""
+    if not callable(fn):
+        raise TypeError(f"expected a function, got {fn!r}")
+    label = call(name, fn, **options, random=random, seed=seed or None)
+    user = UserFunction(fn, seed if random else None)
+    stage = run(user) if isinstance(run, type) else partial(run, user)
+    return Step(label, stage, foreign=True, random=random, function=fn)
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    function: Callable[..., Any]
+    seed: int | None  # if not None, the function also takes a random generator
+
+    def bind(self, context: Context) -> Callable[[Any], Any]:
+        if self.seed is None:
+            return self.function
+        generator = context.generator(self.seed)
+        return lambda value: self.function(value, generator)
+
+
+@dataclass
+class SameColumns:
+    """Holds a user's function to the columns that it gave first."""
+
+    first: list[str] | None = None
+
+    def check(self, names: Collection[str]) -> None:
+        self.first = self.first or list(names)
+        if set(names) != set(self.first):
+            raise ValueError(
+                f"the function gave the columns {listed(self.first)}, and then {listed(names)}."
+                " Give the same ones each time, with None for a missing value"
+            )
+
+
+def renamed(names: Sequence[str], mapping: Mapping[str, str]) -> list[str]:
+    result = [mapping.get(name, name) for name in names]
+    for name, count in Counter(result).items():
+        if count > 1:
+            raise ValueError(f"two columns would be named {quoted(name)}. Drop one with select")
+    return result

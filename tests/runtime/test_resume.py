@@ -9,7 +9,7 @@ import fsspec
 import pytest
 
 import streamtext as st
-from streamtext._runtime.position import Cursor, LanePosition, lane_to_text
+from streamtext._runtime.state import Cursor, LanePosition, lane_to_text
 from tests.ranks import on_ranks
 from tests.recipes import (
     COUNT,
@@ -107,7 +107,7 @@ def test_a_long_epoch_keeps_its_place_and_forgets_old_windows():
     loader = st.DataLoader(pipe, lanes=2)
     rows = iter(loader)
     first = [next(rows) for _ in range(8500)]
-    assert len(loader._driver._iteration.latest.epoch._ledger._entries) < 20
+    assert len(loader._driver._iteration.latest.epoch._log._entries) < 20
     rest = list(resumed(loader.state_dict(), pipe))
     assert rest == list(rows)
     assert rows_in(first + rest) == list(range(9000))

@@ -1,4 +1,4 @@
-"""The pure schedule and the ledger, against dealing batches out one by one."""
+"""The pure schedule and the log, against dealing batches out one by one."""
 
 import math
 import random
@@ -7,9 +7,8 @@ from itertools import zip_longest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from streamtext._runtime.position import Cursor, LanePosition, lane_from_text, lane_to_text
-from streamtext._runtime.ranks.ledger import Entry, Ledger
-from streamtext._runtime.ranks.schedule import Seat, given_after
+from streamtext._runtime.ranks.schedule import Entry, Schedule, WindowLog, given_after
+from streamtext._runtime.state import Cursor, LanePosition, lane_from_text, lane_to_text
 
 WORLDS = some.integers(1, 12) | some.sampled_from([16, 48, 64, 255, 1000, 1024])
 
@@ -27,23 +26,23 @@ def run(totals, given, dealt, world, steps):
     """Each step's (lane, number) for every rank, or None for a rank that has run out."""
     ranks, drawn = [], {}
     for rank in range(world):
-        seat = Seat.of(rank, world, len(totals), dealt)
-        left = sum(totals[lane] - given[lane] for lane in seat.lanes)
-        if seat.peers * len(seat.lanes) > 64:
+        schedule = Schedule.of(rank, world, len(totals), dealt)
+        left = sum(totals[lane] - given[lane] for lane in schedule.lanes)
+        if schedule.peers * len(schedule.lanes) > 64:
             # Peers all make the same draws, so for speed they are made once.
-            if seat.lanes not in drawn:
-                drawn[seat.lanes] = draws(seat._replace(peers=1, turn=0), totals, given)
-            own = drawn[seat.lanes][seat.turn :: seat.peers]
+            if schedule.lanes not in drawn:
+                drawn[schedule.lanes] = draws(schedule._replace(peers=1, turn=0), totals, given)
+            own = drawn[schedule.lanes][schedule.turn :: schedule.peers]
         else:
-            own = draws(seat, totals, given)
-        assert len(own) == seat.steps(left)
+            own = draws(schedule, totals, given)
+        assert len(own) == schedule.steps(left)
         ranks.append(own[:steps])
     return list(zip_longest(*ranks))
 
 
-def draws(seat, totals, given):
-    lanes = {lane: iter(range(given[lane], totals[lane])) for lane in seat.lanes}
-    result = list(seat.draw(lanes, given))
+def draws(schedule, totals, given):
+    lanes = {lane: iter(range(given[lane], totals[lane])) for lane in schedule.lanes}
+    result = list(schedule.draw(lanes, given))
     assert all(number == batch for _, number, batch in result)
     return [(lane, number) for lane, number, _ in result]
 
@@ -80,8 +79,8 @@ def test_a_state_never_waits_for_a_batch_that_no_rank_has_tried_to_draw(totals, 
         tried[lane] = math.inf
 
     for rank in range(world):
-        seat = Seat.of(rank, world, len(totals), 0)
-        drawn = seat.draw({lane: batches(lane) for lane in seat.lanes}, [0] * len(totals))
+        schedule = Schedule.of(rank, world, len(totals), 0)
+        drawn = schedule.draw({lane: batches(lane) for lane in schedule.lanes}, [0] * len(totals))
         for _ in range(steps):
             next(drawn, None)
 
@@ -95,11 +94,11 @@ def test_a_state_never_waits_for_a_batch_that_no_rank_has_tried_to_draw(totals, 
 @given(some.lists(some.lists(some.integers(0, 4), max_size=12), min_size=1, max_size=4))
 def test_the_ledger_finds_each_lane_s_window_also_after_forgetting(windows):
     start = [LanePosition()] * len(windows)
-    whole, forgetful = Ledger(start, None), Ledger(start, None)
+    whole, forgetful = WindowLog(start, None), WindowLog(start, None)
     for lane, sizes in enumerate(windows):
         for number, size in enumerate([*sizes, None]):
-            for ledger in (whole, forgetful):
-                ledger.record(lane, Entry(LanePosition(sum(sizes[:number]), number), size))
+            for log in (whole, forgetful):
+                log.record(lane, Entry(LanePosition(sum(sizes[:number]), number), size))
     for steps in range(sum(map(sum, windows)) + 1):
         positions = whole.positions(steps, 1)
         assert sum(lane.given for lane in positions) == steps

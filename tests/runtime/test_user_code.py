@@ -127,7 +127,9 @@ def test_a_loop_that_is_collected_on_its_own_thread_closes():
 
 
 SLOW = """
-import os, time, streamtext as st
+import os, signal, time, streamtext as st
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
 def slow(value):
     os.write(1, b"begun\\n")

@@ -1,7 +1,6 @@
 """Text classification."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -9,7 +8,7 @@ import torch
 from ..._base.errors import one_of
 from ..._base.names import as_names
 from ..._sources.files import Paths
-from ..._stages.rows.functions import tidy_labels
+from ..._stages.rows.columns import add_tidy_labels
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
 from ..vocab import Vocab
@@ -52,9 +51,7 @@ def classification_pipeline(
     if {label, "label"} & set(texts):
         raise ValueError(f'text must name neither the label column nor "label", got {list(texts)}')
     rows = rows_of(source, [label, *texts], read_options).join_columns(label, into="label")
-    rows = rows._row(
-        "tidy_labels()", partial(tidy_labels, "label"), ("label",), rows._recipe.columns
-    )
+    rows = DataPipe(add_tidy_labels(rows._recipe))
     words = rows if texts == ("text",) else rows.join_columns(texts, into="text")
     words = words.tokenize("text", tokenizer, ngrams=ngrams)
     if max_length is not None:

@@ -10,7 +10,7 @@ import torch
 from ..._base.errors import one_of
 from ..._sources.files import Paths
 from ..._stages.batches.batch import Batch
-from ..._stages.windows.pack import block_diagonal_mask
+from ..._stages.windows.pack.masks import block_diagonal_mask
 from ..._text.subword import engine_of, is_subword
 from ..pipe import DataPipe
 from .ends import delivered, rows_of

@@ -35,7 +35,7 @@ class Ranks(NamedTuple):
         return cls(dist.get_rank(group), dist.get_world_size(group), group or dist.group.WORLD)
 
 
-class Board:
+class Exchange:
     """One epoch's notices. Under uneven="fill", no call's cost depends on the number of ranks."""
 
     def __init__(self, store: Any, ranks: Ranks, timeout: float) -> None:
@@ -43,8 +43,8 @@ class Board:
         self._most = self._fewest = 0  # steps that some rank, and every rank, is known to have
 
     @classmethod
-    def open(cls, ranks: Ranks, timeout: float) -> "Board | None":
-        """A new board, or None for a lone rank. The nth that each rank opens is the same one."""
+    def open(cls, ranks: Ranks, timeout: float) -> "Exchange | None":
+        """A new exchange, or None for a lone rank. The nth that each rank opens is the same one."""
         if ranks.world == 1:
             return None
         store = dist.distributed_c10d._get_process_group_store(ranks.group)

@@ -1,4 +1,4 @@
-"""Which rank takes which lane's batch at each step. Pure arithmetic.
+"""Which rank takes which lane's batch at each step.
 
 Global batch g comes from lane g mod L and goes to rank g mod W. With G = gcd(L, W), that splits
 ranks and lanes into G groups that never meet. Within a group, the ranks draw in turn from the
@@ -7,14 +7,18 @@ unfinished lane that has given the fewest batches, the lowest first.
 
 import heapq
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
+
+from ..state import LanePosition, lane_from_text, lane_to_text
+from .exchange import Exchange
 
 T = TypeVar("T")
 
 
-class Seat(NamedTuple):
+class Schedule(NamedTuple):
     """A rank's place in the schedule."""
 
     lanes: range  # its group's lanes
@@ -22,7 +26,7 @@ class Seat(NamedTuple):
     turn: int  # which of the group's draws in each step is its own
 
     @classmethod
-    def of(cls, rank: int, world: int, lanes: int, dealt: int) -> "Seat":
+    def of(cls, rank: int, world: int, lanes: int, dealt: int) -> "Schedule":
         """`dealt` is the number of the global batch that rank 0 takes first."""
         groups = math.gcd(lanes, world)
         return cls(range((rank + dealt) % groups, lanes, groups), world // groups, rank // groups)
@@ -92,3 +96,85 @@ def _fill(given: Mapping[int, int], totals: Mapping[int, int], draws: int) -> di
     counts, higher = at(level), at(level + 1)
     rising = [lane for lane in counts if higher[lane] > counts[lane]]
     return counts | {lane: higher[lane] for lane in rising[: goal - sum(counts.values())]}
+
+
+class Entry(NamedTuple):
+    start: LanePosition  # before the window's first batch
+    size: int | None  # None if the lane ended before this window
+
+    def reaches(self, given: int) -> bool:
+        return self.size is None or self.start.given + self.size >= given
+
+
+class WindowLog:
+    """How many batches each lane's windows hold, which turns a count of steps into a position.
+
+    The batching thread writes this rank's entries. The training thread fetches other ranks', and
+    only when it is asked for a state.
+    """
+
+    def __init__(self, start: Sequence[LanePosition], exchange: Exchange | None) -> None:
+        self._start, self._exchange = start, exchange
+        self._entries: dict[tuple[int, int], Entry] = {}
+        self._first = [lane.window for lane in start]  # the earliest that may still be asked about
+
+    def record(self, lane: int, entry: Entry) -> None:
+        self._entries[lane, entry.start.window] = entry
+        if self._exchange:
+            name = f"window/{lane}/{entry.start.window}"
+            self._exchange.post(name, [lane_to_text(entry.start), entry.size])
+
+    def positions(self, steps: int, world: int) -> tuple[LanePosition, ...]:
+        """Where every lane stands once each rank has taken `steps` steps."""
+        find = partial(self._find, steps)
+        given = [lane.given for lane in self._start]
+        given = given_after(steps, world, given, lambda lane, n: find(lane, n).given)
+        return tuple(find(lane, n) for lane, n in enumerate(given))
+
+    def forget(self, steps: int) -> None:
+        """Free memory, given that no position before this many steps will be asked for."""
+        if self._exchange:
+            self._entries.clear()  # they can be fetched again
+            return
+        for lane, position in enumerate(self.positions(steps, 1)):
+            for window in range(self._first[lane], position.window):
+                del self._entries[lane, window]
+            self._first[lane] = position.window
+
+    def _find(self, steps: int, lane: int, given: int) -> LanePosition:
+        """The lane's position when it has given this many batches, or all that it has."""
+        if given == self._start[lane].given:
+            return self._start[lane]
+        entry = self._search(lane, given)
+        if entry is None:
+            assert self._exchange
+            entry = self._exchange.wait(
+                lambda: self._search(lane, given), "to reach this step", steps
+            )
+        offset = 0 if entry.size is None else given - entry.start.given
+        return entry.start._replace(given=entry.start.given + offset, offset=offset)
+
+    def _search(self, lane: int, given: int) -> Entry | None:
+        """The first entry that reaches `given`, in few fetches. None if it is not written yet."""
+
+        def far_enough(window: int) -> bool:
+            entry = self._entry(lane, window)
+            return entry is None or entry.reaches(given)
+
+        low, stride = self._first[lane], 1
+        while not far_enough(low + stride - 1):
+            low, stride = low + stride, stride * 2
+        window = bisect_left(range(low + stride), True, low, key=far_enough)
+        # An entry that was missing during the search may have appeared since, and fall short.
+        entry = self._entry(lane, window)
+        return entry if entry and entry.reaches(given) else None
+
+    def _entry(self, lane: int, window: int) -> Entry | None:
+        known = (lane, window) in self._entries
+        if (
+            not known
+            and self._exchange
+            and (posted := self._exchange.read(f"window/{lane}/{window}"))
+        ):
+            self._entries[lane, window] = Entry(lane_from_text(posted[0]), posted[1])
+        return self._entries.get((lane, window))

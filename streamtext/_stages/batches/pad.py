@@ -1,62 +1,59 @@
-"""Batch stages that turn a column of rows into each batch's tensors.
+"""`pad` and `flatten`: turning a column of lists into each batch's tensors."""
 
-A layout serves many batches in one call: it fills one buffer, and each batch gets a slice of it.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import torch
 
-from ..._base.arrays import Array, is_list, is_number, offsets_of, to_arrow
-from ..._base.errors import quoted
-from ..._base.ranges import Ranges, widened
-from ..windows.chunked import Chunked
-
-
-class Cut(NamedTuple):
-    """Batch i holds the window's rows order[bounds[i]:bounds[i + 1]]."""
-
-    order: Array
-    bounds: Array
-    real: Array | None = None  # False for each entry of `order` that only completes a batch
-
-    @property
-    def batches(self) -> int:
-        return len(self.bounds) - 1
-
-    def reordered(self, batches: Array) -> "Cut":
-        sizes = np.diff(self.bounds)[batches]
-        bounds = offsets_of(sizes, np.int64)
-
-        def moved(values: Array) -> Array:
-            out = np.empty(len(values), values.dtype)
-            Ranges.within(values, self.bounds[batches], sizes).copy(bounds[:-1], out)
-            return out
-
-        return Cut(moved(self.order), bounds, None if self.real is None else moved(self.real))
-
-    def part(self, start: int, stop: int) -> "Cut":
-        bounds = self.bounds[start : stop + 1]
-        rows = slice(bounds[0], bounds[-1])
-        return Cut(
-            self.order[rows], bounds - bounds[0], None if self.real is None else self.real[rows]
-        )
+from ..._base.arrays import Array
+from ..._base.errors import at_least, one_of
+from ..._base.names import call, shown
+from ..columns import Column
+from ..recipe import Phase, Recipe
+from ..step import Step
+from ..windows.bucket import Bucketing
+from ..windows.window import Chunked, Collated, Grouping, WindowStep
+from .collate import check_padding, matrices, vectors
+from .functions import Renaming
 
 
-class Laid(NamedTuple):
-    """Each entry has one item for each batch."""
+def add_pad(
+    recipe: Recipe,
+    names: tuple[str, ...],
+    value: float | None,
+    side: str,
+    length: int | None,
+    multiple_of: int,
+    mask: bool,
+) -> Recipe:
+    at_least(1, length=length, multiple_of=multiple_of)
+    one_of(("left", "right"), side=side)
+    shape = {"length": length, "multiple_of": multiple_of > 1 and multiple_of}
+    label = call(
+        "pad", shown(names), value=value, side=side != "right" and side, **shape, mask=mask
+    )
+    recipe.allow(label, Phase.LAYOUT)
+    known = recipe.columns.require(label, names, "ids")
+    steps, windows = dict(recipe.layouts), recipe.window_steps
+    for name in names:
+        layout = Pad(known[name].pad_value(label, name, value), side, length, multiple_of, mask)
+        steps[name] = Step(label, layout, (name,))
+        added = {name: Column("matrix", known[name].codec), f"{name}_lengths": Column("vector")}
+        known = known.updated(added | ({f"{name}_mask": Column("matrix")} if mask else {}))
+        windows = _with_budget(windows, name, layout)
+    return recipe.then(label, Phase.LAYOUT, layouts=steps, window_steps=windows, columns=known)
 
-    values: dict[str, Sequence[Any]]
-    tokens: Array | int = 0
-    cells: Array | int = 0  # the tokens and their padding
 
-
-Layout = Callable[[str, Chunked, Cut], Laid]
+def _with_budget(steps: tuple[WindowStep, ...], name: str, pad: "Pad") -> tuple[WindowStep, ...]:
+    """Tell `bucket_by_length` how a column is padded, by the name that it has there."""
+    *earlier, last = steps
+    if isinstance(last.run, Renaming):
+        name = next((old for old, new in last.run.names.items() if new == name), name)
+        return (*_with_budget(tuple(earlier), name, pad), last)
+    if isinstance(last.run, Bucketing) and name in last.run.columns:
+        last = replace(last, run=replace(last.run, columns={**last.run.columns, name: pad}))
+    return (*earlier, last)
 
 
 @dataclass(frozen=True)
@@ -75,68 +72,41 @@ class Pad:
             longest = np.full_like(longest, self.length)
         return -(-longest // self.multiple_of) * self.multiple_of
 
-    def __call__(self, name: str, column: Chunked, cut: Cut) -> Laid:
-        rows = column.ranges.take(cut.order)
+    def __call__(self, name: str, column: Chunked, batches: Grouping) -> Collated:
+        rows = column.ranges.take(batches.order)
         check_padding(name, rows.dtype, self.value)
-        sizes = np.diff(cut.bounds)
-        widths = self.widths(np.maximum.reduceat(rows.lengths, cut.bounds[:-1]))
+        sizes = np.diff(batches.bounds)
+        widths = self.widths(np.maximum.reduceat(rows.lengths, batches.bounds[:-1]))
         row_widths = np.repeat(widths, sizes)
         margins = (row_widths - rows.lengths) * (self.side == "left")
         row_starts = np.cumsum(row_widths) - row_widths
         cells = rows.placed(row_starts + margins, int(row_widths.sum()), self.value)
         values: dict[str, Sequence[Any]] = {
             name: matrices(cells, sizes, widths),
-            f"{name}_lengths": vectors(rows.lengths, cut.bounds),
+            f"{name}_lengths": vectors(rows.lengths, batches.bounds),
         }
         if self.mask:
             runs = np.column_stack([margins, rows.lengths, row_widths - margins - rows.lengths])
             mask = np.repeat(np.tile([False, True, False], len(runs)), runs.ravel())
             values[f"{name}_mask"] = matrices(mask, sizes, widths)
-        return Laid(values, np.add.reduceat(rows.lengths, cut.bounds[:-1]), sizes * widths)
+        return Collated(values, np.add.reduceat(rows.lengths, batches.bounds[:-1]), sizes * widths)
 
 
-def check_padding(name: str, dtype: np.dtype[Any], padding: float) -> None:
-    if dtype.kind != "f" and not float(padding).is_integer():
-        raise TypeError(f"{quoted(name)} holds whole numbers, so {padding} cannot pad it")
+def add_flatten(recipe: Recipe, column: str) -> Recipe:
+    label = call("flatten", column)
+    recipe.allow(label, Phase.LAYOUT)
+    known = recipe.columns.require(label, [column], "ids")
+    added = {column: Column("vector", known[column].codec), f"{column}_offsets": Column("vector")}
+    steps = {**recipe.layouts, column: Step(label, flatten, (column,))}
+    return recipe.then(label, Phase.LAYOUT, layouts=steps, columns=known.updated(added))
 
 
-def flatten(name: str, column: Chunked, cut: Cut) -> Laid:
-    ids, offsets = column.ranges.take(cut.order).end_to_end()
-    edges = offsets[cut.bounds]
-    within = offsets[:-1] - np.repeat(edges[:-1], np.diff(cut.bounds))
+def flatten(name: str, column: Chunked, batches: Grouping) -> Collated:
+    ids, offsets = column.ranges.take(batches.order).end_to_end()
+    edges = offsets[batches.bounds]
+    within = offsets[:-1] - np.repeat(edges[:-1], np.diff(batches.bounds))
     values: dict[str, Sequence[Any]] = {
         name: vectors(ids, edges),
-        f"{name}_offsets": vectors(within, cut.bounds),
+        f"{name}_offsets": vectors(within, batches.bounds),
     }
-    return Laid(values, np.diff(edges), np.diff(edges))
-
-
-def as_stored(name: str, column: Chunked, cut: Cut) -> Laid:
-    """For a column that no stage lays out: numbers as tensors, and anything else as lists."""
-    kind, bounds = column.type, cut.bounds.tolist()
-    if is_number(kind):
-        numbers = column.numbers.take(cut.order)
-        return Laid({name: vectors(numbers.astype(widened(numbers.dtype), copy=False), cut.bounds)})
-    if is_list(kind) and is_number(kind.value_type):
-        ids, offsets = column.ranges.take(cut.order).end_to_end()
-        tokens = np.diff(offsets[cut.bounds])
-        if pa.types.is_fixed_size_list(kind):
-            widths = np.full(cut.batches, kind.list_size)
-            return Laid({name: matrices(ids, np.diff(cut.bounds), widths)}, tokens, tokens)
-        each = vectors(ids, offsets)
-        return Laid({name: [each[a:b] for a, b in pairwise(bounds)]}, tokens, tokens)
-    items = column.whole.take(to_arrow(cut.order)).to_pylist()
-    return Laid({name: [items[a:b] for a, b in pairwise(bounds)]})
-
-
-def vectors(values: Array, bounds: Array) -> list[torch.Tensor]:
-    return [torch.from_numpy(values[a:b]) for a, b in pairwise(bounds.tolist())]
-
-
-def matrices(cells: Array, heights: Array, widths: Array) -> list[torch.Tensor]:
-    edges = pairwise([0, *np.cumsum(heights * widths).tolist()])
-    shapes = zip(heights.tolist(), widths.tolist(), strict=True)
-    return [
-        torch.from_numpy(cells[a:b].reshape(shape))
-        for (a, b), shape in zip(edges, shapes, strict=True)
-    ]
+    return Collated(values, np.diff(edges), np.diff(edges))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..step import RowStep
-from .functions import FilterByLength, Select
-from .words import AddTokens, CountTokens, ToIds, Tokenize, Truncate
+from .columns import Select
+from .lengths import AddTokens, FilterByLength, Truncate
+from .words import CountTokens, ToIds, Tokenize
 
 
 def fuse(steps: Sequence[RowStep]) -> tuple[RowStep, ...]:

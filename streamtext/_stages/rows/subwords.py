@@ -2,15 +2,59 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, Lists, as_text, offsets_of, to_arrow, with_column
+from ..._base.errors import at_least
+from ..._base.names import Label, as_names, call
 from ..._base.ranges import Ranges
 from ..._text.subword import Engine
-from ..._text.subword.templates import FIRST, SECOND, Template
-from ..step import Context
+from ..._text.subword.templates import FIRST, SECOND, Template, Templates
+from ..columns import Column
+from ..recipe import Recipe
+from ..step import Context, Step
+
+
+class SubwordOptions(NamedTuple):
+    pair: str | None = None
+    max_length: int | None = None
+    add_special_tokens: bool = True
+    parse_special_tokens: bool = False
+
+    def changed(self) -> dict[str, Any]:
+        return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+
+
+def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOptions) -> Recipe:
+    # `call` leaves out what is False, so the key has 0 for it.
+    given = {name: 0 if value is False else value for name, value in options.changed().items()}
+    key = call("tokenize", column, engine, **given)
+    label = Label.of(key.replace("add_special_tokens=0", "add_special_tokens=False"), key)
+    names = as_names([column] if options.pair is None else [column, options.pair])
+    known = recipe.require(label, names, "text", hint="It is tokenized already.")
+    templates = (
+        engine.templates if options.add_special_tokens else engine.templates.without_specials()
+    )
+    run = Encode(names, engine, templates[len(names) - 1], options.max_length)
+    at_least(len(run.template), max_length=options.max_length)
+    ends = {"left": run.template[0][0], "right": run.template[-1][0]}
+    special_ends = tuple(side for side, part in ends.items() if part >= 0)
+    known = known.without(names[1:]).updated({column: Column("ids", engine, special_ends)})
+    if options.pair is not None:
+        known = known.updated({run.type_column: Column("ids", TypeIds())})
+    wrong = {
+        "truncation side": options.max_length is not None and engine.truncation_side == "left",
+        "type ids": options.pair is not None
+        and (engine.mistyped_pairs if options.add_special_tokens else templates != Templates()),
+    }
+    corrections = tuple(name for name, applies in wrong.items() if applies)
+    step = Step(
+        label, run, names, engine.content is None, corrections=corrections, tokenizer=engine
+    )
+    return recipe.with_row_step(step, known)
 
 
 class TypeIds:

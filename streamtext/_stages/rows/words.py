@@ -1,27 +1,41 @@
-"""Row stages that make and edit lists of tokens or ids."""
+"""Stages that split text into words, and look them up or count them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import (
-    Array,
-    Lists,
-    is_list,
-    offsets_of,
-    strings,
-    to_arrow,
-    to_numpy,
-    with_column,
-)
-from ..._base.ranges import Ranges
+from ..._base.arrays import Lists, Spans, is_list, strings, to_arrow, with_column
+from ..._base.errors import at_least, listed
+from ..._base.names import call
+from ..._text.subword import engine_of, is_subword
 from ..._text.words.counting import TokenCounts
 from ..._text.words.encoder import Encoder
 from ..._text.words.tokenizers import Tokens, WordTokenizer
-from ..step import Context
+from ..columns import Column
+from ..recipe import Recipe
+from ..step import Context, Step
+from .subwords import SubwordOptions, add_encode
+
+
+def add_tokenize(
+    recipe: Recipe, column: str, tokenizer: Any, lower: bool, ngrams: int, options: SubwordOptions
+) -> Recipe:
+    at_least(1, ngrams=ngrams)
+    if is_subword(tokenizer):
+        engine = engine_of(tokenizer, options.parse_special_tokens)
+        if lower or ngrams > 1:
+            raise ValueError("tokenize: lower and ngrams do not apply to a subword tokenizer")
+        return add_encode(recipe, column, engine, options)
+    label = call("tokenize", column, tokenizer, lower=lower or None, ngrams=ngrams > 1 and ngrams)
+    for name in options.changed():
+        raise ValueError(f"{label}: {name} needs a subword tokenizer")
+    known = recipe.require(label, [column], "text", hint="It is tokenized already.")
+    foreign, run = callable(tokenizer), Tokenize(column, WordTokenizer(tokenizer, lower, ngrams))
+    step = Step(label, run, (column,), foreign, function=tokenizer if foreign else None)
+    tokens = Column("unknown" if foreign else "tokens")
+    return recipe.with_row_step(step, known.updated({column: tokens}))
 
 
 @dataclass(frozen=True)
@@ -33,11 +47,23 @@ class Tokenize:
         return with_column(rows, self.column, self.tokenizer(rows[self.column]))
 
 
+def add_to_ids(recipe: Recipe, column: str, encoder: Encoder) -> Recipe:
+    label = call("to_ids", column, encoder)
+    known = recipe.require(label, [column], "text", "tokens", hint="It has ids already.")
+    kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
+    ids = replace(known[column], kind=kinds[known[column].kind], codec=encoder)
+    step = Step(label, ToIds(column, encoder), (column,))
+    return recipe.with_row_step(step, known.updated({column: ids}))
+
+
 @dataclass(frozen=True)
 class ToIds:
     column: str
     encoder: Encoder
     tokenizer: WordTokenizer | None = None  # set by fusing: the column is still text
+
+    def prepare(self) -> None:
+        self.encoder.encode(Spans.of(strings([])))
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         array = rows[self.column]
@@ -51,6 +77,12 @@ class ToIds:
         context.counts["words"] += len(ids)
         context.counts["unknown_words"] += unknown
         return with_column(rows, self.column, Lists(to_arrow(ids), tokens.offsets).to_arrow())
+
+
+def add_count(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
+    label = f"build_vocab({listed(names)})"
+    known = recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
+    return recipe.with_row_step(Step(label, CountTokens(dict.fromkeys(names)), names), known)
 
 
 @dataclass(frozen=True)
@@ -68,68 +100,3 @@ class CountTokens:
 
 def _tokens(array: pa.Array, tokenizer: WordTokenizer | None) -> Tokens:
     return Tokens.of(array) if tokenizer is None else tokenizer.split(array)
-
-
-@dataclass(frozen=True)
-class Truncate:
-    columns: Sequence[str]
-    length: int
-    side: str
-
-    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        shortened = np.zeros(len(rows), np.bool_)
-        for name in self.columns:
-            lists = Lists.of(rows[name])
-            excess = np.maximum(lists.lengths - self.length, 0)
-            if excess.any():
-                starts = lists.offsets[:-1] + excess * (self.side == "left")
-                rows = with_column(rows, name, _rebuild(lists, starts, lists.lengths - excess))
-                shortened |= excess > 0
-        context.counts["rows_truncated"] += int(shortened.sum())
-        return rows
-
-
-@dataclass(frozen=True)
-class AddTokens:
-    column: str
-    bos: str | int | None
-    eos: str | int | None
-
-    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        lists = Lists.of(rows[self.column])
-        result = _rebuild(lists, lists.offsets[:-1], lists.lengths, self.bos, self.eos)
-        return with_column(rows, self.column, result)
-
-
-def _rebuild(
-    lists: Lists,
-    starts: Array,
-    lengths: Array,
-    first: str | int | None = None,
-    last: str | int | None = None,
-) -> pa.Array:
-    """Lists of the values in the given ranges, between `first` and `last` where those are given."""
-    ends = {place: token for place, token in [(0, first), (1, last)] if token is not None}
-    added = _array_of(list(ends.values()), lists.values.type)
-    values, offsets = lists.values.cast(added.type), offsets_of(lengths + len(ends))
-    direct = pa.types.is_integer(values.type) and not values.null_count
-    # Anything but ids is rearranged by its indices, with the added tokens numbered last.
-    if direct:
-        items, extra = to_numpy(values), to_numpy(added)
-    else:
-        items, extra = np.split(np.arange(len(values) + len(ends), dtype=np.int32), [len(values)])
-    out = np.empty(int(offsets[-1]), items.dtype)
-    Ranges.within(items, starts, lengths).copy(offsets[:-1] + (first is not None), out)
-    for place, item in zip(ends, extra, strict=True):
-        out[offsets[1:] - 1 if place else offsets[:-1]] = item
-    result = to_arrow(out) if direct else pa.concat_arrays([values, added]).take(to_arrow(out))
-    return Lists(result, offsets).to_arrow()
-
-
-def _array_of(tokens: list[Any], kind: pa.DataType) -> pa.Array:
-    """The usual cases come first, as `pa.array` imports pandas."""
-    if pa.types.is_integer(kind) and all(type(token) is int for token in tokens):
-        return to_arrow(np.array(tokens, np.int64)).cast(kind)
-    if pa.types.is_string(kind) and all(type(token) is str for token in tokens):
-        return strings(tokens)
-    return pa.array(tokens, None if pa.types.is_null(kind) else kind)

@@ -1,69 +1,76 @@
-"""Ordering a mixed window, so that every stretch of it has the proportions of the whole."""
+"""`mix`: several recipes as one. The runtime reads them by weight, and this interleaves them."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
-
-from ..._base.arrays import Array, lengths_of
-from ..._base.randomness import uniform
-from ..batches.pad import Cut
-from ..recipe import Mix
-from .chunked import Rows
-from .pack import Packed
-
-
-def weights_of(mix: Mix, rows: pa.RecordBatch | None) -> Array:
-    """What each row counts for in the mix."""
-    if rows is None or mix.column is None:
-        return np.ones(len(rows or ()), np.int64)
-    return lengths_of(rows[mix.column]).astype(np.int64)
+from ..._base.errors import listed, quoted
+from ..._base.names import Label, call, key_of
+from ..columns import Column, Columns
+from ..recipe import Mix, Phase, Recipe, Written
+from ..step import Context, Step
+from .shuffle import SHUFFLE
+from .window import Window, WindowStep
 
 
-class Blend:
-    """A window whose rows lie source after source, `sizes[i]` of them from source i."""
-
-    def __init__(self, mix: Mix, rows: Rows, sizes: Sequence[int]) -> None:
-        self._by_tokens, self._count = mix.column is not None, len(sizes)
-        self._sources = np.repeat(np.arange(len(sizes)), sizes)
-        lengths = np.ones(sum(sizes)) if mix.column is None else rows[mix.column].lengths
-        self._weights = lengths.astype(np.int64)
-        self.amounts = np.bincount(self._sources, self._weights, len(sizes))
-
-    def rows(self, order: Array, seed: int | None) -> Array:
-        within = 0.5 if seed is None else uniform(seed, order)
-        return order[_interleaved(self._sources[order], self._weights[order], within)]
-
-    def batches(self, cut: Cut) -> Cut:
-        """Bucketing parts the sources again where their lengths differ."""
-        units = np.repeat(np.arange(cut.batches), np.diff(cut.bounds))
-        amounts = self._held(cut.batches, units, cut.order, self._weights[cut.order])
-        return cut.reordered(_balanced(amounts))
-
-    def packed_rows(self, packed: Packed, order: Array) -> Array:
-        documents, starts, lengths, units = packed.pieces
-        weights = lengths if self._by_tokens else starts == 0
-        return order[_balanced(self._held(len(packed), units, documents, weights)[order])]
-
-    def _held(self, count: int, units: Array, rows: Array, weights: Array) -> Array:
-        """How much of each source each of `count` units holds: [units, sources]."""
-        cells = units * self._count + self._sources[rows]
-        return np.bincount(cells, weights, count * self._count).reshape(count, self._count)
-
-
-def _balanced(amounts: Array) -> Array:
-    """Units with too much of one source alternate with those that have too much of another."""
-    # Scaled to whole numbers, so that nothing is rounded and every machine gives the same order.
-    amounts = amounts.astype(np.int64)
-    excess = amounts * amounts.sum() - np.outer(amounts.sum(axis=1), amounts.sum(axis=0))
-    return _interleaved(excess.argmax(axis=1), excess.max(axis=1), 0.5)
+def mixed(
+    recipes: Sequence[Recipe], weights: Sequence[float] | None, by: str, column: str, exhausted: str
+) -> Recipe:
+    given = [1.0] * len(recipes) if weights is None else [float(weight) for weight in weights]
+    if len(given) != len(recipes) or not all(0 < w < math.inf for w in given):
+        raise ValueError(
+            f"mix needs a positive weight for each of {len(recipes)} pipes, got {given}"
+        )
+    for recipe in recipes:
+        recipe.allow("mix", Phase.ROWS)
+        if recipe.mix:
+            raise ValueError("a mix cannot be mixed again. Pass all the pipes to one mix.")
+    weighed = column if by == "tokens" else None
+    options = call("", weights=given, tokens_of=weighed, exhausted=exhausted)[1:]
+    chains = [[each.label for each in recipe.chain if each.decisive] for recipe in recipes]
+    text, key = (
+        f"mix([{', '.join('.'.join(map(spell, chain)) for chain in chains)}], {options}"
+        for spell in (str, key_of)
+    )
+    columns = _common([recipe.columns for recipe in recipes])
+    if weighed:
+        columns = columns.require("mix", [weighed], "tokens", "ids")
+    seed = next((recipe.seed for recipe in recipes if recipe.seed is not None), None)
+    return Recipe(
+        branches=tuple(recipe.branches[0] for recipe in recipes),
+        columns=columns,
+        chain=(Written(Label.of(text, key), Phase.ROWS),),
+        mix=Mix(tuple(weight / sum(given) for weight in given), weighed, exhausted),
+        seed=seed,
+        window_steps=(SHUFFLE,) * (seed is not None) + (INTERLEAVE,),
+    )
 
 
-def _interleaved(groups: Array, weights: Array, within: Array | float) -> Array:
-    """Spread each group's weight evenly from start to end. A group keeps its own order."""
-    times, within = np.empty(len(groups)), np.broadcast_to(within, len(groups))
-    for group in np.flatnonzero(np.bincount(groups)):
-        members = np.flatnonzero(groups == group)
-        own = weights[members] if weights[members].any() else np.ones(len(members))
-        times[members] = (np.cumsum(own) - own * within[members]) / own.sum()
-    return np.argsort(times, kind="stable")
+def _common(each: Sequence[Columns]) -> Columns:
+    complete = [columns.known for columns in each if columns.complete]
+    for known in complete:
+        if known.keys() != complete[0].keys():
+            raise ValueError(
+                f"mix: one pipe has the columns {listed(complete[0])} and another has"
+                f" {listed(known)}. Make them agree with select or rename."
+            )
+    merged = {}
+    for name in dict.fromkeys(name for columns in each for name in columns.known):
+        codecs = {str(codec): codec for columns in each if (codec := columns[name].codec)}
+        if len(codecs) > 1:
+            raise ValueError(f"mix: the ids in {quoted(name)} come from different vocabularies.")
+        kind, *others = {columns[name].kind for columns in each}
+        merged[name] = Column("unknown" if others else kind, next(iter(codecs.values()), None))
+    return Columns(merged, bool(complete))
+
+
+class Interleave:
+    grain = None
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        if window.blend is None:  # a sample of one source
+            return window
+        return replace(window, order=window.blend.interleaved(window.order, window.key("merge")))
+
+
+INTERLEAVE: WindowStep = Step("mix", Interleave())

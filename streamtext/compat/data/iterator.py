@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._base.errors import at_least
-from ..._stages.windows.batch import _by_length
+from ..._stages.windows.bucket import _by_length
 from ._encoded import EncodedColumn, encoded_columns
 from .batch import Batch
 from .dataset import Dataset, generator

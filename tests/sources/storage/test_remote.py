@@ -18,6 +18,7 @@ import pytest
 import torch
 
 import streamtext as st
+from streamtext._base.redaction import causes
 from streamtext._sources.storage import ahead, remote, store_for
 from tests.server import Server
 from tests.support import batches_of, ids_of, make_rows, plain, write_csv
@@ -74,7 +75,7 @@ def our_threads():
 
 def told(error):
     """Everything that a traceback, or a walk down the chain of causes, could show."""
-    chain = list(remote.causes(error))
+    chain = list(causes(error))
     return "".join(traceback.format_exception(error)) + repr(chain)
 
 

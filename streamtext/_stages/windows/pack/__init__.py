@@ -3,8 +3,3 @@
 `fitting` decides from the lengths alone where each piece of each document goes, and `rows` copies
 the tokens, once, when their batch is due.
 """
-
-from .masks import block_diagonal_mask
-from .rows import Pack, Packed
-
-__all__ = ["Pack", "Packed", "block_diagonal_mask"]

@@ -1,8 +1,9 @@
 """The packing stage, and the tensors of packed batches."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,14 +12,63 @@ import pyarrow as pa
 import torch
 
 from ...._base.arrays import Array, offsets_of
-from ...._base.errors import DataWarning, quoted
+from ...._base.errors import DataWarning, at_least, one_of, quoted
+from ...._base.names import as_names, call
 from ...._base.ranges import Ranges
-from ...batches.pad import Cut, Laid, check_padding, matrices, vectors
-from ...step import Context
-from ..chunked import Rows, numbers_in, size_of
+from ...batches.collate import StoredRows, check_padding, matrices, vectors
+from ...columns import Column, Columns
+from ...recipe import Phase, Recipe
+from ...step import Context, Step
+from ..window import Chunked, Collated, Grain, Grouping, Layout, Window
 from .fitting import Pieces, best_fit, end_to_end
 
 IGNORED = -100  # the label that torch's cross entropy skips
+
+
+def add_pack(
+    recipe: Recipe,
+    column: str,
+    length: int,
+    mode: str,
+    value: int | None,
+    companions: str | Iterable[str] | Mapping[str, float],
+    max_documents: int | None,
+    extras: Mapping[str, bool],
+) -> Recipe:
+    at_least(1, length=length, max_documents=max_documents)
+    one_of(("concat", "best_fit"), mode=mode)
+    if not isinstance(companions, Mapping):
+        companions = dict.fromkeys(as_names(companions) if companions else (), 0)
+    label = call(
+        "pack",
+        column,
+        length,
+        mode=mode != "concat" and mode,
+        value=value,
+        companions=companions or None,
+        max_documents=max_documents,
+        **extras,
+    )
+    recipe.allow(label, Phase.PACKING)
+    names = as_names([column, *companions])
+    known = recipe.columns.require(label, names, "ids")
+    added = {name: Column("matrix") for name, wanted in extras.items() if wanted}
+    added[f"{column}_lengths"] = Column("vector")
+    if extras["cu_seqlens"]:
+        added |= dict.fromkeys(["cu_seqlens", "max_seqlen"], Column("vector"))
+    for name in added.keys() & names:
+        raise ValueError(f"{label}: two columns would be named {quoted(name)}. Rename yours.")
+    padding = {column: known[column].pad_value(label, column, value), **companions}
+    run = Pack(column, int(length), padding, mode, max_documents, **extras)
+    run.warn_of_replacing(known.known)
+    kept = tuple(dict.fromkeys([*names, (recipe.mix and recipe.mix.column) or column]))
+    check = Step(label, partial(run.check, kept), kept)
+    columns = Columns({name: Column("matrix", known[name].codec) for name in names} | added, True)
+    branches = recipe.branches
+    if not any(step.reshapes for step in recipe.window_steps):
+        branches = tuple(replace(each, steps=(*each.steps, check)) for each in branches)
+    step = Step(label, run, names, reshapes=True)
+    return recipe.with_window_step(step, Phase.PACKING, branches=branches, columns=columns)
 
 
 @dataclass(frozen=True)
@@ -34,9 +84,9 @@ class Pack:
     cu_seqlens: bool
 
     @property
-    def fills_rows(self) -> bool:
-        """Whether rows end every `length` tokens, wherever the documents do."""
-        return self.mode == "concat" and self.max_documents is None
+    def grain(self) -> Grain | None:
+        fills_rows = self.mode == "concat" and self.max_documents is None
+        return Grain(self.length, self.column) if fills_rows else None
 
     def warn_of_replacing(self, present: Collection[str]) -> None:
         for name in ("labels", "position_ids", "document_ids", "cu_seqlens"):
@@ -51,32 +101,43 @@ class Pack:
 
     def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         """A row stage, so that an error names its file and no unused column reaches the window."""
-        self.warn_of_replacing(rows.schema.names)
-        lists = {name: numbers_in(rows[name]) for name in self.padding}
-        for name, (values, offsets) in lists.items():
-            check_padding(name, values.dtype, self.padding[name])
-            if name != self.column and (offsets != lists[self.column][1]).any():
-                own, lengths = np.diff(offsets), np.diff(lists[self.column][1])
-                row = (own != lengths).argmax()
+        self._check(StoredRows.of(pa.Table.from_batches([rows])).columns)
+        return rows.select(kept)
+
+    def _check(self, columns: Mapping[str, Chunked]) -> None:
+        self.warn_of_replacing(columns)
+        for name, padding in self.padding.items():
+            check_padding(name, columns[name].ranges.dtype, padding)
+            own, lengths = columns[name].lengths, columns[self.column].lengths
+            for row in np.flatnonzero(own != lengths)[:1] if name != self.column else ():
                 raise ValueError(
                     f"a row has {lengths[row]} values in {quoted(self.column)} but {own[row]} in"
                     f" {quoted(name)}. A companion needs one value for each token"
                 )
-        return rows.select(kept)
 
-    def __call__(self, documents: Rows, order: Array) -> "Packed":
+    def __call__(self, window: Window, context: Context) -> Window:
+        columns, blend = window.rows.columns, window.blend
+        self._check(columns)
         fit = best_fit if self.mode == "best_fit" else end_to_end
-        lengths = documents[self.column].lengths.take(order).astype(np.int64)
+        lengths = columns[self.column].lengths.take(window.order).astype(np.int64)
         pieces = fit(lengths, self.length, self.max_documents or self.length)
-        return Packed(self, documents, pieces._replace(documents=order[pieces.documents]))
+        pieces = pieces._replace(documents=window.order[pieces.documents])
+        packed = PackedRows(self, columns, pieces, context)
+        # Shuffled again, so that the rows of one long document do not share a batch.
+        order = window.shuffled(len(packed), "packed")
+        if blend and len(order) and (window.seed is not None or self.mode == "best_fit"):
+            weights = pieces.lengths if blend.by_tokens else pieces.starts == 0
+            order = blend.balanced(order, pieces.rows, pieces.documents, weights)
+        return replace(window, rows=packed, order=order, blend=None)
 
 
-class Packed:
-    """A window's packed rows. The tokens stay where they are until `lay` is called."""
+class PackedRows:
+    """A window's packed rows. The tokens stay where they are until their batch is due."""
 
-    def __init__(self, pack: Pack, documents: Rows, pieces: Pieces) -> None:
-        self._pack, self.pieces, self.nbytes = pack, pieces, size_of(documents)
-        self._documents = {name: documents[name].ranges for name in pack.padding}
+    def __init__(
+        self, pack: Pack, columns: Mapping[str, Chunked], pieces: Pieces, context: Context
+    ) -> None:
+        self._pack, self.columns, self._pieces, self._context = pack, columns, pieces, context
         # Row i is made of pieces bounds[i] to bounds[i + 1].
         self._bounds = offsets_of(np.bincount(pieces.rows))
         self._before = offsets_of(pieces.lengths, np.int64)  # the tokens before each piece
@@ -84,23 +145,29 @@ class Packed:
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
-    def lay(self, cut: Cut) -> Laid:
-        pack, width, size = self._pack, self._pack.length, len(cut.order) * self._pack.length
-        firsts, ends = self._bounds[cut.order], self._bounds[cut.order + 1]
-        if cut.real is not None:
-            ends = np.where(cut.real, ends, firsts)  # a row that completes a batch is all padding
+    def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated:
+        with self._context.timing():
+            return self._collate(batches)
+
+    def _collate(self, batches: Grouping) -> Collated:
+        pack, width, size = self._pack, self._pack.length, len(batches.order) * self._pack.length
+        firsts, ends = self._bounds[batches.order], self._bounds[batches.order + 1]
+        if batches.real is not None:
+            ends = np.where(
+                batches.real, ends, firsts
+            )  # a row that completes a batch is all padding
         counts = ends - firsts
         filled = self._before[ends] - self._before[firsts]
-        row_starts = np.arange(len(cut.order)) * width
+        row_starts = np.arange(len(batches.order)) * width
         ranks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         chosen = np.repeat(firsts, counts) + ranks
         targets = np.repeat(row_starts - self._before[firsts], counts) + self._before[chosen]
-        documents, starts, lengths = (each.take(chosen) for each in self.pieces[:3])
+        documents, starts, lengths = (each.take(chosen) for each in self._pieces[:3])
 
         def placed(name: str, padding: float) -> Array:
             return (
-                self._documents[name]
-                .parts(documents, starts, lengths)
+                self.columns[name]
+                .ranges.parts(documents, starts, lengths)
                 .placed(targets, size, padding)
             )
 
@@ -119,14 +186,14 @@ class Packed:
             numbers = np.zeros(len(edges) - 1, np.int64)
             numbers[edges.searchsorted(targets)] = ranks + 1
             cells["document_ids"] = np.repeat(numbers, np.diff(edges))
-        heights, widths = np.diff(cut.bounds), np.full(cut.batches, width)
+        heights, widths = np.diff(batches.bounds), np.full(batches.size, width)
         values: dict[str, Sequence[Any]] = {
             name: matrices(each, heights, widths) for name, each in cells.items()
         }
-        values[f"{pack.column}_lengths"] = vectors(filled, cut.bounds)
+        values[f"{pack.column}_lengths"] = vectors(filled, batches.bounds)
         if pack.cu_seqlens:
-            values |= self._cumulative_lengths(edges, cut.bounds * width)
-        return Laid(values, np.add.reduceat(filled, cut.bounds[:-1]), heights * width)
+            values |= self._cumulative_lengths(edges, batches.bounds * width)
+        return Collated(values, np.add.reduceat(filled, batches.bounds[:-1]), heights * width)
 
     def _cumulative_lengths(self, edges: Array, batch_edges: Array) -> dict[str, Sequence[Any]]:
         width, most = self._pack.length, self._pack.max_documents
@@ -140,7 +207,7 @@ class Packed:
         return {"cu_seqlens": sums, "max_seqlen": longest}
 
     def dicts(self, order: Array) -> list[dict[str, Any]]:
-        values = self.lay(Cut(order, np.arange(len(order) + 1))).values
+        values = self._collate(Grouping(order, np.arange(len(order) + 1))).values
         columns = [[_of_row(name, each) for each in column] for name, column in values.items()]
         return [dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True)]
 

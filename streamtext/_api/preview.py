@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from .._base.errors import escaped, quoted
+from .._runtime.driver import Driver, Options
+from .._runtime.plan import Sizes, default_sizes
+from .._runtime.state import LanePosition, Position
 from .._stages.columns import Column, Columns
 from .._stages.recipe import Limits, Phase, Recipe
-from .driver import Driver, Options
-from .plan import default_sizes
-from .position import LanePosition, Position, Sizes
+from .._stages.windows.batch import keeping_short_batches
 
 _WIDTH, _SHOWN_ITEMS = 88, 40
 _BLOCK_SIZE, _BLOCKS = 16 << 10, 4
@@ -44,9 +45,7 @@ def _stages(recipe: Recipe) -> list[Recipe]:
 def _first(recipe: Recipe) -> Any:
     """The first item, unshuffled and from a small window, so that little is read."""
     # So small a window may hold no full batch, and then neither would any that follows.
-    batching = recipe.batching
-    batching = batching and replace(batching, run=replace(batching.run, drop_last=False))
-    recipe = replace(recipe.uncached(), batching=batching, seed=None, limits=Limits())
+    recipe = replace(keeping_short_batches(recipe).uncached(), seed=None, limits=Limits())
     blocks = [min(sizes.block, _BLOCK_SIZE) for sizes in default_sizes(recipe)]
     driver = Driver(recipe, Options())
     sizes = tuple(Sizes(block, block * _BLOCKS) for block in blocks)

@@ -1,0 +1,1 @@
+"""The stages' methods, which `DataPipe` inherits."""

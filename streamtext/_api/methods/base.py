@@ -1,0 +1,21 @@
+"""What all the methods share: a recipe, and a way to make the next pipe."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from torch.utils.data import IterableDataset
+
+from ..._stages.recipe import Recipe
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Names = str | Iterable[str]
+Side = Literal["left", "right"]
+
+
+class BasePipe(IterableDataset[Any]):
+    _recipe: Recipe
+
+    def _with(self, recipe: Recipe) -> "Self":
+        raise NotImplementedError

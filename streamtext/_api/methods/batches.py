@@ -1,0 +1,146 @@
+"""The stages that order a window's rows, and make batches of them."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..._base.names import as_names
+from ..._stages.batches.functions import add_transpose
+from ..._stages.batches.pad import add_flatten, add_pad
+from ..._stages.windows.batch import add_batch
+from ..._stages.windows.bucket import add_bucket
+from ..._stages.windows.functions import add_batch_by, add_map_window
+from ..._stages.windows.pack.rows import add_pack
+from ..._stages.windows.shuffle import add_shuffle
+from .base import BasePipe, Names, Side
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class BatchMethods(BasePipe):
+    def shuffle(self, seed: int = 0) -> "Self":
+        """Read blocks in a random order and shuffle each window's rows, anew in each epoch.
+
+        >>> sorted(row["text"] for row in st.from_iterable(["b", "c", "a"]).shuffle(seed=1))
+        ['a', 'b', 'c']
+        """
+        return self._with(add_shuffle(self._recipe, seed))
+
+    def map_window(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> "Self":
+        """Replace each window's rows, as a pyarrow Table, with the Table that `fn` returns.
+
+        It comes after `shuffle` and the row stages. See `map` for `random`.
+
+        >>> list(st.from_iterable(["b", "a"]).map_window(lambda table: table.sort_by("text")))
+        [{'text': 'a'}, {'text': 'b'}]
+        """
+        return self._with(add_map_window(self._recipe, fn, random, seed))
+
+    def pack(
+        self,
+        column: str,
+        length: int,
+        *,
+        mode: Literal["concat", "best_fit"] = "concat",
+        value: int | None = None,
+        companions: Names | Mapping[str, float] = (),
+        max_documents: int | None = None,
+        position_ids: bool = False,
+        document_ids: bool = False,
+        labels: bool = False,
+        cu_seqlens: bool = False,
+    ) -> "Self":
+        """Put documents in rows of `length` ids, padded with `value`, and add `<column>_lengths`.
+
+        "concat" lays them end to end, and "best_fit" never splits one that fits in a row.
+        `companions` have a value for each token and are packed in step; other columns are dropped.
+        `max_documents` caps those in a row. Each flag adds the column of its name.
+
+        >>> pipe = st.from_iterable([{"x": [5, 6]}, {"x": [7]}]).pack("x", 4, value=0, labels=True)
+        >>> list(pipe)
+        [{'x': [5, 6, 7, 0], 'labels': [-100, 6, -100, -100], 'x_lengths': 3}]
+        """
+        ids = {"position_ids": position_ids, "document_ids": document_ids, "labels": labels}
+        extras = {**ids, "cu_seqlens": cu_seqlens}
+        options = (mode, value, companions, max_documents)
+        return self._with(add_pack(self._recipe, column, length, *options, extras))
+
+    def batch(self, size: int, *, drop_last: bool = False, fill: bool = False) -> "Self":
+        """Group rows into batches of `size`. A window may end with a short one.
+
+        `drop_last` drops and counts it. `fill` completes it with repeats, and adds a "row_mask".
+
+        >>> list(st.from_iterable([{"x": 1}, {"x": 2}, {"x": 3}]).batch(2))
+        [{'x': tensor([1, 2])}, {'x': tensor([3])}]
+        """
+        return self._with(add_batch(self._recipe, size, drop_last, fill))
+
+    def bucket_by_length(
+        self,
+        columns: Names,
+        batch_size: int | None = None,
+        *,
+        max_tokens: int | None = None,
+        longest_first: bool = False,
+        drop_last: bool = False,
+        fill: bool = False,
+    ) -> "Self":
+        """Batch rows of similar length, so that they need little padding.
+
+        `max_tokens` caps the cells of each column's padded tensor. `longest_first` sorts each
+        batch by the first column, for `pack_padded_sequence`. See `batch` for the other options.
+
+        >>> list(st.from_iterable(["aaa", "b", "ccc", "d"]).bucket_by_length("text", 2))
+        [{'text': ['b', 'd']}, {'text': ['aaa', 'ccc']}]
+        """
+        flags = {"longest_first": longest_first, "drop_last": drop_last, "fill": fill}
+        names = as_names(columns)
+        return self._with(add_bucket(self._recipe, names, batch_size, max_tokens, **flags))
+
+    def batch_by(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> "Self":
+        """Make a window's batches with `fn(table)`, which gives the row numbers of each.
+
+        Rows that it leaves out are counted in `stats.rows_dropped`. See `map` for `random`.
+
+        >>> list(st.from_iterable(["a", "b", "c"]).batch_by(lambda table: [[2, 0], [1]]))
+        [{'text': ['c', 'a']}, {'text': ['b']}]
+        """
+        return self._with(add_batch_by(self._recipe, fn, random, seed))
+
+    def pad(
+        self,
+        columns: Names,
+        *,
+        value: float | None = None,
+        side: Side = "right",
+        length: int | None = None,
+        multiple_of: int = 1,
+        mask: bool = False,
+    ) -> "Self":
+        """Pad each column into a [batch, length] tensor, and add `<column>_lengths`.
+
+        `value` defaults to the pad id of the column's vocabulary or tokenizer. `mask` adds
+        `<column>_mask`, true on real tokens.
+
+        >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).pad("x", value=0))
+        [{'x': tensor([[5, 0], [6, 7]]), 'x_lengths': tensor([1, 2])}]
+        """
+        names = as_names(columns)
+        return self._with(add_pad(self._recipe, names, value, side, length, multiple_of, mask))
+
+    def flatten(self, column: str) -> "Self":
+        """Put a batch's ids end to end and add `<column>_offsets`, as `EmbeddingBag` takes them.
+
+        >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).flatten("x"))
+        [{'x': tensor([5, 6, 7]), 'x_offsets': tensor([0, 1])}]
+        """
+        return self._with(add_flatten(self._recipe, column))
+
+    def transpose(self, columns: Names) -> "Self":
+        """Turn [batch, length] tensors into contiguous [length, batch] ones.
+
+        >>> pipe = st.from_iterable([{"x": [5, 6, 7]}]).batch(1).pad("x", value=0).transpose("x")
+        >>> next(iter(pipe))["x"].shape
+        torch.Size([3, 1])
+        """
+        return self._with(add_transpose(self._recipe, as_names(columns)))

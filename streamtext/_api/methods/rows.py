@@ -1,0 +1,172 @@
+"""The stages that act on rows."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..._base.names import as_names
+from ..._stages.batches.functions import add_map_batch
+from ..._stages.rows import functions, lengths
+from ..._stages.rows.cache import add_cache
+from ..._stages.rows.columns import add_join, add_rename, add_select
+from ..._stages.rows.split import split
+from ..._stages.rows.subwords import SubwordOptions
+from ..._stages.rows.words import add_to_ids, add_tokenize
+from ..vocab import Vocab
+from .base import BasePipe, Names, Side
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class RowMethods(BasePipe):
+    def map(
+        self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
+    ) -> "Self":
+        """Replace each row with `fn(row)`, or after batching, each batch with `fn(batch)`.
+
+        With `batched`, `fn` takes many rows as a pyarrow RecordBatch and returns one, a Table or a
+        dict of columns. With `random`, it also takes a NumPy generator, new in each epoch.
+
+        >>> list(st.from_iterable(["ab"]).map(lambda row: {**row, "n": len(row["text"])}))
+        [{'text': 'ab', 'n': 2}]
+        """
+        if self._recipe.batching and not batched:
+            return self._with(add_map_batch(self._recipe, fn, random, seed))
+        return self._with(functions.add_map(self._recipe, fn, batched, random, seed))
+
+    def flat_map(self, fn: Callable[..., Any], *, random: bool = False, seed: int = 0) -> "Self":
+        """Replace each row with the rows that `fn(row)` returns or yields. See `map` for `random`.
+
+        >>> words = lambda row: [{"word": word} for word in row["text"].split()]
+        >>> list(st.from_iterable(["a b", ""]).flat_map(words))
+        [{'word': 'a'}, {'word': 'b'}]
+        """
+        return self._with(functions.add_flat_map(self._recipe, fn, random, seed))
+
+    def filter(
+        self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
+    ) -> "Self":
+        """Keep the rows for which `fn(row)` is true. The options are those of `map`.
+
+        >>> list(st.from_iterable(["a", ""]).filter(lambda row: row["text"]))
+        [{'text': 'a'}]
+        """
+        return self._with(functions.add_filter(self._recipe, fn, batched, random, seed))
+
+    def filter_by_length(
+        self, columns: Names, min_length: int = 0, max_length: int | None = None
+    ) -> "Self":
+        """Keep the rows whose columns all have a length in this range, in tokens or characters.
+
+        >>> list(st.from_iterable(["a", "abc"]).filter_by_length("text", max_length=2))
+        [{'text': 'a'}]
+        """
+        names = as_names(columns)
+        return self._with(lengths.add_filter_by_length(self._recipe, names, min_length, max_length))
+
+    def select(self, columns: Names, *more: str) -> "Self":
+        """Keep these columns of each row or batch, in this order.
+
+        >>> list(st.from_iterable([{"a": 1, "b": 2}]).select("b"))
+        [{'b': 2}]
+        """
+        return self._with(add_select(self._recipe, as_names([*as_names(columns), *more])))
+
+    def rename(self, mapping: Mapping[str, str] | None = None, /, **names: str) -> "Self":
+        """Rename columns of each row or batch, from old name to new.
+
+        >>> list(st.from_iterable([{"a": 1}]).rename({"a": "b"}))
+        [{'b': 1}]
+        """
+        return self._with(add_rename(self._recipe, {**(mapping or {}), **names}))
+
+    def join_columns(
+        self, columns: Names, into: str = "text", *, separator: str = " ", keep: bool = False
+    ) -> "Self":
+        """Join text columns into one. They are dropped, unless `keep` is set.
+
+        >>> list(st.from_iterable([{"a": "x", "b": "y"}]).join_columns(["a", "b"], into="text"))
+        [{'text': 'x y'}]
+        """
+        return self._with(add_join(self._recipe, as_names(columns), into, separator, keep))
+
+    def tokenize(
+        self,
+        column: str,
+        tokenizer: Any = "basic_english",
+        *,
+        lower: bool = False,
+        ngrams: int = 1,
+        pair: str | None = None,
+        max_length: int | None = None,
+        add_special_tokens: bool = True,
+        parse_special_tokens: bool = False,
+    ) -> "Self":
+        """Split text into tokens with "basic_english", "whitespace", "characters" or a function.
+
+        `lower` lower-cases the text first. `ngrams=n` appends the 2-grams up to the n-grams.
+
+        A subword tokenizer gives ids: a name on the model hub, a tokenizer.json, a library's
+        object or a `SubwordTokenizer`. The other options are for these. `pair` names a second text
+        to follow the first, and adds `<column>_type_ids`. `max_length` counts the special tokens.
+        Text that spells a special token is ordinary text, unless `parse_special_tokens` is set.
+
+        >>> list(st.from_iterable(["A b"]).tokenize("text", "whitespace", lower=True, ngrams=2))
+        [{'text': ['a', 'b', 'a b']}]
+        """
+        options = SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens)
+        return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
+
+    def to_ids(self, column: str, vocab: Vocab) -> "Self":
+        """Look up each token. A column of plain strings, such as labels, gets one id for each row.
+
+        >>> list(st.from_iterable(["b a"]).tokenize("text").to_ids("text", st.Vocab(["a", "b"])))
+        [{'text': [1, 0]}]
+        """
+        if not isinstance(vocab, Vocab):
+            raise TypeError(
+                f"to_ids takes a Vocab, got a {type(vocab).__name__}. Use st.Vocab(tokens)."
+            )
+        return self._with(add_to_ids(self._recipe, column, vocab._frozen()))
+
+    def add_tokens(
+        self, column: str, bos: str | int | None = None, eos: str | int | None = None
+    ) -> "Self":
+        """Put `bos` before each row's tokens and `eos` after them. Each is a token or an id.
+
+        >>> list(st.from_iterable(["a"]).tokenize("text").add_tokens("text", "<s>", "</s>"))
+        [{'text': ['<s>', 'a', '</s>']}]
+        """
+        return self._with(lengths.add_ends(self._recipe, column, bos, eos))
+
+    def truncate(self, columns: Names, length: int, *, side: Side = "right") -> "Self":
+        """Cut rows down to `length` tokens, dropping those on `side`.
+
+        >>> list(st.from_iterable(["a b c"]).tokenize("text").truncate("text", 2))
+        [{'text': ['a', 'b']}]
+        """
+        return self._with(lengths.add_truncate(self._recipe, as_names(columns), length, side))
+
+    def split(self, fractions: Sequence[float], seed: int = 0) -> tuple["Self", ...]:
+        """Divide the records among disjoint pipes, the same way in every epoch.
+
+        >>> train, valid = st.from_iterable(["row"] * 1000).split([0.9, 0.1])
+        >>> len(list(train)) + len(list(valid))
+        1000
+        """
+        return tuple(map(self._with, split(self._recipe, fractions, seed)))
+
+    def cache(
+        self, dir: str | os.PathLike[str], *, key: str | None = None, max_size: int = 64 << 30
+    ) -> "Self":
+        """Keep each block as it stands here on disk, so that later epochs start from here.
+
+        Functions upstream need a `key`, which you change when they do. Once the folder holds
+        `max_size` bytes, no more is added.
+
+        >>> words = st.read_csv("data/topics.csv").tokenize("text").cache("cache")
+        >>> list(words) == list(words)
+        True
+        """
+        return self._with(add_cache(self._recipe, os.fspath(dir), key, max_size))

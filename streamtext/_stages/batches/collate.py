@@ -1,0 +1,132 @@
+"""From a window to its steps. Many batches are made at once, as slices of one buffer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from ..._base.arrays import Array, is_list, is_number, to_arrow
+from ..._base.errors import quoted
+from ..._base.ranges import widened
+from ..step import Step
+from ..windows.window import Chunked, Collated, Grouping, Layout, Window
+from .batch import ROW_MASK, Batch
+
+# Batches are built in groups: large enough to share the overhead, small enough to stay in cache.
+_GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
+
+
+class Item(NamedTuple):
+    """One step's batch or row, with its measures."""
+
+    value: Any
+    rows: int
+    tokens: int
+    cells: int
+
+
+def items_of(
+    window: Window, layouts: Mapping[str, Step[Layout]] | None, first: int
+) -> Iterator[Item]:
+    """Its batches or else its rows, from number `first` on. With no layouts a batch is a list."""
+    rows, order, batches = window.rows, window.order, window.batches
+    size = sum(column.nbytes for column in rows.columns.values())
+    if batches is None:
+        group = min(max(_GROUP_BYTES * len(order) // max(size, 1), 1), _GROUP_ROWS)
+        for start in range(first, len(order), group):
+            yield from (Item(row, 1, 0, 0) for row in rows.dicts(order[start : start + group]))
+    elif layouts is None:
+        for start, stop in pairwise(batches.bounds[first:].tolist()):
+            yield Item(rows.dicts(batches.order[start:stop]), stop - start, 0, 0)
+    elif batches.size:
+        group = min(-(-batches.size // max(round(size / _GROUP_BYTES), 1)), _GROUP_BATCHES)
+        for start in range(first, batches.size, group):
+            part = batches.part(start, start + group)
+            yield from _batches(rows.collate(part, layouts), part)
+
+
+def _batches(collated: Collated, part: Grouping) -> Iterator[Item]:
+    (values, tokens, cells), sizes = collated, np.diff(part.bounds)
+    if part.real is not None:
+        _add(values, {ROW_MASK: vectors(part.real, part.bounds)})
+        sizes = np.add.reduceat(part.real.astype(np.int64), part.bounds[:-1])
+    batches = map(Batch, map(zip, repeat(values), zip(*values.values(), strict=True)))
+    return map(Item, batches, *np.array([sizes, tokens, cells]).tolist())
+
+
+def _add(values: dict[str, Sequence[Any]], more: Mapping[str, Sequence[Any]]) -> None:
+    for name in more:
+        if name in values:
+            raise ValueError(f"two columns would be named {quoted(name)}. Rename the stored one")
+    values.update(more)
+
+
+class StoredRows(NamedTuple):
+    """Rows as they were read."""
+
+    columns: Mapping[str, Chunked]
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "StoredRows":
+        return cls(dict(zip(table.column_names, map(Chunked, table.columns), strict=True)))
+
+    def taken(self, order: Array) -> pa.RecordBatch:
+        rows = pa.record_batch({name: column.whole for name, column in self.columns.items()})
+        return rows.take(to_arrow(order))
+
+    def dicts(self, order: Array) -> list[dict[str, Any]]:
+        return self.taken(order).to_pylist()
+
+    def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated:
+        values: dict[str, Sequence[Any]] = {}
+        tokens = cells = np.zeros(batches.size, np.int64)
+        for name, column in self.columns.items():
+            layout = layouts.get(name) or Step(f"batching column {quoted(name)}", as_stored)
+            try:
+                made = layout.run(name, column, batches)
+                _add(values, made.values)
+            except (TypeError, ValueError) as error:
+                raise layout.failure(error, "a batch") from None
+            tokens, cells = tokens + made.tokens, cells + made.cells
+        return Collated(values, tokens, cells)
+
+
+def as_stored(name: str, column: Chunked, batches: Grouping) -> Collated:
+    """For a column that no stage lays out: numbers as tensors, and anything else as lists."""
+    kind, bounds = column.type, batches.bounds.tolist()
+    if is_number(kind):
+        numbers = column.numbers.take(batches.order)
+        return Collated(
+            {name: vectors(numbers.astype(widened(numbers.dtype), copy=False), batches.bounds)}
+        )
+    if is_list(kind) and is_number(kind.value_type):
+        ids, offsets = column.ranges.take(batches.order).end_to_end()
+        tokens = np.diff(offsets[batches.bounds])
+        if pa.types.is_fixed_size_list(kind):
+            widths = np.full(batches.size, kind.list_size)
+            return Collated({name: matrices(ids, np.diff(batches.bounds), widths)}, tokens, tokens)
+        each = vectors(ids, offsets)
+        return Collated({name: [each[a:b] for a, b in pairwise(bounds)]}, tokens, tokens)
+    items = column.whole.take(to_arrow(batches.order)).to_pylist()
+    return Collated({name: [items[a:b] for a, b in pairwise(bounds)]})
+
+
+def check_padding(name: str, dtype: np.dtype[Any], padding: float) -> None:
+    if dtype.kind != "f" and not float(padding).is_integer():
+        raise TypeError(f"{quoted(name)} holds whole numbers, so {padding} cannot pad it")
+
+
+def vectors(values: Array, bounds: Array) -> list[torch.Tensor]:
+    return [torch.from_numpy(values[a:b]) for a, b in pairwise(bounds.tolist())]
+
+
+def matrices(cells: Array, heights: Array, widths: Array) -> list[torch.Tensor]:
+    edges = pairwise([0, *np.cumsum(heights * widths).tolist()])
+    shapes = zip(heights.tolist(), widths.tolist(), strict=True)
+    return [
+        torch.from_numpy(cells[a:b].reshape(shape))
+        for (a, b), shape in zip(edges, shapes, strict=True)
+    ]

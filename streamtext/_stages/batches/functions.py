@@ -1,0 +1,78 @@
+"""Stages on a finished batch: `map`, `transpose`, and `select` and `rename` after batching."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..._base.errors import no_such_column, quoted
+from ..._base.names import call, shown
+from ..columns import Columns
+from ..recipe import Phase, Recipe
+from ..step import Context, Step, UserFunction, renamed, respelt, user_step
+from ..windows.window import Grain, Window
+from .batch import ROW_MASK, Batch
+from .collate import StoredRows
+
+
+def add_map_batch(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:
+    step = user_step("map", map_batch, fn, random, seed)
+    return recipe.with_batch_step(step, recipe.columns.blurred())
+
+
+def map_batch(user: UserFunction, batch: Any, context: Context) -> Any:
+    result = user.bind(context)(batch)
+    if result is None:
+        raise TypeError("the function must return the batch, but gave None")
+    return Batch(result) if isinstance(result, Mapping) else result
+
+
+def add_transpose(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
+    label = call("transpose", shown(names))
+    recipe.allow(label, Phase.BATCHES)
+    known = recipe.columns.require(label, names, "matrix", hint="Pad it first.")
+    return recipe.with_batch_step(Step(label, partial(transpose, names)), known)
+
+
+def transpose(columns: Sequence[str], batch: Any, context: Context) -> Any:
+    for name in columns:
+        if name not in batch:
+            raise ValueError(no_such_column(name, batch))
+        if not isinstance(batch[name], torch.Tensor) or batch[name].ndim < 2:
+            raise TypeError(f"{quoted(name)} is not a [batch, length] tensor. Pad it first")
+        batch[name] = batch[name].transpose(0, 1).clone(memory_format=torch.contiguous_format)
+    return batch
+
+
+def add_renaming(
+    recipe: Recipe, label: str, names: Mapping[str, str], only: bool, known: Columns
+) -> Recipe:
+    run = Renaming(names, only)
+    packed = any(each.phase == Phase.PACKING for each in recipe.chain)
+    if packed or recipe.layouts or recipe.batch_steps or ROW_MASK in recipe.columns.known:
+        return recipe.with_batch_step(Step(label, run.on_batch), known)
+    # No tensor has been made yet, so act on the window, and `pad` may still follow.
+    step = Step(label, run, tuple(names), reshapes=True)
+    return recipe.with_window_step(step, Phase.LAYOUT, columns=known)
+
+
+@dataclass(frozen=True)
+class Renaming:
+    names: Mapping[str, str]  # from old to new
+    only: bool  # other columns are dropped
+    grain = Grain()
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        return replace(window, rows=StoredRows(self._applied(window.rows.columns)))
+
+    def on_batch(self, batch: Any, context: Context) -> Batch:
+        if not isinstance(batch, Mapping):
+            raise TypeError(f"the batch is a {type(batch).__name__}, which has no columns")
+        return Batch(self._applied(batch))
+
+    def _applied(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        columns = dict(zip(respelt(list(given), list(self.names)), given.values(), strict=True))
+        old = list(self.names if self.only else columns)
+        return dict(zip(renamed(old, self.names), map(columns.get, old), strict=True))

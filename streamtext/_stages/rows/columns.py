@@ -1,0 +1,92 @@
+"""Stages that choose, name and join columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..._base.arrays import as_text, is_number, strings, with_column
+from ..._base.names import as_names, call, shown
+from ..batches.functions import add_renaming
+from ..columns import Column, Columns
+from ..recipe import Recipe
+from ..step import Context, Step, renamed
+
+
+def add_select(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
+    label = call("select", shown(names))
+    known = recipe.columns.require(label, names)
+    kept = Columns({name: known[name] for name in names}, True)
+    if recipe.batching:
+        return add_renaming(recipe, label, dict(zip(names, names, strict=True)), True, kept)
+    return recipe.with_row_step(Step(label, Select(names), names), kept)
+
+
+@dataclass(frozen=True)
+class Select:
+    columns: Sequence[str]
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        return rows.select(self.columns)
+
+
+def add_rename(recipe: Recipe, mapping: Mapping[str, str]) -> Recipe:
+    label = call("rename", mapping)
+    known = recipe.columns.require(label, as_names(mapping))
+    new_names = renamed(list(known.known), mapping)
+    known = replace(known, known=dict(zip(new_names, known.known.values(), strict=True)))
+    if recipe.batching:
+        return add_renaming(recipe, label, mapping, False, known)
+    recipe = recipe.with_row_step(Step(label, partial(rename, mapping), tuple(mapping)), known)
+    if (mix := recipe.mix) and mix.column:  # it is weighed after all the row stages
+        return replace(recipe, mix=mix._replace(column=mapping.get(mix.column, mix.column)))
+    return recipe
+
+
+def rename(mapping: Mapping[str, str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+    return rows.rename_columns(renamed(rows.schema.names, mapping))
+
+
+def add_join(
+    recipe: Recipe, names: tuple[str, ...], into: str, separator: str, keep: bool
+) -> Recipe:
+    if not isinstance(separator, str):
+        raise TypeError(f"separator must be a string, got {separator!r}")
+    label = call("join_columns", names, into=into, separator=separator, keep=keep)
+    known = recipe.require(label, names, "text", hint="Join before tokenizing.")
+    known = known.without(() if keep else names).updated({into: Column("text")})
+    return recipe.with_row_step(
+        Step(label, JoinColumns(names, into, separator, keep), names), known
+    )
+
+
+@dataclass(frozen=True)
+class JoinColumns:
+    columns: Sequence[str]
+    into: str
+    separator: str
+    keep: bool
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        parts = [rows[name] for name in self.columns]
+        parts = [p.cast(pa.string()) if is_number(p.type) else as_text(p) for p in parts]
+        [separator] = strings([self.separator])
+        joined = pc.binary_join_element_wise(*parts, separator, null_handling="replace")
+        if not self.keep:
+            rows = rows.drop_columns([name for name in self.columns if name != self.into])
+        return with_column(rows, self.into, joined)
+
+
+def add_tidy_labels(recipe: Recipe) -> Recipe:
+    step = Step("tidy_labels()", partial(tidy_labels, "label"), ("label",))
+    return recipe.with_row_step(step, recipe.columns)
+
+
+def tidy_labels(column: str, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+    """Spell " 3" and "3.0" as "3"."""
+    labels = as_text(rows[column]).dictionary_encode()
+    names = pc.utf8_trim_whitespace(labels.dictionary)
+    names = pc.replace_substring_regex(names, r"^(-?\d+)\.0*$", r"\1")
+    return with_column(rows, column, names.take(labels.indices))

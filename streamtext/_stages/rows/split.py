@@ -1,0 +1,43 @@
+"""`split`: dividing records among pipes, by a hash of where each lies."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+import pyarrow as pa
+
+from ..._base.arrays import Array, to_arrow
+from ..._base.names import call
+from ..._base.randomness import key, uniform
+from ..recipe import Phase, Recipe, Split
+
+
+def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]:
+    if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
+        raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
+    if any(branch.source.sharded for branch in recipe.branches):
+        raise ValueError(
+            "split goes by each record's position, which in an iterable with sharded=True changes"
+            " with the ranks and workers. Split the iterable itself, or filter by a column."
+        )
+    parts = []
+    for number, (low, high) in enumerate(pairwise([0, *accumulate(fractions[:-1]), 1])):
+        # The depth is in the key so that splitting a part again is independent.
+        branches = tuple(
+            replace(b, splits=(*b.splits, Split(key(seed, len(b.splits)), low, high)))
+            for b in recipe.branches
+        )
+        label = f"{call('split', list(fractions), seed=seed)}[{number}]"
+        parts.append(recipe.then(label, Phase.ROWS, branches=branches))
+    return parts
+
+
+def own_part(
+    splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, file: str
+) -> pa.RecordBatch:
+    for split in splits:
+        draws = uniform(key(split.seed, file), positions)
+        kept = (split.low <= draws) & (draws < split.high)
+        rows, positions = rows.filter(to_arrow(kept)), positions[kept]
+    return rows

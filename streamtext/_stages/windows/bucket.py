@@ -1,0 +1,129 @@
+"""`bucket_by_length`: batches of rows that are alike in length."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from ..._base.arrays import Array, frozen
+from ..._base.errors import at_least, quoted
+from ..._base.jit import kernel
+from ..._base.names import call, shown
+from ..recipe import BatchSize, Phase, Recipe
+from ..step import Context, Step
+from .batch import Batching, add_batching
+from .window import Grouping, Window
+
+
+def add_bucket(
+    recipe: Recipe, names: tuple[str, ...], size: int | None, max_tokens: int | None, **flags: bool
+) -> Recipe:
+    at_least(1, batch_size=size, max_tokens=max_tokens)
+    label = call("bucket_by_length", shown(names), batch_size=size, max_tokens=max_tokens, **flags)
+    if size is None and max_tokens is None:
+        raise ValueError(f"{label}: give batch_size, max_tokens or both")
+    if max_tokens is not None and (flags["drop_last"] or flags["fill"]):
+        raise ValueError(f"{label}: drop_last and fill need a batch_size without max_tokens")
+    recipe.allow(label, Phase.BATCHING)
+    known = recipe.columns.require(label, names, "text", "tokens", "ids")
+    run = Bucketing(size, columns=dict.fromkeys(names), max_tokens=max_tokens, **flags)
+    return add_batching(recipe, Step(label, run, names), known)
+
+
+class Padding(Protocol):
+    def widths(self, longest: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Bucketing(Batching):
+    columns: Mapping[str, Padding | None]  # `pad` fills these in, so the budget counts its cells
+    max_tokens: int | None
+    longest_first: bool
+
+    @property
+    def grain(self) -> None:
+        return None
+
+    @property
+    def fixed(self) -> BatchSize | None:
+        return None if self.max_tokens else super().fixed
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        window = super().__call__(window, context)
+        batches, blend = window.batches, window.blend
+        if blend is None or batches is None or not batches.size:
+            return window
+        # Sorting has parted the sources of a mix again, where their lengths differ.
+        numbers, rows = np.arange(batches.size), batches.order
+        groups = np.repeat(numbers, np.diff(batches.bounds))
+        order = blend.balanced(numbers, groups, rows, blend.weights[rows])
+        return replace(window, batches=batches.reordered(order))
+
+    def _group(self, window: Window, order: Array) -> Grouping:
+        lengths = np.stack([window.rows.columns[name].lengths.take(order) for name in self.columns])
+        places = _by_length(lengths, self.size, self.max_tokens)
+        if self.max_tokens is None:
+            bounds = self._even_bounds(len(order))
+        else:
+            bounds = self._budget_bounds(lengths[:, places], self.max_tokens)
+        if self.longest_first:
+            batch = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+            places = places[np.lexsort((-lengths[0, places], batch))]
+        batches = Grouping(order.take(places), bounds)
+        if window.seed is None:
+            return batches
+        return batches.reordered(window.shuffled(batches.size, "batching"))
+
+    def _budget_bounds(self, lengths: Array, budget: int) -> Array:
+        widest = np.ones(lengths.shape[1], np.int64)
+        for (name, pad), column in zip(self.columns.items(), lengths, strict=True):
+            widths = column if pad is None else pad.widths(column)
+            if widths.max(initial=0) > budget:
+                raise ValueError(
+                    f"a row of {quoted(name)} takes {widths.max()} cells, more than max_tokens."
+                    " Shorten it with truncate, drop it with filter_by_length, or raise max_tokens"
+                )
+            widest = np.maximum(widest, widths)
+        bounds = np.zeros(len(widest) + 1, np.int64)
+        return bounds[: _cut_at_budget(frozen(widest), budget, self.size or budget, bounds) + 1]
+
+
+def _by_length(lengths: Array, size: int | None, budget: int | None) -> Array:
+    """A stable order with neighbours alike in every column. `lengths` is [columns, rows].
+
+    Rows go into bands by their longest column. A band is sorted by the difference between the two
+    columns that vary most, alternately up and down, so that it ends near where the next begins.
+    """
+    if len(lengths) == 1 or lengths.shape[1] < 2:
+        return _stable_order(lengths[0])
+    longest = lengths.max(axis=0).astype(np.int64)
+    first, second = lengths[np.argsort(-np.ptp(lengths, axis=1), kind="stable")[:2]]
+    order = _stable_order(longest)
+    longest, difference = longest[order], (first.astype(np.int64) - second)[order]
+    # Wide bands waste cells across and narrow ones along, so make a batch's patch about square.
+    count = len(order)
+    batches = max(count // (size or count), int(longest.sum()) // budget if budget else 1, 1)
+    across = int(longest[count * 9 // 10] - longest[count // 10])
+    along = 3 * int(np.abs(np.diff(difference)).sum()) // count
+    bands = longest // max(math.isqrt(across * along // batches), 1)
+    return order[np.lexsort((np.where(bands % 2, difference, -difference), bands))]
+
+
+def _stable_order(lengths: Array) -> Array:
+    # NumPy sorts 16-bit keys by radix, several times faster.
+    narrow = lengths.astype(np.uint16) if lengths.max(initial=0) < 1 << 16 else lengths
+    return np.argsort(narrow, kind="stable")
+
+
+@kernel
+def _cut_at_budget(widths: Array, budget: int, most_rows: int, bounds: Array) -> int:
+    count = widest = 0
+    for row in range(len(widths)):
+        widest = max(widest, widths[row])
+        rows = row + 1 - bounds[max(count - 1, 0)]
+        if count == 0 or rows > most_rows or rows * widest > budget:
+            count, widest = count + 1, widths[row]
+        bounds[count] = row + 1
+    return count

@@ -1,0 +1,78 @@
+"""Window stages that call the user's function: `map_window` and `batch_by`."""
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Array, admitted, digest, offsets_of
+from ..batches.collate import StoredRows
+from ..recipe import Phase, Recipe
+from ..step import Context, SameColumns, UserFunction, user_step
+from .window import Grouping, Window
+
+
+def add_map_window(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:
+    step = replace(user_step("map_window", MapWindow, fn, random, seed), reshapes=True)
+    return recipe.with_window_step(step, Phase.WINDOWS, columns=recipe.columns.blurred())
+
+
+@dataclass(frozen=True)
+class MapWindow:
+    user: UserFunction
+    columns: SameColumns = field(default_factory=SameColumns)
+    grain = None
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        result = self.user.bind(context)(_table(window))
+        if not isinstance(result, pa.Table | pa.RecordBatch):
+            raise TypeError(f"the function must return a pyarrow Table, but gave {result!r:.60}")
+        context.counts["rows_filtered"] += max(len(window.order) - len(result), 0)
+        if not len(result):
+            return replace(window, order=window.order[:0])
+        self.columns.check(result.schema.names)
+        [rows] = map(admitted, pa.table(result).combine_chunks().to_batches())
+        checksum = zlib.crc32(repr(list(map(digest, rows.columns))).encode(), window.digest)
+        stored = StoredRows.of(pa.table(rows))
+        return Window(stored, np.arange(len(rows)), window.seed, digest=checksum)
+
+
+def add_batch_by(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:
+    step = user_step("batch_by", BatchBy, fn, random, seed)
+    if recipe.phase == Phase.PACKING:
+        raise ValueError(f"{step.label} cannot follow pack, whose rows are all alike. Use batch.")
+    return recipe.with_window_step(step, Phase.BATCHING)
+
+
+@dataclass(frozen=True)
+class BatchBy:
+    user: UserFunction
+    grain = None
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        result, count = self.user.bind(context)(_table(window)), len(window.order)
+        if isinstance(result, Mapping | str) or not isinstance(result, Iterable):
+            raise TypeError(f"the function must give a list for each batch, got {result!r:.60}")
+        groups = [_row_numbers(batch) for batch in result]
+        numbers = np.concatenate([np.empty(0, np.int64), *groups])
+        for wrong in numbers[(numbers < 0) | (numbers >= count)][:1]:
+            raise ValueError(f"the function named row {wrong}, but the rows are 0 to {count - 1}")
+        for twice in np.flatnonzero(np.bincount(numbers) > 1)[:1]:
+            raise ValueError(f"the function named row {twice} twice. A row may be in one batch")
+        bounds = offsets_of(np.array(list(map(len, groups)), np.int64), np.int64)
+        checksum = zlib.crc32(numbers.tobytes() + bounds.tobytes(), window.digest)
+        return replace(window, batches=Grouping(window.order[numbers], bounds), digest=checksum)
+
+
+def _row_numbers(batch: Any) -> Array:
+    numbers = np.asarray(batch)
+    if numbers.ndim != 1 or not len(numbers) or numbers.dtype.kind not in "iu":
+        raise TypeError(f"a batch must be one or more row numbers, got {batch!r:.60}")
+    return numbers.astype(np.int64)  # a copy, as a generator may fill the same array again
+
+
+def _table(window: Window) -> pa.Table:
+    return pa.table(StoredRows(window.rows.columns).taken(window.order))

@@ -1,0 +1,153 @@
+"""A window, and the protocol of the stages that act on one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Array, Lists, is_number, lengths_of, offsets_of, to_numpy
+from ..._base.errors import StageError
+from ..._base.randomness import key, permutation
+from ..._base.ranges import Ranges
+from ..step import Context, Step
+from .blend import Blend
+
+
+class Chunked:
+    """A column. It stays in the chunks that the workers made, unless it is needed whole."""
+
+    def __init__(self, chunks: pa.ChunkedArray) -> None:
+        self._chunks, self.type, self.nbytes = chunks, chunks.type, chunks.nbytes
+
+    @cached_property
+    def whole(self) -> pa.Array:
+        if self._chunks.num_chunks > 1:
+            try:
+                self._chunks = pa.chunked_array([pa.concat_arrays(self._chunks.chunks)])
+            except pa.ArrowException as error:
+                raise StageError(
+                    f"a window's rows do not fit in one Arrow array ({error}). Keep window_size"
+                    " well under 2 GiB."
+                ) from None
+        return self._chunks.chunk(0)
+
+    @cached_property
+    def numbers(self) -> Array:
+        return _numbers(self.whole)
+
+    @cached_property
+    def lengths(self) -> Array:
+        """Items in each list, or characters in each string."""
+        return np.concatenate([lengths_of(chunk) for chunk in self._chunks.chunks])
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """The rows of a column of lists of numbers."""
+        return Ranges.across(list(map(numbers_in, self._chunks.chunks)), self.lengths)
+
+
+def numbers_in(column: pa.Array) -> tuple[Array, Array]:
+    """The values and offsets of a column of lists of numbers."""
+    values, offsets = Lists.of(column)
+    if pa.types.is_null(values.type):
+        values = values.cast(pa.int64())
+    if not is_number(values.type):
+        raise TypeError(f"the lists hold {values.type} values, not ids. Call to_ids first")
+    return _numbers(values), offsets
+
+
+def _numbers(array: pa.Array) -> Array:
+    safe = {pa.uint64(): pa.int64(), pa.float16(): pa.float32()}  # the cast checks the range
+    return to_numpy(array.cast(safe[array.type]) if array.type in safe else array)
+
+
+class Grouping(NamedTuple):
+    """Batch i holds the window's rows order[bounds[i]:bounds[i + 1]]."""
+
+    order: Array
+    bounds: Array
+    real: Array | None = None  # False for each entry of `order` that only completes a batch
+
+    @property
+    def size(self) -> int:
+        return len(self.bounds) - 1
+
+    def reordered(self, batches: Array) -> "Grouping":
+        sizes = np.diff(self.bounds)[batches]
+        bounds = offsets_of(sizes, np.int64)
+
+        def moved(values: Array) -> Array:
+            out = np.empty(len(values), values.dtype)
+            Ranges.within(values, self.bounds[batches], sizes).copy(bounds[:-1], out)
+            return out
+
+        return Grouping(moved(self.order), bounds, None if self.real is None else moved(self.real))
+
+    def part(self, start: int, stop: int) -> "Grouping":
+        bounds = self.bounds[start : stop + 1]
+        rows = slice(bounds[0], bounds[-1])
+        return Grouping(
+            self.order[rows], bounds - bounds[0], None if self.real is None else self.real[rows]
+        )
+
+
+class Collated(NamedTuple):
+    """Each entry has one item for each batch."""
+
+    values: dict[str, Sequence[Any]]
+    tokens: Array | int = 0
+    cells: Array | int = 0  # the tokens and their padding
+
+
+Layout = Callable[[str, Chunked, Grouping], Collated]  # makes one column's part of many batches
+
+
+class Rows(Protocol):
+    """A window's rows, which become dicts or tensors only when they are due."""
+
+    @property
+    def columns(self) -> Mapping[str, Chunked]: ...
+
+    def dicts(self, order: Array) -> list[dict[str, Any]]: ...
+
+    def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated: ...
+
+
+@dataclass(frozen=True)
+class Window:
+    """Stages replace its parts, and most move only row numbers. The batching thread holds it."""
+
+    rows: Rows
+    order: Array  # the numbers of the rows, as they are to come
+    seed: int | None  # None if the pipe is not shuffled
+    blend: Blend | None = None  # which source each row is from, in a mix
+    batches: Grouping | None = None
+    digest: int = 0  # of what a user's functions decided, to notice if they decide otherwise
+
+    def key(self, choice: str) -> int | None:
+        return None if self.seed is None else key(self.seed, choice)
+
+    def shuffled(self, size: int, choice: str) -> Array:
+        seed = self.key(choice)
+        return np.arange(size) if seed is None else permutation(seed, size)
+
+
+class Grain(NamedTuple):
+    """Cutting the stream at any multiple of this many rows, or tokens, changes nothing."""
+
+    size: int = 1
+    tokens_of: str | None = None
+
+
+class WindowStage(Protocol):
+    @property
+    def grain(self) -> Grain | None:
+        """None if it needs the whole window."""
+
+    def __call__(self, window: Window, context: Context) -> Window: ...
+
+
+WindowStep = Step[WindowStage]
