@@ -2,7 +2,8 @@
 
 import json
 import operator
-from collections.abc import Collection, Iterable
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 E = TypeVar("E", bound="_Placed")
@@ -18,8 +19,12 @@ class _Placed(Exception):
 
     def __init__(self, *args: Any) -> None:
         # A file's name or text must not be able to command a terminal.
-        super().__init__(*(_message(each) if isinstance(each, str) else each for each in args))
+        super().__init__(*(_escaped_message(each) for each in args))
         self.cause = str(self)
+        # A traceback also shows the error being handled, in which a library may quote the data.
+        for behind in causes(sys.exc_info()[1]):
+            if not str(behind).replace("\n", "").isprintable():
+                behind.args = tuple(_escaped_message(each, lines=True) for each in behind.args)
 
     @classmethod
     def _at(cls: type[E], file: str, place: str | None, cause: str, remedy: str | None = None) -> E:
@@ -64,10 +69,22 @@ def escaped(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _message(text: str) -> str:
+def _escaped_message(message: Any, lines: bool = False) -> Any:
+    if not isinstance(message, str):
+        return message
     # torch raises a worker's error again, with the whole traceback as its message.
-    lines = text.split("\n") if "Traceback (most recent call last):\n" in text else [text]
-    return "\n".join(map(escaped, lines))
+    if lines or "Traceback (most recent call last):\n" in message:
+        return "\n".join(map(escaped, message.split("\n")))
+    return escaped(message)
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error and those behind it, outermost first."""
+    seen = set()  # `raise error from error` makes a ring
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def quoted(value: Any, limit: int = 80) -> str:

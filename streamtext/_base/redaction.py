@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from .errors import escaped
+from .errors import causes, escaped
 
 T = TypeVar("T")
 
@@ -84,13 +84,6 @@ def discreetly(action: Callable[[], T], url: str, options: Mapping[str, Any]) ->
     kind = next((each for each in _KINDS if isinstance(chain[0], each)), OSError)
     cause = masked(f"{type(chain[-1]).__name__}: {chain[-1]}", url, options)
     raise kind(escaped(f"{shown_unreached(url)}: {cause}"))  # out here, so that nothing is chained
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error and those behind it, outermost first."""
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def _without_query(url: str, blank: str = "") -> str:

@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _show_traceback(kind: object, error: BaseException, frames: object) -> None:
-    """Python's own hook would print the data that another library's error quotes as it is."""
+    """Python's own hook would print a file's name, in an error of Python's, as it is."""
     show("".join(traceback.format_exception(error)).rstrip().split("\n"), sys.stderr)
 
 

@@ -125,8 +125,10 @@ class RemoteStore(Store):
 
     def _error(self, failure: Failure, place: str, attempts: int) -> OSError:
         cause = masked(failure.cause, self._url, self._options)
-        if not (self._listed or failure.status):
-            place = place.replace(shown(self._url), shown_unreached(self._url))
+        if place.startswith(url := shown(self._url)):
+            # What follows may be a folder, as the client library read it from the URL.
+            folder = masked(place.removeprefix(url), self._url, {})
+            place = (url if failure.status else shown_unreached(self._url)) + folder
         remedy = _REMEDIES.get(failure.kind, "")
         if failure.passing:
             remedy = (

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import torch
 
@@ -152,6 +153,16 @@ def test_a_failure_shows_no_part_of_a_password(server, password, store, action):
     assert "s3cr3t" not in told(caught.value)
 
 
+@pytest.mark.parametrize("password", PASSWORDS)
+def test_a_failed_glob_shows_no_part_of_a_password(server, password):
+    pytest.importorskip("s3fs")
+    server.fault = lambda request: 403
+    url = f"s3://key:{password}@bucket/*/*.csv"
+    with pytest.raises(OSError, match=r"^s3://bucket/\*/\*\.csv") as caught:
+        list(st.read_csv(url, storage_options=s3_options(server)))
+    assert "s3cr3t" not in told(caught.value)
+
+
 def test_a_vocabulary_that_fails_to_load_keeps_the_kind_and_the_cause(server):
     with pytest.raises(FileNotFoundError, match=r"/none\.json: .*404") as caught:
         st.Vocab.load(signed(server, "none.json"))
@@ -166,8 +177,9 @@ def test_a_url_that_was_made_a_path_is_refused(server):
     assert "s3cr3t" not in told(caught.value)
 
 
-def test_a_chained_url_leaves_no_secret_in_a_state(server):
-    url = f"simplecache::{signed(server).replace('%2F', '')}"
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_chained_url_leaves_no_secret_in_a_state(server, cache):
+    url = f"{cache}::{signed(server).replace('%2F', '')}"
     loader = st.DataLoader(st.read_csv(url))
     state = loader.state_dict()
     assert state["sources"][0]["first"] == {"a.csv": len(CSV)}
@@ -204,6 +216,16 @@ def test_a_traceback_from_a_torch_worker_keeps_its_lines():
     assert prints(caught.value)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_chained_error_of_another_library_is_escaped(workers):
+    rows = st.read_text(write("a.txt", "a\x1b[2J\n"))
+    pipe = rows.map(lambda row: pa.scalar(row["text"]).cast(pa.int64()))
+    with pytest.raises(st.StageError) as caught:
+        list(st.DataLoader(pipe, num_workers=workers))
+    assert "ArrowInvalid: Failed to parse string: 'a\\x1b[2J'" in told(caught.value)
+    assert prints(told(caught.value))
+
+
 def test_a_remote_name_is_escaped(server):
     server.files["a%1B%5B2J.csv"] = CSV
     server.fault = lambda request: 403 if request.number else None
@@ -215,7 +237,7 @@ def test_what_a_vocabulary_file_holds_is_escaped():
     write("v.json", json.dumps({"format": "streamtext.vocab", "version": ESCAPES}))
     with pytest.raises(st.DataError) as caught:
         st.Vocab.load("v.json")
-    assert prints(told(caught.value).partition("[DataError")[0])
+    assert prints(told(caught.value))
 
 
 def test_preview_escapes_what_a_repr_holds():
