@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from ._api.mix import mix as mix
     from ._api.pipe import DataPipe as DataPipe
     from ._api.readers import from_iterable as from_iterable
+    from ._api.readers import from_shards as from_shards
     from ._api.readers import read_csv as read_csv
+    from ._api.readers import read_files as read_files
     from ._api.readers import read_jsonl as read_jsonl
     from ._api.readers import read_parallel as read_parallel
     from ._api.readers import read_parquet as read_parquet
@@ -44,9 +46,11 @@ _HOMES = {
     "block_diagonal_mask": "_stages.windows.pack.masks",
     "classification_pipeline": "_api.builders.classification",
     "from_iterable": "_api.readers",
+    "from_shards": "_api.readers",
     "language_model_pipeline": "_api.builders.language_model",
     "mix": "_api.mix",
     "read_csv": "_api.readers",
+    "read_files": "_api.readers",
     "read_jsonl": "_api.readers",
     "read_parallel": "_api.readers",
     "read_parquet": "_api.readers",

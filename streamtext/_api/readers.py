@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
-from .._base.errors import one_of
+from .._base.errors import DataError, one_of
 from .._base.names import call
+from .._sources.blocks import Item
+from .._sources.decoded import UserFileSource
 from .._sources.files import WINDOW_SIZE, Paths, stores_for
 from .._sources.formats.csv.source import CsvSource
 from .._sources.formats.jsonl.source import MAX_DEPTH, JsonlSource
@@ -13,6 +15,7 @@ from .._sources.formats.lines import LineSource
 from .._sources.formats.parallel import ParallelSource
 from .._sources.formats.parquet import ParquetSource
 from .._sources.iterable import WINDOW_ROWS, IterableSource
+from .._sources.shards import ShardSource
 from .._sources.sniffing import format_of
 from .._sources.text.source import MAX_RECORD_SIZE
 from .._stages.recipe import Recipe
@@ -47,21 +50,7 @@ def read_csv(
     >>> sorted(next(iter(st.read_csv("data/topics.csv"))))
     ['label', 'text']
     """
-    source = CsvSource(
-        paths,
-        names=names,
-        columns=columns,
-        types=types,
-        delimiter=delimiter,
-        quoting=quoting,
-        skip_lines=skip_lines,
-        encoding=encoding,
-        sequential=sequential,
-        max_record_size=max_record_size,
-        storage_options=storage_options,
-        on_error=on_error,
-        window_size=window_size,
-    )
+    source = CsvSource(**locals())
     label = call(
         "read_csv",
         names=source.names,
@@ -91,13 +80,7 @@ def read_parquet(
     >>> list(st.read_parquet("notes.parquet", columns="text"))
     [{'text': 'hello'}]
     """
-    source = ParquetSource(
-        paths,
-        columns=columns,
-        storage_options=storage_options,
-        on_error=on_error,
-        window_size=window_size,
-    )
+    source = ParquetSource(**locals())
     return DataPipe(Recipe.of(source, call("read_parquet", columns=source.columns)))
 
 
@@ -123,17 +106,7 @@ def read_jsonl(
     >>> list(st.read_jsonl("posts.jsonl", columns=["text", "meta.year"]))
     [{'text': 'hello', 'meta.year': 1999}]
     """
-    source = JsonlSource(
-        paths,
-        columns=columns,
-        types=types,
-        encoding=encoding,
-        max_record_size=max_record_size,
-        max_depth=max_depth,
-        storage_options=storage_options,
-        on_error=on_error,
-        window_size=window_size,
-    )
+    source = JsonlSource(**locals())
     label = call(
         "read_jsonl",
         columns=source.columns,
@@ -163,16 +136,7 @@ def read_text(
     >>> list(st.read_text("poem.txt"))
     [{'text': 'One fish'}, {'text': 'Two fish'}]
     """
-    source = LineSource(
-        paths,
-        columns=columns,
-        keep_blank=keep_blank,
-        encoding=encoding,
-        max_record_size=max_record_size,
-        storage_options=storage_options,
-        on_error=on_error,
-        window_size=window_size,
-    )
+    source = LineSource(**locals())
     label = call("read_text", keep_blank=keep_blank, encoding=source.encoding)
     return DataPipe(Recipe.of(source, label))
 
@@ -196,18 +160,56 @@ def read_parallel(
     >>> list(st.read_parallel({"src": "a.de", "trg": "a.en"}))
     [{'src': 'Hallo', 'trg': 'Hello'}]
     """
-    source = ParallelSource(
-        paths,
-        columns=columns,
-        encoding=encoding,
-        max_record_size=max_record_size,
-        storage_options=storage_options,
-        on_error=on_error,
-        window_size=window_size,
-    )
+    options = dict(locals())
+    source = ParallelSource(options.pop("paths"), **options)
     chosen = None if columns is None else source.columns
     label = call("read_parallel", list(paths), columns=chosen, encoding=source.encoding)
     return DataPipe(Recipe.of(source, label))
+
+
+def read_files(
+    paths: Paths,
+    decode: Callable[[BinaryIO, str], Iterable[Item | DataError]],
+    *,
+    columns: str | Iterable[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read any format: `decode(file, name)` yields a file's rows, as dicts or Arrow record batches.
+
+    `file` is binary, fetched with retries and unpacked. It can seek unless it was compressed.
+    Yield a `DataError` in place of a bad record, and `on_error` applies to it.
+
+    >>> def words(file, name):
+    ...     for word in file.read().decode().split():
+    ...         yield {"word": word, "file": name}
+    >>> _ = open("a.txt", "w").write("One fish")
+    >>> list(st.read_files("a.txt", words))
+    [{'word': 'One', 'file': 'a.txt'}, {'word': 'fish', 'file': 'a.txt'}]
+    """
+    source = UserFileSource(**locals())
+    return DataPipe(Recipe.of(source, source.label))
+
+
+def from_shards(
+    shards: Iterable[Any],
+    read: Callable[[Any], Iterable[Item]],
+    sizes: Iterable[int] | None = None,
+    *,
+    window_size: int = WINDOW_ROWS,
+) -> DataPipe:
+    """Read any source: `read(shard)` yields a shard's rows, as dicts or Arrow record batches.
+
+    A shard is any JSON value, and must give the same rows each time. Ranks divide the shards, and
+    a resume passes over those that are finished. `sizes` are their rough numbers of rows, which
+    even out the ranks' shares. `window_size` counts rows.
+
+    >>> list(st.from_shards([[0, 2], [2, 3]], lambda keys: ({"id": n} for n in range(*keys))))
+    [{'id': 0}, {'id': 1}, {'id': 2}]
+    """
+    source = ShardSource(**locals())
+    return DataPipe(Recipe.of(source, source.label))
 
 
 def from_iterable(

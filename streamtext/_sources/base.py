@@ -36,17 +36,24 @@ class Block(NamedTuple):
     decode: Callable[[], Records]
 
 
-class Source(ABC):
-    """A run can be entered only at its start. A plain text file is many runs of one block.
+class Setting(NamedTuple):
+    """What decides a file's records, apart from the file itself and the reader's label."""
 
-    Sizes are in the source's own unit, which is bytes for files.
-    """
+    facts: dict[str, Any]  # JSON values
+    implied: bool  # the run's identity vouches for a cache entry that does not record the facts
+
+
+class Source(ABC):
+    """A run can be entered only at its start. A plain text file is many runs of one block."""
 
     window_size: int
     skips_bad_records = False
     smallest_block = 1
     sized = True  # the runs' sizes are real
     sharded = False  # it divides itself among ranks and workers
+    unit = " rows"  # of its sizes, as a progress bar shows it
+    cacheable = False  # it has a `cache_identity`
+    function: Callable[..., Any] | None = None  # the user's, which its label cannot pin down
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -71,6 +78,10 @@ class Source(ABC):
     @abstractmethod
     def readers(self) -> int:
         """How many threads should read."""
+
+    def cache_identity(self, run: int, block_size: int) -> tuple[list[Any], Setting]:
+        """JSON values that name a run and its data's version, and what else decides its records."""
+        raise NotImplementedError
 
     def peek_columns(self) -> Sequence[str] | None:
         """The column names if they can be had at once, to check a chain as it is built."""

@@ -18,6 +18,7 @@ from .._base.names import as_names, spelling_of
 from .._base.stopping import Helpers
 from .._base.threads import Memo
 from .base import Block, Source
+from .base import Setting as Setting
 from .storage import File, Store, store_for
 
 T = TypeVar("T")
@@ -39,15 +40,8 @@ class _RunTable(NamedTuple):
     first: Array  # the number of each file's first run
 
 
-class Setting(NamedTuple):
-    """What decides a file's records, apart from the file itself and the reader's label."""
-
-    facts: dict[str, Any]  # JSON values
-    implied: bool  # `run_identity` vouches for a cache entry that does not record the facts
-
-
 class FileSource(Source):
-    smallest_block = 1024
+    smallest_block, unit, cacheable = 1024, "B", True
 
     def __init__(
         self,
@@ -115,14 +109,19 @@ class FileSource(Source):
         index = int(first.searchsorted(run, "right")) - 1
         return self.files[index], run - int(first[index])
 
+    def cache_identity(self, run: int, block_size: int) -> tuple[list[Any], Setting]:
+        return self.run_identity(run, block_size), self.setting(self.locate(run, block_size)[0])
+
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         """JSON values that name the run and its file's version, to key a cache. See `setting`."""
         file, part = self.locate(run, block_size)
         if not file.version:
-            raise DataError(
+            cause = (
                 f"cache cannot tell when {file.name} changes, as its server gives no ETag or"
-                " modification time. Download the file, or leave cache out."
+                " modification time."
             )
+            remedy = "Download the file, or leave cache out."
+            raise DataError._of(cause, cause, remedy, file=file.name)
         # The number of files decides how each is divided, and the first one names the columns.
         context = [len(self.files) <= FEW_FILES, self.columns or self.files[0].version]
         return [file.path, file.name, file.size, file.version, part, *context]
@@ -155,23 +154,21 @@ class FileSource(Source):
     def _choose(self, file: File, names: Sequence[str]) -> dict[str, str]:
         """Map each column to be delivered to the file's spelling of it."""
         wanted = self.columns or self._memo.get("names", self._first_names)
+        advice = None if self.columns else "Pass columns= to read those that all the files share."
         chosen = {}
         for name in wanted:
             spelling = spelling_of(name, names)
             if spelling is None:
-                raise DataError(f"{file.name}: {no_such_column(name, names)}.{self._advice()}")
+                raise DataError._at(file.name, None, f"{no_such_column(name, names)}.", advice)
             if names.count(spelling) > 1:
-                raise DataError(f'{file.name} has two columns named "{spelling}". Rename one.')
+                cause = f'has two columns named "{spelling}".'
+                raise DataError._about(file.name, cause, "Rename one.")
             chosen[name] = spelling
         if self.columns is None and len(names) > len(wanted):
             extra = next(name for name in names if name not in chosen.values())
-            raise DataError(
-                f'{file.name} has a column "{extra}" that the first file lacks.{self._advice()}'
-            )
+            cause = f'has a column "{extra}" that the first file lacks.'
+            raise DataError._about(file.name, cause, advice)
         return chosen
-
-    def _advice(self) -> str:
-        return "" if self.columns else " Pass columns= to read those that all the files share."
 
     def _first_names(self) -> Sequence[str]:
         return next((names for file in self.files if (names := self._names_in(file))), ())

@@ -15,12 +15,13 @@ import pyarrow as pa
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info, graph_settings
 
-from .._base.arrays import Array, admitted, from_rows
+from .._base.arrays import Array, from_rows
 from .._base.errors import DataError, at_least, listed
 from .._base.names import as_names
 from .._base.stopping import call_users, until_stopped
 from . import huggingface
 from .base import Block, Records, Source
+from .blocks import copied
 
 WINDOW_ROWS = 16384
 
@@ -120,7 +121,7 @@ class IterableSource(Source):
 
     def _converted(self, rows: Any, position: int) -> pa.RecordBatch:
         try:
-            return _copied(rows) if isinstance(rows, pa.Table) else from_rows(rows)
+            return copied(rows) if isinstance(rows, pa.Table) else from_rows(rows)
         except TypeError as error:
             raise DataError(f"{self.place(_NAME, position)} onwards: {error}.") from None
 
@@ -173,12 +174,6 @@ def _start(items: Any) -> Iterator[Any]:
             raise DataError(_SPENT)
         _started_generators.add(iterator)
     return iterator
-
-
-def _copied(table: pa.Table) -> pa.RecordBatch:
-    """A slice would take the whole of its table's buffers along to a worker."""
-    columns = [pa.concat_arrays(column.chunks) for column in table.columns]
-    return admitted(pa.RecordBatch.from_arrays(columns, table.column_names))
 
 
 def _is_iterable(items: Any) -> bool:

@@ -1,0 +1,148 @@
+"""From a function's stream of dicts or Arrow batches to blocks that depend on that stream alone."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._base.arrays import admitted, from_rows
+from .._base.errors import DataError, StageError, listed, no_such_column
+from .._base.names import as_names, spelling_of
+from .._base.stopping import pause, until_stopped
+from .._base.threads import Memo
+from .base import Block, Problem, Records
+
+Item = Mapping[str, Any] | pa.RecordBatch | pa.Table
+_Part = dict[str, Any] | pa.RecordBatch | DataError  # our own copy, of about a block at most
+
+
+class Blocks:
+    """Serves all the runs of one source, on any threads, and holds them to the same columns.
+
+    Sizes count rows, or if the runs are `files`, bytes. Only a file's records can be marked as bad.
+    """
+
+    def __init__(self, stage: str, columns: Sequence[str] | None = None, *, files: bool) -> None:
+        self._stage, self._columns, self._files = stage, columns, files
+        self._first: Memo[tuple[str, Sequence[str]]] = Memo()
+
+    def of(
+        self, name: str, produce: Callable[[], Iterable[Any]], block_size: int
+    ) -> Generator[Block, None, None]:
+        """The blocks of the run called `name`. Each is under about twice `block_size`."""
+        parts: list[_Part] = []
+        size = position = 0
+        try:
+            with closing(_started(produce)) as items:
+                for part, weight in self._parts(name, until_stopped(items), block_size):
+                    parts.append(part)
+                    size += weight
+                    if size >= block_size:
+                        block, position = _block(name, parts, size, position)
+                        parts, size = [], 0
+                        yield block
+            if parts:
+                yield _block(name, parts, size, position)[0]
+        except DataError:
+            raise
+        except Exception as error:
+            pause(0)  # being stopped is no failure
+            cause = f"{type(error).__name__}: {error}"
+            raise StageError._in(self._stage, name, cause, name if self._files else None) from error
+
+    def _parts(self, name: str, items: Iterable[Any], size: int) -> Iterator[tuple[_Part, int]]:
+        latest, chosen = None, {}
+        for item in items:
+            if isinstance(item, DataError) and self._files:
+                yield item, len(str(item)) + 1
+                continue
+            is_row = isinstance(item, Mapping)
+            if not (is_row or isinstance(item, pa.RecordBatch | pa.Table)):
+                kind = type(item).__name__
+                raise TypeError(f"it must yield dicts or Arrow record batches, but gave a {kind}")
+            if not is_row and not len(item):
+                continue
+            if (names := list(item) if is_row else item.schema.names) != latest:
+                latest, chosen = names, self._choose(name, as_names(names))
+            if is_row:
+                row = {ours: _snapshot(item[theirs]) for ours, theirs in chosen.items()}
+                yield row, _bytes_in(row) if self._files else 1
+                continue
+            table = pa.table({ours: item[theirs] for ours, theirs in chosen.items()})
+            each = table.nbytes // len(table) + 1 if self._files else 1
+            step = max(size // each, 1)
+            for at in range(0, len(table), step):
+                rows = copied(table.slice(at, step))
+                yield rows, max(rows.nbytes, len(rows)) if self._files else len(rows)
+
+    def _choose(self, name: str, names: Sequence[str]) -> dict[str, str]:
+        """Map each column to be delivered to the function's spelling of it."""
+        # The first that this process meets, since a resume must not open a finished run.
+        first, expected = self._first.get("columns", lambda: (name, names))
+        if self._columns is None and set(names) != set(expected):
+            raise ValueError(
+                f"it gave the columns {listed(names)}, after {listed(expected)} in {first}. Give"
+                " every row the same columns, with None for a missing value."
+            )
+        chosen = {}
+        for column in self._columns or names:
+            if (spelling := spelling_of(column, names)) is None:
+                raise ValueError(no_such_column(column, names))
+            chosen[column] = spelling
+        return chosen
+
+
+def _started(produce: Callable[[], Iterable[Any]]) -> Generator[Any, None, None]:
+    """Closing this closes what the function returned, and a StopIteration in it is an error."""
+    yield from produce()
+
+
+def _block(name: str, parts: Sequence[_Part], size: int, position: int) -> tuple[Block, int]:
+    """The block, and the position after it. A bad record has a position too."""
+    positions: list[int] = []
+    problems, good = [], []
+    for part in parts:
+        count = len(part) if isinstance(part, pa.RecordBatch) else 1
+        if isinstance(part, DataError):
+            problems.append(Problem(position, f"{str(part).removesuffix('.')}."))
+        else:
+            good.append(part)
+            positions += range(position, position + count)
+        position += count
+    batches: list[Any] = []
+    for kind, alike in groupby(good, type):
+        group: list[Any] = list(alike)
+        batches += [from_rows(group)] if kind is dict else group
+    if len(batches) > 1:
+        batches = [copied(pa.concat_tables(map(pa.table, batches), promote_options="permissive"))]
+    rows = batches[0] if batches else from_rows([])
+    decode = partial(Records, rows, np.array(positions, np.int64), problems)
+    return Block(name, size, size, decode), position
+
+
+def copied(table: pa.Table) -> pa.RecordBatch:
+    """A slice would take the whole of its table's buffers along to a worker."""
+    columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+    return admitted(pa.RecordBatch.from_arrays(columns, table.column_names))
+
+
+def _snapshot(value: Any) -> Any:
+    """A function may fill the same list, dict or array again for its next row."""
+    if isinstance(value, list | tuple):
+        return [*map(_snapshot, value)]
+    if isinstance(value, dict):
+        return {name: _snapshot(item) for name, item in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _bytes_in(value: Any) -> int:
+    """Roughly. It decides where blocks end, so saved states depend on it."""
+    if isinstance(value, str | bytes):
+        return 4 + len(value)
+    if isinstance(value, list | dict):
+        return 4 + sum(map(_bytes_in, value.values() if isinstance(value, dict) else value))
+    return 8

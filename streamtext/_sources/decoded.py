@@ -1,0 +1,116 @@
+"""A format as one function, `decode(file, name)`. Each file is a run."""
+
+import io
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, BinaryIO
+
+from .._base.names import as_names, call
+from .base import Block, Setting
+from .blocks import Blocks
+from .files import FileSource, Paths
+from .storage import File
+from .unpacking import Unpacked
+
+Decode = Callable[[BinaryIO, str], Iterable[Any]]
+
+_BUFFER = 256 << 10
+
+
+class DecodedSource(FileSource):
+    """For a built-in format. `decode` is thread-safe, and `label` holds all that it depends on."""
+
+    def __init__(self, paths: Paths, decode: Decode, label: str, **options: Any) -> None:
+        super().__init__(paths, **options)
+        self._decode, self.label = decode, label
+        self._blocks = Blocks(label, self.columns, files=True)
+
+    def setting(self, file: File) -> Setting:
+        return Setting({}, True)
+
+    def _names_in(self, file: File) -> Sequence[str] | None:
+        return self.columns  # only decoding would tell
+
+    def _divide(self, file: File, block_size: int) -> Sequence[int]:
+        return [file.size]
+
+    def _read(self, file: File, part: int, block_size: int) -> Generator[Block, None, None]:
+        opened, counted = _Opened(Unpacked(file, file.size)), 0
+        with io.BufferedReader(opened, _BUFFER) as buffered:
+            decode = partial(self._decode, buffered, file.name)
+            try:
+                with closing(self._blocks.of(file.name, decode, block_size)) as blocks:
+                    for block in blocks:
+                        if opened.failure:
+                            break
+                        consumed = min(opened.consumed, file.size)
+                        yield block._replace(stored=consumed - counted)
+                        counted = consumed
+            except Exception:
+                if not opened.failure:
+                    raise
+        # `decode` may have caught it, or taken it for a fault in the format.
+        if opened.failure:
+            raise opened.failure
+
+
+class UserFileSource(DecodedSource):
+    def __init__(self, paths: Paths, decode: Decode, columns: Any, **options: Any) -> None:
+        if not callable(decode):
+            raise TypeError(f"read_files: decode must be a function, got a {type(decode).__name__}")
+        columns = None if columns is None else as_names(columns)
+        label = call("read_files", decode, columns=columns)
+        super().__init__(paths, decode, label, columns=columns, **options)
+        self.function = decode
+
+    def readers(self) -> int:
+        return 1  # the function may not be thread-safe
+
+
+class _Opened(io.RawIOBase):
+    """The file that `decode` reads. It remembers a failure to fetch or unpack."""
+
+    def __init__(self, unpacked: Unpacked) -> None:
+        self._unpacked, self._raw = unpacked, unpacked.raw
+        self.consumed = 0  # of the file's own bytes
+        self.failure: Exception | None = None
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._raw.tell()
+        try:
+            data = self._unpacked.read(size)
+        except Exception as error:
+            self.failure = self.failure or error
+            raise
+        self.consumed += self._raw.tell() - start
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(partial(self.read, _BUFFER), b""))
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if not self.seekable():
+            raise io.UnsupportedOperation("a compressed file cannot seek")
+        before, after = self._raw.tell(), self._raw.seek(offset, whence)
+        if after < 0:  # as a real file does, which zipfile relies on
+            self._raw.seek(before)
+            raise OSError("cannot seek to before the start of the file")
+        if after != before:
+            self._raw.expect([])  # pieces that were fetched ahead and skipped would pile up
+        return after
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._unpacked.codec is None
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
