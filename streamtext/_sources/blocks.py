@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,8 @@ from .._base.stopping import pause, until_stopped
 from .._base.threads import Memo
 from .base import Block, Problem, Records
 
-Item = Mapping[str, Any] | pa.RecordBatch | pa.Table
-_Part = dict[str, Any] | pa.RecordBatch | DataError  # our own copy, of about a block at most
+Item: TypeAlias = Mapping[str, Any] | pa.RecordBatch | pa.Table
+_Part: TypeAlias = dict[str, Any] | pa.RecordBatch | DataError  # our copy, of a block at most
 
 
 class Blocks:
