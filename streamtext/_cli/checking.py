@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from .._base.errors import DataError, escaped
+from .._base.errors import DataError
 from .._base.stopping import Helpers, pause
 from .._runtime.stats import progress_bar
 from .._sources.base import Problem
 from .._sources.files import FileSource
 from .._sources.storage import File
+from .._sources.text.source import TextSource
 from .arguments import in_flags
 from .corpus import open_corpus
 from .sampling import joined
@@ -31,7 +32,7 @@ _AT_ONCE = 512
 class _Findings:
     rows: int = 0
     bad_records: int = 0
-    listed: list[tuple[str, Problem]] = field(default_factory=list)  # up to the limit
+    listed: list[tuple[File, Problem]] = field(default_factory=list)  # up to the limit
     unlisted: int = 0
     failures: dict[str, str] = field(default_factory=dict)  # by file: what stopped its reading
     schemas: list[tuple[str, pa.Schema]] = field(default_factory=list)  # one run's, with its file
@@ -116,7 +117,7 @@ class _Checker:
                 for block in blocks:
                     pause(0)  # raises after Ctrl-C
                     rows, _, problems = block.decode()
-                    listed = [(file.name, problem) for problem in problems]
+                    listed = [(file, problem) for problem in problems]
                     bad = sum(problem.records for problem in problems)
                     found.add(_Findings(len(rows), bad, listed), self._limit)
                     if len(rows) and (file.name, rows.schema) not in found.schemas[-1:]:
@@ -124,7 +125,7 @@ class _Checker:
                     self._advance(block.stored)
         except DataError as error:
             # The fault may lie in the first file, which gives the others their columns.
-            named = escaped(file.name) in str(error)
+            named = error.file in (None, file.name)
             found.failures[file.name] = str(error) if named else f"{file.name}: {error}"
         return found
 
@@ -140,14 +141,19 @@ def _in_groups(items: Iterable[T]) -> Iterator[list[T]]:
     return iter(lambda: list(islice(rest, _AT_ONCE)), [])
 
 
-def _placed(source: FileSource, listed: list[tuple[str, Problem]]) -> Iterator[dict[str, Any]]:
+def _placed(source: FileSource, listed: list[tuple[File, Problem]]) -> Iterator[dict[str, Any]]:
     for file, group in groupby(listed, lambda each: each[0]):
         problems = sorted(problem for _, problem in group)
-        places = source.places(file, [problem.position for problem in problems])
-        for place, problem in zip(places, problems, strict=True):
-            line = int(place.rpartition(" ")[2].replace(",", ""))
-            cause, records = problem.cause, problem.records
-            yield {"file": file, "line": line, "place": place, "cause": cause, "records": records}
+        positions = [problem.position for problem in problems]
+        if isinstance(source, TextSource):  # positions are offsets, and one pass counts the lines
+            lines = source.lines_at(file, positions)
+            places = [f"{file.name}, line {line}" for line in lines]
+        else:
+            lines = [position + 1 for position in positions]
+            places = [source.place(file.name, position) for position in positions]
+        for line, place, (_, cause, records) in zip(lines, places, problems, strict=True):
+            where = {"file": file.name, "line": line, "place": place}
+            yield where | {"cause": cause, "records": records}
 
 
 def _report(facts: dict[str, Any]) -> Iterator[str]:

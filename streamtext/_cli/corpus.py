@@ -12,6 +12,7 @@ from .._api.readers import read_any, read_parallel
 from .._base.errors import DataError
 from .._sources.base import Source
 from .._sources.files import stores_for
+from .._sources.formats.csv.header import NoHeader
 from .._sources.sniffing import format_of
 from .._sources.storage import Store
 from .arguments import READ_OPTIONS
@@ -87,7 +88,7 @@ def _lacks_header(corpus: Corpus) -> bool:
     try:
         corpus.source.describe()
     except DataError as error:
-        return "names=" in str(error)
+        return isinstance(error, NoHeader)
     return False
 
 

@@ -51,10 +51,11 @@ def format_of(stores: Sequence[Store], options: Mapping[str, Any]) -> str:
     # Anything reads as plain text, so a README must not speak for the files beside it.
     for other in list_files(stores):
         if other.size and (named := _format_by_name(other.name)):
-            raise DataError(
-                f"{file.name} is plain text, but {other.name} is named as {named}. Choose the"
-                ' files with a glob, or pass format="text" to read them all as lines.'
+            cause = f"is plain text, but {other.name} is named as {named}."
+            remedy = (
+                'Choose the files with a glob, or pass format="text" to read them all as lines.'
             )
+            raise DataError._about(file.name, cause, remedy)
     return "text"
 
 

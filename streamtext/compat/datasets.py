@@ -66,10 +66,9 @@ def _pairs(source: File, target: File) -> Iterator[tuple[str, str]]:
             yield first, second
         elif (first or second) and None in (first, second):
             longer, shorter = (source, target) if first else (target, source)
-            raise DataError(
-                f"{longer.name}, line {number}: {shorter.name} has ended, so the pairs may be out"
-                " of step. Give both files the same number of lines."
-            )
+            cause = f"{shorter.name} has ended, so the pairs may be out of step."
+            remedy = "Give both files the same number of lines."
+            raise DataError._at(longer.name, f"line {number}", cause, remedy)
 
 
 class LanguageModelingDataset(Dataset):

@@ -168,8 +168,7 @@ def test_a_failing_function_names_its_stage_and_file(tmp_path):
         list(st.DataLoader(st.read_jsonl(tmp_path).map(invert), num_workers=1))
 
 
-def test_the_places_of_many_records(tmp_path):
+def test_the_lines_of_many_records(tmp_path):
     (tmp_path / "a").write_bytes(b"a\r\nb\rc\n" * 10_000)
     source = st.read_text(tmp_path)._recipe.branches[0].source
-    expected = [f"a, line {line}" for line in (1, 2, 3, 3, 29_998)]
-    assert source.places("a", [0, 3, 5, 5, 69_993]) == expected
+    assert source.lines_at(source.files[0], [0, 3, 5, 5, 69_993]) == [1, 2, 3, 3, 29_998]

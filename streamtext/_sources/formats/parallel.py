@@ -124,10 +124,13 @@ def _check_order(sides: Sequence[Sequence[File]]) -> None:
     for files, names in zip(sides, stems, strict=True):
         if names != stems[0] and sorted(names) == sorted(stems[0]):
             at = next(n for n, name in enumerate(names) if name != stems[0][n])
-            raise DataError(
-                f"read_parallel would match {sides[0][at].name} with {files[at].name}, as the sides"
-                " sort differently. Pass a list of files for each side, in the same order."
+            first = sides[0][at].name
+            cause = (
+                f"read_parallel would match {first} with {files[at].name}, as the sides sort"
+                " differently."
             )
+            remedy = "Pass a list of files for each side, in the same order."
+            raise DataError._of(cause, cause, remedy, file=first)
 
 
 class _Part(NamedTuple):
@@ -159,10 +162,9 @@ class _Side:
             if len(self._data) >= size or self._ended:
                 lines = Lines.of(as_array(self._data), self._lone_cr)
                 if len(long := np.flatnonzero(lines.ends - lines.starts > self._limit)):
-                    raise DataError(
-                        f"{self.name}, line {self.taken + long[0] + 1}: the line is longer than"
-                        f" {self._limit:,} bytes. Pass a larger max_record_size."
-                    )
+                    place = f"line {self.taken + long[0] + 1}"
+                    cause = f"the line is longer than {self._limit:,} bytes."
+                    raise DataError._at(self.name, place, cause, "Pass a larger max_record_size.")
                 # The last line is whole only at the file's end.
                 self._ends = lines.nexts[: None if self._ended else -1]
                 if self._ended or (len(self._ends) and self._ends[-1] >= size):
@@ -194,10 +196,9 @@ def _check_ends(sides: Mapping[str, _Side], block_size: int) -> None:
         counts = " and ".join(
             f"{side.name} ({quoted(name)}) has {side.taken:,}" for name, side in sides.items()
         )
-        raise DataError(
-            f"parallel files must have the same number of lines, but {counts}. Look for a line"
-            " that is missing or split in two."
-        )
+        cause = f"parallel files must have the same number of lines, but {counts}."
+        remedy = "Look for a line that is missing or split in two."
+        raise DataError._of(cause, cause, remedy, file=next(iter(sides.values())).name)
 
 
 def _parse(parts: Mapping[str, _Part], columns: Sequence[str], first: int) -> Records:

@@ -23,6 +23,10 @@ _MOST_DECODED = 16 << 20  # by a column at once, before its size is known
 
 _TEXT = (pa.string(), pa.binary())
 _SIGNATURE_SIZE = 28  # after the plain footer of a file that has encrypted columns
+_DECRYPT = (
+    "Decrypt it with pyarrow.parquet.encryption and save a plain copy, or pass its rows to"
+    " from_iterable."
+)
 
 
 class ParquetSource(FileSource):
@@ -117,18 +121,14 @@ def _opened(file: File, footer: pq.FileMetaData | None) -> Iterator[tuple[pq.Par
             parquet = _parquet(reader, footer)
             # Asked about an encrypted column's chunk, pyarrow would abort the process.
             if reader.footer_size == parquet.metadata.serialized_size + _SIGNATURE_SIZE:
-                raise DataError(
-                    f"{file.name} has encrypted columns. Decrypt it with pyarrow.parquet.encryption"
-                    " and save a plain copy, or pass its rows to from_iterable."
-                )
+                raise DataError._about(file.name, "has encrypted columns.", _DECRYPT)
             yield parquet, reader
         except (pa.ArrowException, OSError) as error:
             if is_storage_failure(error):
                 raise
-            raise DataError(
-                f"{file.name} cannot be read as Parquet ({str(error).strip()}). Check its format,"
-                " and that it was copied whole."
-            ) from None
+            cause = f"cannot be read as Parquet ({str(error).strip()})."
+            remedy = "Check its format, and that it was copied whole."
+            raise DataError._about(file.name, cause, remedy) from None
 
 
 def _leaves(kind: pa.DataType) -> list[pa.DataType]:

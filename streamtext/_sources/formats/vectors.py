@@ -38,7 +38,9 @@ class WordVectors(NamedTuple):
                 except ValueError:
                     raise _malformed(file, line, f"{quoted(token)} has a non-number") from None
         if not width:
-            raise DataError(f"{file.name} holds no vectors. Copy or download the file again.")
+            raise DataError._about(
+                file.name, "holds no vectors.", "Copy or download the file again."
+            )
         matrix = np.asarray(values, np.float32).reshape(len(tokens), width)
         return cls(tokens, torch.from_numpy(matrix))
 
@@ -76,10 +78,9 @@ def _entries(file: File) -> Iterator[tuple[int, str, bytes]]:
         # word2vec cuts long tokens in the middle of a character. Escaped, they match no word.
         yield number, token.decode(errors="surrogateescape"), numbers
     if promised not in (None, count):
-        raise DataError(
-            f"{file.name}: the header promises {promised:,} vectors, but there are {count:,}."
-            " Download the file again, or correct its first line."
-        )
+        cause = f"the header promises {promised:,} vectors, but there are {count:,}."
+        remedy = "Download the file again, or correct its first line."
+        raise DataError._at(file.name, None, cause, remedy)
 
 
 def _is_number(text: bytes) -> bool:
@@ -91,7 +92,5 @@ def _is_number(text: bytes) -> bool:
 
 
 def _malformed(file: File, line: int, cause: str) -> DataError:
-    return DataError(
-        f"{file.name}, line {line}: {cause}. Pass a whole GloVe or word2vec file in text form,"
-        " not a binary one or a zip archive."
-    )
+    remedy = "Pass a whole GloVe or word2vec file in text form, not a binary one or a zip archive."
+    return DataError._at(file.name, f"line {line}", f"{cause}.", remedy)

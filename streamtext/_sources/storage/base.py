@@ -32,10 +32,8 @@ class File:
         return Reader(self)
 
     def changed(self) -> DataError:
-        return DataError(
-            f"{self.name} has changed since it was listed. Let whatever writes it finish,"
-            " then build the pipe again."
-        )
+        remedy = "Let whatever writes it finish, then build the pipe again."
+        return DataError._about(self.name, "has changed since it was listed.", remedy)
 
 
 class Reader(io.RawIOBase):

@@ -34,9 +34,8 @@ class LocalStore(Store):
                 found = True
                 yield File(path, status.st_size, str(status.st_mtime_ns), path, self)
             elif not stat.S_ISDIR(status.st_mode):
-                raise DataError(
-                    f"{path} is not a regular file. Save it to one, or wrap it with from_iterable."
-                )
+                remedy = "Save it to one, or wrap it with from_iterable."
+                raise DataError._about(path, "is not a regular file.", remedy)
         if not found:
             raise no_match(self._url)
 
@@ -86,9 +85,8 @@ def _unreadable(path: str, error: OSError) -> OSError:
 def _enter(folder: str, above: tuple[str, ...]) -> tuple[str, ...]:
     real = os.path.realpath(folder)
     if real in above:
-        raise DataError(
-            f"{folder} links to a folder that holds it. Remove it, or use a glob without **."
-        )
+        remedy = "Remove it, or use a glob without **."
+        raise DataError._about(folder, "links to a folder that holds it.", remedy)
     return (*above, real)
 
 

@@ -125,12 +125,8 @@ class Cutter:
         if at < 0:
             return True
         after = self._view(at + 1, at + 2)
-        return len(after) > 0 and after[0] not in (
-            self.dialect.delimiter,
-            self.dialect.quote,
-            LF,
-            CR,
-        )
+        closers = self.dialect.delimiter, self.dialect.quote, LF, CR
+        return len(after) > 0 and after[0] not in closers
 
     def _find_quote(self, start: int, stop: int) -> int:
         for reach in sorted({min(self._held, stop), stop}):
@@ -141,11 +137,12 @@ class Cutter:
         return -1
 
     def _cannot_cut(self, offset: int) -> DataError:
-        return DataError(
-            f"{self.file.name}, byte {offset:,}: a quoted field that is longer than a block"
-            f" ({self.block_size:,} bytes) holds text that looks like records, so the file cannot"
-            " be divided safely. Pass sequential=True to read each file from its start."
+        cause = (
+            f"a quoted field that is longer than a block ({self.block_size:,} bytes) holds text"
+            " that looks like records, so the file cannot be divided safely."
         )
+        remedy = "Pass sequential=True to read each file from its start."
+        return DataError._at(self.file.name, f"byte {offset:,}", cause, remedy)
 
 
 def exact_starts(file: File, dialect: Dialect, body: int, block_size: int) -> list[int]:

@@ -13,7 +13,7 @@ from ..base import Problem, Records
 # Turns whole records into rows. Positions are offsets in the bytes given.
 Parser = Callable[[Array], Records]
 
-UNCLOSED_QUOTE = "a quote is never closed. If quotes are ordinary text, pass quoting=False."
+NAME_ENCODING = 'If the file has a legacy encoding, name it, as in encoding="cp1252".'
 
 
 def sound_records(
@@ -39,7 +39,7 @@ def encoding_faults(data: Array, starts: Array) -> dict[int, str]:
         try:
             data[start:end].tobytes().decode()
         except UnicodeDecodeError as error:
-            faults[number] = not_utf8(data[start + error.start])
+            faults[number] = f"{not_utf8(data[start + error.start])} {NAME_ENCODING}"
     return faults
 
 
@@ -56,7 +56,4 @@ def is_valid(array: pa.Array) -> bool:
 
 
 def not_utf8(byte: int) -> str:
-    return (
-        f"byte 0x{byte:02X} is not valid UTF-8. If the file has a legacy encoding, name it, as in"
-        ' encoding="cp1252".'
-    )
+    return f"byte 0x{byte:02X} is not valid UTF-8."

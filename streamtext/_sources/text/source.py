@@ -83,14 +83,11 @@ class TextSource(FileSource):
         file = next((each for each in self.files if each.size), self.files[0])
         with closing(self._stream(file, read_ahead=False)) as stream:
             delimiter, quote, _ = self._read_layout(file, stream)[0].dialect
-        facts: dict[str, Any] = {
-            "format": self.format,
-            "codec": stream.codec,
-            "encoding": stream.encoding,
-        }
+        facts: dict[str, Any] = {"codec": stream.codec, "encoding": stream.encoding}
         if delimiter != LINES.delimiter:
             facts |= {"delimiter": chr(delimiter), "quoting": quote != LINES.quote}
-        return facts | {"columns": list(self.columns or self._first_names())}
+        columns = list(self.columns or self._first_names())
+        return {"format": self.format, **facts, "columns": columns}
 
     def unpacked_size(self) -> int:
         # More than a window has full blocks and lanes as it is, and a remote probe would hold up
@@ -227,27 +224,21 @@ class TextSource(FileSource):
         raise self._too_long(file, 0)
 
     def _too_long(self, file: File, offset: int) -> DataError:
-        cause = "a quote that is never closed" if self.format == "csv" else "missing line ends"
-        return DataError(
-            f"{self._place(file, offset, False)}: the record is longer than"
-            f" {self.max_record_size:,} bytes. Look for {cause}, or pass a larger max_record_size."
-        )
+        suspect = "a quote that is never closed" if self.format == "csv" else "missing line ends"
+        cause = f"the record is longer than {self.max_record_size:,} bytes."
+        remedy = f"Look for {suspect}, or pass a larger max_record_size."
+        return DataError._at(file.name, self._place(file, offset, False), cause, remedy)
 
     def place(self, file: str, position: int, *, quick: bool = False) -> str:
-        return self._place(self._named(file), position, quick)
-
-    def places(self, file: str, positions: Sequence[int]) -> list[str]:
-        return [f"{file}, line {line}" for line in self._lines_at(self._named(file), positions)]
-
-    def _named(self, name: str) -> File:
-        return self._memo.get("by name", lambda: {each.name: each for each in self.files})[name]
+        by_name = self._memo.get("by name", lambda: {each.name: each for each in self.files})
+        return f"{file}, {self._place(by_name[file], position, quick)}"
 
     def _place(self, file: File, offset: int, quick: bool) -> str:
         if offset > (_QUICK_COUNT if quick else _LOCAL_COUNT if self.local else _REMOTE_COUNT):
-            return f"{file.name}, byte {offset:,}"
-        return f"{file.name}, line {self._lines_at(file, [offset])[0]}"
+            return f"byte {offset:,}"
+        return f"line {self.lines_at(file, [offset])[0]}"
 
-    def _lines_at(self, file: File, offsets: Sequence[int]) -> list[int]:
+    def lines_at(self, file: File, offsets: Sequence[int]) -> list[int]:
         """The numbers of the lines that hold these offsets, which rise."""
         lines, line, after_cr = [], 1, False
         with closing(self._stream(file)) as stream:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._base.errors import DataError, escaped
 from ..storage import File, store_for
+from .parsing import not_utf8
 from .streams import TextStream
 
 _READ_SIZE = 1 << 20
@@ -40,7 +41,5 @@ def text_lines(file: File, encoding: str | None = None) -> Iterator[str]:
         try:
             yield line.decode()
         except UnicodeDecodeError as error:
-            raise DataError(
-                f"{file.name}, line {number}: byte 0x{line[error.start]:02X} is not valid UTF-8."
-                " Save the file as UTF-8."
-            ) from None
+            cause, remedy = not_utf8(line[error.start]), "Save the file as UTF-8."
+            raise DataError._at(file.name, f"line {number}", cause, remedy) from None

@@ -182,10 +182,8 @@ def _json_examples(file: File, fields: Mapping[str, Any], skip_header: bool) -> 
             try:
                 yield Example.fromJSON(line, fields)
             except ValueError as error:
-                raise DataError(
-                    f"{file.name}, line {number}: {error}. Each line must be one JSON object, with"
-                    " a value for each of the fields."
-                ) from error
+                remedy = "Each line must be one JSON object, with a value for each of the fields."
+                raise DataError._at(file.name, f"line {number}", f"{error}.", remedy) from error
 
 
 def _csv_examples(
@@ -196,7 +194,7 @@ def _csv_examples(
     if isinstance(fields, Mapping):
         for key in fields:
             if key not in header:
-                raise DataError(f"{file.name}: {no_such_column(key, header)}.")
+                raise DataError._at(file.name, None, f"{no_such_column(key, header)}.")
         places = {key: header.index(key) for key in fields}
         used = list(places.values())
     else:
@@ -204,10 +202,9 @@ def _csv_examples(
     needed = max(used, default=-1) + 1
     for number, row in rows:
         if len(row) < needed:
-            raise DataError(
-                f"{file.name}, line {number}: expected {needed} cells, found {len(row)}. Mend the"
-                " row, or check format= and fields=."
-            )
+            cause = f"expected {needed} cells, found {len(row)}."
+            remedy = "Mend the row, or check format= and fields=."
+            raise DataError._at(file.name, f"line {number}", cause, remedy)
         yield Example.fromCSV(row, fields, places)
 
 
@@ -221,10 +218,10 @@ def _csv_rows(file: File, dialect: Mapping[str, Any]) -> Iterator[tuple[int, lis
             taken += 1
             yield line
         if taken >= start:  # the reader wants more of a row, and would settle for the end
-            raise DataError(
-                f"{file.name}, line {start}: a quote is never closed. If quotes are plain text"
-                ' here, pass csv_reader_params={"quoting": csv.QUOTE_NONE}.'
+            remedy = (
+                'If quotes are plain text here, pass csv_reader_params={"quoting": csv.QUOTE_NONE}.'
             )
+            raise DataError._at(file.name, f"line {start}", "a quote is never closed.", remedy)
 
     for row in unicode_csv_reader(lines(), **dialect):
         if row:

@@ -11,9 +11,10 @@ from functools import partial
 
 from ...._base.errors import DataError, listed, quoted
 from ...text.boundaries import NO_QUOTE, TAB, Dialect, as_array
-from ...text.parsing import UNCLOSED_QUOTE, not_utf8
+from ...text.parsing import NAME_ENCODING, not_utf8
 from ...text.source import Layout
 from .fields import Fields
+from .parser import UNCLOSED_QUOTE
 from .table import Hints, Table
 
 _DELIMITERS = "\t,;|"
@@ -24,6 +25,10 @@ _SEP_LINE = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n?|\n|\Z)', re.I
 _TSV_NAME = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
 _QUOTED_CELL = re.compile(rb'"(?<![^\t\r\n]")[^"]*(?:""[^"]*)*"(?![^\t\r\n])')
 _ALL_QUOTED = re.compile(rb'"[^"\t\r\n]*"(\t"[^"\t\r\n]*")+[\r\n]')
+
+
+class NoHeader(DataError):
+    """The first row looks like data, so the columns need names."""
 
 
 @dataclass(frozen=True)
@@ -58,25 +63,25 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
         return CsvLayout(len(start), None, table.dialect)
     _check_delimiter(file, table, tables)
     line = len(_LINE_END.findall(start, 0, table.rows[table.top].start)) + 1
-    place = f"{file}, line {line}"
     if hints.names:
-        return _without_header(place, table, line)
-    return _with_header(place, table, line, start)
+        return _without_header(file, table, line)
+    return _with_header(file, table, line, start)
 
 
-def doubt_of_quoting(records: bytes, dialect: Dialect) -> str | None:
-    """Why these records, with tabs, may not follow the quoting that was chosen for their file."""
+def doubt_of_quoting(records: bytes, dialect: Dialect) -> tuple[str, str] | None:
+    """Why these records, with tabs, may not follow their file's quoting, and the remedy."""
     quoting = dialect.quote != NO_QUOTE
     cells = _quoted_cells(records, whole=True) if quoting or b'""' in records else []
     if quoting and cells is None:
         return (
-            "began with quoted fields, but has quotes that look like text. Pass quoting=False to"
-            " keep all its quotes, or quoting=True to go on without this warning."
+            "began with quoted fields, but has quotes that look like text.",
+            "Pass quoting=False to keep all its quotes, or quoting=True to go on without this"
+            " warning.",
         )
     if not quoting and any(b'""' in cell[1:-1] for cell in cells or ()):
         return (
-            "seems to quote its fields, but in TSV a quote is text. Pass quoting=True to remove"
-            " them, or quoting=False to keep them without this warning."
+            "seems to quote its fields, but in TSV a quote is text.",
+            "Pass quoting=True to remove them, or quoting=False to keep them without this warning.",
         )
     return None
 
@@ -94,36 +99,34 @@ def _table(
     return table
 
 
-def _without_header(place: str, table: Table, line: int) -> CsvLayout:
+def _without_header(file: str, table: Table, line: int) -> CsvLayout:
     names, first = table.hints.names, table.rows[0]
     assert names
     if table.hints.skip_lines is None and len(names) > 1 and first.has(names):
-        raise DataError(
-            f"{place}: the first row looks like a header, but names= says that there is none. Leave"
-            f" names= out, or pass skip_lines={line}. If the row is data, pass"
-            f" skip_lines={line - 1}."
-        )
+        cause = "the first row looks like a header, but names= says that there is none."
+        remedy = f"Leave names= out, or pass skip_lines={line}."
+        otherwise = f"If the row is data, pass skip_lines={line - 1}."
+        raise DataError._at(file, f"line {line}", cause, f"{remedy} {otherwise}")
     return CsvLayout(first.start, names, table.dialect)
 
 
-def _with_header(place: str, table: Table, line: int, start: bytes) -> CsvLayout:
+def _with_header(file: str, table: Table, line: int, start: bytes) -> CsvLayout:
     header, judged = table.rows[table.top], table.hints.skip_lines is None
+    place, shown, skip = f"line {line}", listed(header.cells, 4), f"pass skip_lines={line - 1}"
     if header.unclosed:
-        raise DataError(f"{place}: {UNCLOSED_QUOTE}")
+        raise DataError._at(file, place, *UNCLOSED_QUOTE)
     if stray := re.search("[\udc80-\udcff]", "".join(header.cells)):
-        raise DataError(f"{place}: {not_utf8(ord(stray[0]) - 0xDC00)}")
+        raise DataError._at(file, place, not_utf8(ord(stray[0]) - 0xDC00), NAME_ENCODING)
     if judged and table.is_data(table.top):
-        raise DataError(
-            f"{place}: the first row ({listed(header.cells, 4)}) looks like data, not a header. If"
-            f" the file has none, name its columns with names=. If that is the header, pass"
-            f" skip_lines={line - 1}."
+        cause = f"the first row ({shown}) looks like data, not a header."
+        remedy = (
+            f"If the file has none, name its columns with names=. If that is the header, {skip}."
         )
+        raise NoHeader._at(file, place, cause, remedy)
     if table.is_doubtful:
-        raise DataError(
-            f"{place}: this row ({listed(header.cells, 4)}) could be a header below a title, or a"
-            f" record. If it is the header, pass skip_lines={line - 1}. If the first row is, pass"
-            " skip_lines=0."
-        )
+        cause = f"this row ({shown}) could be a header below a title, or a record."
+        remedy = f"If it is the header, {skip}. If the first row is, pass skip_lines=0."
+        raise DataError._at(file, place, cause, remedy)
     names = [
         name or (f"column_{index + 1}" if table.column(index, table.top) else "")
         for index, name in enumerate(header.cells)
@@ -138,10 +141,9 @@ def _check_delimiter(file: str, best: Table, tables: Sequence[Table]) -> None:
     tied = {chr(each.dialect.delimiter) for each in tables if each.merit == best.merit}
     in_doubt = len(tied) > 1 and "\t" not in tied and best.merit.even and len(best.rows) > 2
     if best.hints.names and in_doubt:
-        raise DataError(
-            f"{file}: {' and '.join(map(quoted, sorted(tied)))} each divide the first rows into"
-            f" {len(best.hints.names)} fields. Say which with delimiter=."
-        )
+        rivals = " and ".join(map(quoted, sorted(tied)))
+        cause = f"{rivals} each divide the first rows into {len(best.hints.names)} fields."
+        raise DataError._at(file, None, cause, "Say which with delimiter=.")
 
 
 def _quoted_cells(text: bytes, whole: bool) -> list[bytes] | None:

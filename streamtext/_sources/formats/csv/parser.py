@@ -12,8 +12,11 @@ from ...._base.jit import brief_kernel
 from ...base import Records
 from ...text.boundaries import NO_QUOTE, Dialect
 from ...text.cells import TYPE_NAMES, convert, plain_integers
-from ...text.parsing import UNCLOSED_QUOTE, encoding_faults, sound_records
+from ...text.parsing import encoding_faults, sound_records
 from .fields import BLANK, UNCLOSED, Fields
+
+# A cause and its remedy.
+UNCLOSED_QUOTE = "a quote is never closed.", "If quotes are ordinary text, pass quoting=False."
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class CsvParser:
 
     def _fault(self, fields: Fields, number: int) -> str | None:
         if fields.states[number] == UNCLOSED:
-            return UNCLOSED_QUOTE
+            return " ".join(UNCLOSED_QUOTE)
         cells = fields.record(number)
         if len(cells) != self.width:
             quotes = any(cell.startswith(b'"') or cell.endswith(b'"') for cell in cells)
@@ -98,10 +101,9 @@ def _counting_swallowed(records: Records, data: Array, fields: Fields) -> Record
     """Each line that an unclosed quote swallowed may have been a record."""
     edges, problems = np.append(fields.starts, len(data)), []
     for problem in records.problems:
-        if problem.cause == UNCLOSED_QUOTE:
-            end = edges[edges.searchsorted(problem.position, "right")]
-            problem = problem._replace(
-                records=len(data[problem.position : end].tobytes().splitlines())
-            )
+        number = edges.searchsorted(problem.position)
+        if fields.states[number] == UNCLOSED:
+            lines = data[problem.position : edges[number + 1]].tobytes().splitlines()
+            problem = problem._replace(records=len(lines))
         problems.append(problem)
     return records._replace(problems=problems)

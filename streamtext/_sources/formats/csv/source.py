@@ -22,7 +22,7 @@ from .header import CsvLayout, doubt_of_quoting, find_table
 from .parser import CsvParser
 from .table import Hints
 
-_OTHER_HEADER = " If the file has no header, pass names=; if it has titles above, skip_lines=."
+_OTHER_HEADER = "If the file has no header, pass names=; if it has titles above, skip_lines=."
 
 
 class CsvSource(TextSource):
@@ -69,8 +69,8 @@ class CsvSource(TextSource):
         names, types = [name for name in layout.names if name], {}
         for name in self._hints.expected:
             if spelling_of(name, names) is None:
-                advice = "" if self.names else _OTHER_HEADER
-                raise DataError(f"{file.name}: {no_such_column(name, names)}.{advice}")
+                remedy = None if self.names else _OTHER_HEADER
+                raise DataError._at(file.name, None, f"{no_such_column(name, names)}.", remedy)
             types[spelling_of(name, names)] = self.types.get(name, str)
         columns = {
             name: (layout.names.index(spelling), types.get(spelling, str))
@@ -91,5 +91,5 @@ class CsvSource(TextSource):
 def _doubting_quotes(file: str, parser: CsvParser, data: Array) -> Records:
     """The first rows chose the quoting, and any later block may show that they misled."""
     if doubt := doubt_of_quoting(data.tobytes(), parser.dialect):
-        warnings.warn(f"{file} {doubt}", DataWarning, stacklevel=1)
+        warnings.warn(DataWarning._about(file, *doubt), stacklevel=1)
     return parser(data)

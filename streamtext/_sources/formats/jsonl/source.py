@@ -52,10 +52,9 @@ class JsonlSource(TextSource):
         if not len(lines.starts):
             return Layout(0, None) if whole else None
         if _ARRAY.match(start):
-            raise DataError(
-                f"{file.name} starts with a JSON array, but JSON Lines has one whole object on each"
-                " line. Convert it, or load it with json and pass it to from_iterable."
-            )
+            cause = "starts with a JSON array, but JSON Lines has one whole object on each line."
+            remedy = "Convert it, or load it with json and pass it to from_iterable."
+            raise DataError._about(file.name, cause, remedy)
         paths = {name: records.path_to(name) for name in self.columns or ()}
         unseen = [name for name in paths if not paths[name]]
         in_first_line = len(lines.starts) == 1 and not records.keys
@@ -63,10 +62,10 @@ class JsonlSource(TextSource):
             return None
         missing = [name for name in unseen if name not in self.types]
         if missing and records.keys:
-            raise DataError(
-                f"{file.name}: no such field {quoted(missing[0])} in the first records; the fields"
-                f" are {listed(_dotted(records))}. If it is rare, name its type in types= as well."
-            )
+            name, fields = quoted(missing[0]), listed(_dotted(records))
+            cause = f"no such field {name} in the first records; the fields are {fields}."
+            remedy = "If it is rare, name its type in types= as well."
+            raise DataError._at(file.name, None, cause, remedy)
         return JsonLayout(0, records.keys, paths=paths)
 
     def _names_in(self, file: File) -> Sequence[str] | None:
@@ -103,10 +102,9 @@ class JsonlSource(TextSource):
         assert isinstance(layout, JsonLayout)
         types = self._memo.get("types", self._first_types)
         if not (types or self.columns) and self.skips_bad_records:
-            raise DataError(
-                f"{file.name} does not start with JSON objects, one on each line. Check its format,"
-                " or name its fields in columns=."
-            )
+            cause = "does not start with JSON objects, one on each line."
+            remedy = "Check its format, or name its fields in columns=."
+            raise DataError._about(file.name, cause, remedy)
         names, given = self.columns or list(types), {}
         for name, kind in self.types.items():
             spelling = spelling_of(name, names)
@@ -155,33 +153,25 @@ class JsonParser:
     def _warn_of_others(self, keys: Sequence[str]) -> None:
         known = {each.path[0] for each in self.fields.values()}
         if others := [key for key in keys if key not in known]:
-            warnings.warn(
-                f"read_jsonl leaves out the field {quoted(others[0])}, which appears late."
-                " To read it, name its type in types=. To leave it quietly, pass columns=.",
-                DataWarning,
-                stacklevel=1,
-            )
+            cause = f"read_jsonl leaves out the field {quoted(others[0])}, which appears late."
+            remedy = "To read it, name its type in types=. To leave it quietly, pass columns=."
+            warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
 
 
 def _warn_of_respelling(path: Sequence[str], lacking: Values) -> None:
     """The start of a file settles a field's spelling. Another could as well be another field."""
     if other := lacking.path_to(name := ".".join(path)):
-        warnings.warn(
-            f"read_jsonl gives None for records that have {quoted('.'.join(other))} in place of"
-            f" {quoted(name)}. Spell the field one way in each file.",
-            DataWarning,
-            stacklevel=1,
-        )
+        spellings = f"{quoted('.'.join(other))} in place of {quoted(name)}"
+        cause = f"read_jsonl gives None for records that have {spellings}."
+        remedy = "Spell the field one way in each file."
+        warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
 
 
 def _warn_of_unseen(file: File, name: str) -> None:
     """`types` lets a rare field through, and so a misspelt or a renamed one too."""
-    warnings.warn(
-        f"{file.name} has no field {quoted(name)} in its first records. Records that lack it give"
-        " None, so check its spelling.",
-        DataWarning,
-        stacklevel=1,
-    )
+    cause = f"has no field {quoted(name)} in its first records."
+    remedy = "Records that lack it give None, so check its spelling."
+    warnings.warn(DataWarning._about(file.name, cause, remedy), stacklevel=1)
 
 
 def _records(data: Array, max_depth: int) -> tuple[Values, Lines]:
