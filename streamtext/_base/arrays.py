@@ -209,17 +209,10 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def plain(rows: pa.RecordBatch) -> pa.RecordBatch:
-    columns = [
-        c if c.type == plain_type(c.type) else c.cast(plain_type(c.type)) for c in rows.columns
-    ]
-    return pa.RecordBatch.from_arrays(columns, rows.schema.names)
-
-
 def admitted(rows: pa.RecordBatch) -> pa.RecordBatch:
     """Rows from outside, made plain and checked, as kernels trust their offsets and UTF-8."""
-    rows = plain(rows)
-    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+    columns = [c if c.type == (kind := plain_type(c.type)) else c.cast(kind) for c in rows.columns]
+    for name, column in zip(rows.schema.names, columns, strict=True):
         try:
             column.validate(full=True)
         except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
@@ -227,7 +220,7 @@ def admitted(rows: pa.RecordBatch) -> pa.RecordBatch:
                 f"column {name!r} is not valid Arrow data ({error}). Decode text that is not"
                 " UTF-8, or keep it as binary"
             ) from None
-    return rows
+    return pa.RecordBatch.from_arrays(columns, rows.schema.names)
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:

@@ -62,9 +62,8 @@ class Ranges:
     def _lie_in_buffers(self) -> bool:
         ends, inside = self.addresses + self.lengths * self.dtype.itemsize, self.lengths == 0
         for values in self.buffers:
-            inside |= (_address(values) <= self.addresses) & (
-                ends <= _address(values) + values.nbytes
-            )
+            start = _address(values)
+            inside |= (start <= self.addresses) & (ends <= start + values.nbytes)
         return bool(inside.all())
 
     def placed(self, targets: Array, size: int, background: float) -> Array:

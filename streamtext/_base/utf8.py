@@ -46,7 +46,7 @@ def encode(out: Array, to: int, code: int) -> int:
 
 
 def is_utf8(data: Array) -> bool:
-    """As Python's decoder would judge it, several times faster than Arrow does."""
+    """As Python's decoder would judge it. Arrow's check slows a Cyrillic epoch by a fifth."""
     whole = max(len(data) - 1, 0) // WIDTH * WIDTH
     tail = np.zeros(2 * WIDTH + 1, np.uint8)  # the zeros expose a character that is cut short
     tail[: len(data) - whole] = data[whole:]

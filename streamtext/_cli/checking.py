@@ -1,6 +1,5 @@
 """`streamtext check`: every block is read as training would read it, and nothing stops it."""
 
-import json
 import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +20,7 @@ from .._sources.text.source import TextSource
 from .arguments import in_flags
 from .corpus import open_corpus
 from .sampling import joined
-from .terminal import counted, in_bytes, show
+from .terminal import Facts, counted, in_bytes, present
 
 T = TypeVar("T")
 
@@ -63,10 +62,7 @@ def run(arguments: Namespace) -> int:
         "unlisted": found.unlisted,
         "unreadable": [{"file": file, "cause": cause} for file, cause in found.failures.items()],
     }
-    if arguments.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        show(_report(facts))
+    present(facts, _report, arguments.json)
     return 1 if found.bad_records or found.failures else 0
 
 
@@ -83,12 +79,8 @@ class _Checker:
         found, files = _Findings(), self._source.files
         with closing(Helpers(self._source.readers())) as helpers:
             # File by file: the source's own table of runs fails whole if one file is damaged.
-            counts = (
-                count for some in _in_groups(files) for count in helpers.map(self._runs, some)
-            )
-            runs = (
-                (file, n) for file, count in zip(files, counts, strict=True) for n in range(count)
-            )
+            counts = (n for some in _in_groups(files) for n in helpers.map(self._runs, some))
+            runs = ((f, n) for f, count in zip(files, counts, strict=True) for n in range(count))
             for some in _in_groups(runs):
                 for each in helpers.map(self._read, some):
                     self._compare_types(each)
@@ -156,16 +148,15 @@ def _placed(source: FileSource, listed: list[tuple[File, Problem]]) -> Iterator[
             yield where | {"cause": cause, "records": records}
 
 
-def _report(facts: dict[str, Any]) -> Iterator[str]:
+def _report(facts: Facts) -> Iterator[str]:
     for each in facts["problems"]:
         extent = f" ({each['records']:,} lines)" if each["records"] > 1 else ""
         yield f"{each['place']}{extent}: {in_flags(each['cause'])}"
     if facts["unlisted"]:
         yield f"... and {facts['unlisted']:,} more. Raise --limit to list them."
     yield from (in_flags(each["cause"]) for each in facts["unreadable"])
-    verdict = (
-        counted(facts["bad_records"], "bad record") if facts["bad_records"] else "no bad records"
-    )
+    bad = facts["bad_records"]
+    verdict = counted(bad, "bad record") if bad else "no bad records"
     if facts["unreadable"]:
         verdict += f", {counted(len(facts['unreadable']), 'file')} that cannot be read as a whole"
     size = f"{counted(facts['files'], 'file')}, {in_bytes(facts['bytes'])}"

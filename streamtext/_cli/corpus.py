@@ -12,12 +12,11 @@ from .._api.readers import read_any, read_parallel
 from .._base.errors import DataError
 from .._sources.base import Source
 from .._sources.files import stores_for
-from .._sources.formats.csv.header import NoHeader
+from .._sources.formats.csv.table import NoHeader
 from .._sources.sniffing import format_of
 from .._sources.storage import Store
 from .arguments import READ_OPTIONS
-from .columns import label_column, profiles_of, text_columns
-from .sampling import SAMPLE_SIZE, sample_of
+from .sampling import SAMPLE_SIZE, label_column, profiles_of, sample_of, text_columns
 from .terminal import note
 
 GLANCE = SAMPLE_SIZE // 8  # enough to tell which column is which

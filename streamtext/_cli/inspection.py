@@ -1,24 +1,44 @@
-"""`streamtext inspect`: gathering the facts, which are also its JSON."""
+"""`streamtext inspect`: gathering the facts, which are also its JSON, and laying them out."""
 
 import json
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import Any
 
 from .._base.errors import DataError
 from .._base.redaction import shown
-from . import plot
-from .columns import label_column, profiles_of, text_columns
+from .arguments import in_flags
 from .corpus import Corpus, open_corpus
-from .lengths import measure, padding_share, summary
-from .report import report
-from .sampling import SAMPLE_SIZE, Sample, sample_of
+from .lengths import check_plot, draw_plot, measure, padding_share, summary
+from .sampling import SAMPLE_SIZE, Sample, label_column, profiles_of, sample_of, text_columns
 from .snippet import pipeline_for
-from .terminal import note, show
+from .terminal import (
+    Facts,
+    counted,
+    fitted,
+    in_bytes,
+    note,
+    present,
+    safe,
+    screen_width,
+    table,
+    width_of,
+)
+
+_FORMATS = {
+    "csv": "CSV",
+    "jsonl": "JSON Lines",
+    "parquet": "Parquet",
+    "text": "plain text",
+    "parallel": "parallel text",
+}
+_EIGHTHS = " ▏▎▍▌▋▊▉█"
+_NAME_WIDTH, _BAR_WIDTH = 28, 40
 
 
 def run(arguments: Namespace) -> int:
     if arguments.plot:
-        plot.check(arguments.plot)
+        check_plot(arguments.plot)
     corpus = open_corpus(arguments)
     sample = sample_of(corpus.source, SAMPLE_SIZE)
     facts = _about_files(corpus, sample)
@@ -41,12 +61,9 @@ def run(arguments: Namespace) -> int:
     facts["padding"] = {way: round(padding_share(each), 4) for way, each in batches.items()}
     readable = corpus.with_options(on_error="skip") if sample.bad_records else corpus
     facts["pipeline"] = pipeline_for(readable, profiles, texts, label, **settings)
-    if arguments.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        show(report(facts))
+    present(facts, _report, arguments.json)
     if arguments.plot:
-        plot.draw(arguments.plot, facts, lengths, batches)
+        draw_plot(arguments.plot, facts, lengths, batches)
         note(f"saved {arguments.plot}")
     return 0
 
@@ -86,3 +103,101 @@ def _jsonable(value: Any) -> Any:
         return value.decode(errors="backslashreplace")
     finite = isinstance(value, float) and value - value == 0
     return value if finite or isinstance(value, str | int | None) else str(value)
+
+
+def _report(facts: Facts) -> Iterator[str]:
+    yield from _overview(facts)
+    yield from ("", "Columns" if facts["sample"]["whole"] else "Columns, in the sample")
+    yield from _columns(facts)
+    if facts["first_rows"]:
+        yield from ("", "First rows", *_first_rows(facts))
+    for name, lengths in facts["lengths"].items():
+        yield from ("", f"Length of {name}, in {facts['tokenizer']} tokens", *_histogram(lengths))
+    if not facts["lengths"]:
+        yield from ("", "No column holds text. For a nested JSON field, pass --columns outer.inner")
+    if facts["padding"]:
+        yield from ("", f"Padding, in batches of {facts['batch_size']}")
+        shares = facts["padding"].items()
+        yield from table([[way, f"{n:.1%}", _bar(n)] for way, n in shares], right=[1])
+    yield from ("", "Pipeline", "", *facts["pipeline"].rstrip().split("\n"))
+
+
+def _overview(facts: Facts) -> Iterator[str]:
+    form = [_FORMATS[facts["format"]]]
+    if facts["delimiter"]:
+        form.append(f"delimiter {json.dumps(facts['delimiter'])}")
+        form.append("with a header" if facts["header"] else "no header")
+    if facts["codec"] not in (None, "uncompressed"):
+        form.append(f"{facts['codec']} compression")
+    sample, rows = facts["sample"], f"{facts['rows']:,}"
+    if not sample["whole"]:
+        starts = "the start" if facts["files"] == 1 else "the start of files"
+        starts = "the start of row groups" if facts["format"] == "parquet" else starts
+        where = starts if sample["from_starts"] else "all parts"
+        rows = f"about {rows}, judging by {sample['rows']:,} from {where}"
+    lines = [
+        ["Format", ", ".join(form)],
+        ["Encoding", (facts["encoding"] or "").upper()],
+        ["Size", f"{in_bytes(facts['bytes'])} in {counted(facts['files'], 'file')}"],
+        ["Rows", rows],
+    ]
+    if sample["bad_records"]:
+        count = counted(sample["bad_records"], "record")
+        lines.append(["Bad", f"{count} among those read; streamtext check lists them. The first:"])
+        lines.append(["", in_flags(sample["first_bad_record"])])
+    yield fitted(" ".join(facts["paths"]), 4 * screen_width())
+    yield from table([line for line in lines if line[1]])
+
+
+def _columns(facts: Facts) -> list[str]:
+    rows = [
+        [
+            fitted(each["name"], _NAME_WIDTH),
+            each["type"],
+            "" if each["distinct"] is None else f"{each['distinct']:,}",
+            f"{each['empty']:,}",
+            each["role"] or "",
+        ]
+        for each in facts["columns"]
+    ]
+    return table([["name", "type", "distinct", "empty", "used as"], *rows], right=[2, 3])
+
+
+def _first_rows(facts: Facts) -> list[str]:
+    names = {each["name"]: fitted(each["name"], _NAME_WIDTH) for each in facts["columns"]}
+    numbers = len(str(len(facts["first_rows"])))
+    room = screen_width() - max(map(width_of, names.values())) - numbers - 6
+    lines = [
+        ["" if index else str(number), names[name], fitted(_cell(value), room)]
+        for number, row in enumerate(facts["first_rows"], 1)
+        for index, (name, value) in enumerate(row.items())
+    ]
+    return table(lines, right=[0])
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _histogram(lengths: Facts) -> Iterator[str]:
+    names = {"min": "min", "median": "median", "mean": "mean", "p99": "99% within", "max": "max"}
+    yield "  " + ", ".join(f"{shown} {lengths[name]:,}" for name, shown in names.items())
+    bins = lengths["histogram"]
+    total, most = sum(each["rows"] for each in bins), max(each["rows"] for each in bins)
+    rows = [
+        [
+            f"{low:,}" if low == high else f"{low:,}-{high:,}",
+            "<0.1%" if 0 < count / total < 0.001 else f"{count / total:.1%}",
+            _bar(count / most),
+        ]
+        for low, high, count in (each.values() for each in bins)
+    ]
+    yield from table(rows, right=[0, 1])
+
+
+def _bar(share: float) -> str:
+    width = min(_BAR_WIDTH, screen_width() - 26)
+    whole, part = divmod(max(round(share * width * 8), share > 0), 8)
+    if safe(_EIGHTHS) != _EIGHTHS:
+        return "#" * (whole + (part > 0))
+    return _EIGHTHS[-1] * whole + _EIGHTHS[part]

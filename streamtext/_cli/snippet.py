@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._base.redaction import options_to_fill_in, url_to_fill_in
-from .columns import Profile
 from .corpus import Corpus
+from .sampling import Profile
 
 _LINE = 80
 _FILL_IN = "# Fill in each <blank> with what you typed. It is left out, as it may be secret."

@@ -1,12 +1,15 @@
 """Writing for a person. Every line passes through `safe`, as data may hold escape sequences."""
 
+import json
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import TextIO
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TextIO
 
 from .._base.errors import escaped
+
+Facts = Mapping[str, Any]  # what a command found, as JSON values
 
 _WIDEST = 120
 
@@ -20,6 +23,13 @@ def safe(text: str) -> str:
 def show(lines: Iterable[str], file: TextIO | None = None) -> None:
     for line in lines:
         print(safe(line), file=file)
+
+
+def present(facts: Facts, report: Callable[[Facts], Iterable[str]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        show(report(facts))
 
 
 def note(message: str) -> None:

@@ -1,9 +1,8 @@
 """`streamtext vocab`."""
 
-import json
 import os
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,9 @@ from .._base.errors import DataError, listed
 from .._base.redaction import shown
 from .._runtime.scans import count_tokens
 from .._text.words.counting import TokenCounts
-from .columns import profiles_of, text_columns
 from .corpus import GLANCE, Corpus, open_corpus
-from .sampling import sample_of
-from .terminal import counted, fitted, screen_width, show, table
+from .sampling import profiles_of, sample_of, text_columns
+from .terminal import Facts, counted, fitted, present, screen_width, table
 
 _DEFAULT_OUTPUT = "vocab.json"
 _MIN_FREQS = (1, 2, 5, 10, 100)
@@ -38,10 +36,7 @@ def run(arguments: Namespace) -> int:
     facts = {"output": shown(output), "columns": texts, "tokenizer": arguments.tokenizer}
     facts |= _coverage(counts, vocab, specials)
     vocab.save(output, **(arguments.storage_options or {}) if "://" in output else {})
-    if arguments.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        show(_report(facts))
+    present(facts, _report, arguments.json)
     return 0
 
 
@@ -112,19 +107,16 @@ def _percent(share: float) -> str:
     return f"{share * 10000 // 1 / 100:.2f}%"
 
 
-def _report(facts: Mapping[str, Any]) -> Iterator[str]:
+def _report(facts: Facts) -> Iterator[str]:
     yield f"Saved {counted(facts['size'], 'token')} to {facts['output']}"
-    yield from table(
-        [
-            ["Columns", ", ".join(facts["columns"])],
-            [
-                "Corpus",
-                f"{facts['tokens']:,} {facts['tokenizer']} tokens, {facts['distinct']:,} distinct",
-            ],
-            ["Coverage", f"{_percent(facts['coverage'])} of the corpus's tokens"],
-            ["Commonest", fitted("  ".join(facts["commonest"]), screen_width() - 14)],
-        ]
-    )
+    size = f"{facts['tokens']:,} {facts['tokenizer']} tokens, {facts['distinct']:,} distinct"
+    overview = [
+        ["Columns", ", ".join(facts["columns"])],
+        ["Corpus", size],
+        ["Coverage", f"{_percent(facts['coverage'])} of the corpus's tokens"],
+        ["Commonest", fitted("  ".join(facts["commonest"]), screen_width() - 14)],
+    ]
+    yield from table(overview)
     rows = [
         [str(each["min_freq"]), f"{each['size']:,}", _percent(each["coverage"])]
         for each in facts["by_min_freq"]

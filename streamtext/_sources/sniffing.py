@@ -9,8 +9,7 @@ from typing import Any
 from .._base.errors import DataError
 from .._base.names import spelling_of
 from .files import list_files
-from .formats.csv.header import find_table
-from .formats.csv.table import Hints, Table
+from .formats.csv.table import Hints, Table, find_table
 from .storage import Store
 from .text.streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
 

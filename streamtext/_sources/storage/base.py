@@ -118,15 +118,13 @@ def visible(paths: Iterable[str], asked: str) -> list[str]:
     """Sorted, without those that have a part starting with "." or "_" that was not asked for."""
     spelled = [part for part in asked.split("/") if part.startswith((".", "_"))]
 
-    def is_hidden(part: str) -> bool:
-        asked_for = (part == each or fnmatchcase(part, each) for each in spelled)
-        return part.startswith((".", "_")) and not any(asked_for)
+    def is_hidden(path: str) -> bool:
+        if "/." not in f"/{path}" and "/_" not in f"/{path}":  # nearly always, and quick to tell
+            return False
+        marked = (part for part in path.split("/") if part.startswith((".", "_")))
+        return not all(any(p == each or fnmatchcase(p, each) for each in spelled) for p in marked)
 
-    return sorted(path for path in paths if not any(map(is_hidden, _suspects(path))))
-
-
-def _suspects(path: str) -> Sequence[str]:
-    return path.split("/") if "/." in f"/{path}" or "/_" in f"/{path}" else ()
+    return sorted(path for path in paths if not is_hidden(path))
 
 
 def no_match(path: str) -> FileNotFoundError:

@@ -6,7 +6,6 @@ import posixpath
 import re
 import threading
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import cache, partial
 from types import MappingProxyType
 from typing import Any
@@ -18,8 +17,7 @@ from ..._base.redaction import causes, shown
 from ..._base.stopping import on_stop
 from ..._base.threads import Memo
 from .base import File, is_pattern, literal_start, no_match, split_pattern, visible
-from .remote import Failure
-from .versions import Versioned
+from .remote import Failure, RemoteStore
 
 Info = Mapping[str, Any]
 
@@ -33,7 +31,7 @@ _FLAT = {"s3", "gs", "gcs", "abfs", "hf", "zip"}
 _S3_CONNECTIONS = 64
 
 
-class FsspecStore(Versioned):
+class FsspecStore(RemoteStore):
     _digests: Mapping[str, str] = MappingProxyType({})
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
@@ -76,8 +74,8 @@ class FsspecStore(Versioned):
             entries = self._glob(*split_pattern(path))
         else:
             entries = self._below(path) if info["type"] == "directory" else iter([(path, info)])
-        found = {name: info for name, info in entries if _is_file(name, info)}
-        names = visible(found, path)
+        found = {name: info for name, info in entries if info["type"] != "directory"}
+        names = visible((name for name in found if not name.endswith("/")), path)
         if not names:
             raise no_match(shown(self._url))
         self._forget_listings()
@@ -227,16 +225,12 @@ class S3Store(FsspecStore):
 
 
 @cache
-def _lock(process: int, filesystem: str) -> AbstractContextManager[Any]:
+def _lock(process: int, filesystem: str) -> threading.Lock:
     return threading.Lock()
 
 
 def path_of(file: File) -> str:
     return file.path.partition("\0")[2]
-
-
-def _is_file(name: str, info: Mapping[str, Any]) -> bool:
-    return info["type"] != "directory" and not name.endswith("/")
 
 
 def _version(info: Mapping[str, Any]) -> str:

@@ -13,14 +13,14 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
+from ..._base.errors import listed
 from ..._base.redaction import causes, shown
 from ..._base.threads import Memo
 from .base import File
-from .connections import Client, check_options
-from .download import Download
-from .remote import Failure
-from .versions import Versioned
+from .connections import Client, Download
+from .remote import Failure, RemoteStore
 
+_OPTIONS = ("auth", "cert", "headers", "proxies", "retries", "timeout", "verify")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 # The parameters by which S3, Google Cloud, Azure and CloudFront sign a URL.
 _SIGNING = re.compile(
@@ -34,14 +34,17 @@ _BROKEN = (requests.ConnectionError, requests.Timeout, urllib3.exceptions.HTTPEr
 _HEAD = 1024
 
 
-class HttpStore(Versioned):
+class HttpStore(RemoteStore):
     # Whether offsets count bytes with no Content-Encoding. If so, any that arrives is undone.
     _plain: bool | None = None  # not known until it is listed
     _checksum = ""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
-        check_options(options)
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise ValueError(
+                f"storage_options for HTTP may hold {listed(_OPTIONS)}, got {listed(unknown)}"
+            )
         path = urlsplit(url).path
         if "*" in path or (path.endswith("/") and "?" not in url):
             raise ValueError(f"{shown(url)}: HTTP cannot list files. Pass a list of their URLs.")

@@ -1,12 +1,16 @@
-"""What the stores on a network share: one retry policy, and errors that give away no secret."""
+"""What the stores on a network share: retries, noticing a changed file, and discreet errors."""
 
+import os
 import random
 import re
+import threading
 import time
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
 from http.client import responses
@@ -15,6 +19,7 @@ from typing import Any, TypeVar
 from ..._base.errors import DataError, at_least, escaped
 from ..._base.redaction import masked, shown, shown_unreached
 from ..._base.stopping import pause, stoppable
+from ..._base.threads import Memo
 from .base import File, Store
 
 T = TypeVar("T")
@@ -31,21 +36,21 @@ _REMEDIES: dict[type[OSError], str] = {
 }
 _jitter = random.SystemRandom()  # differs among ranks, and leaves the user's seed alone
 
+Fetch = Callable[[int, int], tuple[bytes, str]]
 
+# A load balancer chooses the mirror, so it may take several requests to reach the one under test.
+_TRIES = 32
+
+
+@dataclass(eq=False)
 class Failure(Exception):
     """Why one attempt failed, and whether another could do better."""
 
-    def __init__(
-        self,
-        cause: str,
-        *,
-        passing: bool,
-        kind: type[OSError] = ConnectionError,
-        status: int | None = None,
-        wait: float = 0,
-    ) -> None:
-        self.cause, self.passing, self.kind = cause, passing, kind
-        self.status, self.wait = status, wait
+    cause: str
+    passing: bool
+    kind: type[OSError] = ConnectionError
+    status: int | None = None
+    wait: float = 0
 
     @classmethod
     def of_status(cls, status: int, headers: Mapping[str, str], detail: str = "") -> "Failure":
@@ -78,8 +83,8 @@ class RemoteStore(Store):
         """One attempt."""
 
     @abstractmethod
-    def _fetch(self, file: File, start: int, stop: int) -> bytes:
-        """One attempt. It may give only the start of the range, if the connection then broke."""
+    def _fetch_labelled(self, file: File, start: int, stop: int) -> tuple[bytes, str]:
+        """What `_fetch` gives, and the version label that came with it."""
 
     @abstractmethod
     def _diagnose(self, error: Exception) -> Failure:
@@ -99,6 +104,18 @@ class RemoteStore(Store):
                 raise file.changed()
             start += len(parts[-1])
         return b"".join(parts)
+
+    def _fetch(self, file: File, start: int, stop: int) -> bytes:
+        """One attempt. It may give only the start of the range, if the connection then broke."""
+        return self._history(file).read(file, start, stop, partial(self._fetch_labelled, file))
+
+    def _history(self, file: File) -> "History":
+        # Made on first use, as a pickled store may have none.
+        return vars(self).setdefault("_histories", {}).setdefault(file.path, History())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Copied, here and in `History`, as other threads may be reading.
+        return vars(self) | {"_histories": vars(self).get("_histories", {}).copy()}
 
     def _persist(self, attempt: Callable[[], T], place: str, file: File | None = None) -> T:
         retries = 0
@@ -135,9 +152,8 @@ class RemoteStore(Store):
                 f" Gave up after attempt {attempts}. Check the server, then resume from a saved"
                 ' state; "retries" in storage_options sets the patience.'
             )
-        return failure.kind(
-            escaped(f"{place}: {' '.join(cause.rstrip('.').splitlines())}.{remedy}")
-        )
+        cause = " ".join(cause.rstrip(".").splitlines())
+        return failure.kind(escaped(f"{place}: {cause}.{remedy}"))
 
 
 def _seconds(retry_after: str) -> float:
@@ -147,3 +163,59 @@ def _seconds(retry_after: str) -> float:
     with suppress(ValueError):
         return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
     return 0.0
+
+
+class History:
+    """What has been read of one file. It pickles, so that a worker knows what its parent saw.
+
+    Mirrors label the same bytes differently, and some stores relabel a file when its metadata
+    changes. So a new label is put to a test: all that has been read must read the same under it.
+    """
+
+    def __init__(self) -> None:
+        self._checksums: dict[tuple[int, int], int] = {}
+        self._passed: list[str] = []
+        self._locks: Memo[threading.Lock] = Memo()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_checksums": self._checksums.copy()}
+
+    def note(self, file: File, start: int, data: bytes) -> None:
+        checksum = zlib.crc32(data)
+        if self._checksums.setdefault((start, start + len(data)), checksum) != checksum:
+            raise file.changed()
+
+    def read(self, file: File, start: int, stop: int, fetch: Fetch) -> bytes:
+        for _ in range(_TRIES):
+            passed = len(self._passed)
+            data, label = fetch(start, stop)
+            with self._locks.get(os.getpid(), threading.Lock):
+                if label not in ("", file.version, *self._passed):
+                    self._test(file, label, fetch)
+                # A test that ended since the request began did not cover these bytes.
+                if len(self._passed) == passed:
+                    self.note(file, start, data)
+                    return data
+        raise file.changed()
+
+    def _test(self, file: File, label: str, fetch: Fetch) -> None:
+        if not self._checksums:
+            raise file.changed()
+        for (start, stop), expected in self._checksums.copy().items():
+            checksum = 0
+            while start < stop:
+                data = _under(label, fetch, start, stop)
+                if not data:
+                    raise file.changed()
+                start, checksum = start + len(data), zlib.crc32(data, checksum)
+            if checksum != expected:
+                raise file.changed()
+        self._passed.append(label)
+
+
+def _under(label: str, fetch: Fetch, start: int, stop: int) -> bytes:
+    for _ in range(_TRIES):
+        data, found = fetch(start, stop)
+        if found == label:
+            return data
+    raise Failure("the server keeps giving the file other versions", passing=True)

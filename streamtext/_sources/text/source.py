@@ -15,8 +15,17 @@ from ..._base.errors import DataError, at_least
 from ..base import Block, Records
 from ..files import FEW_FILES, FileSource, Paths, Setting
 from ..storage import File
-from .boundaries import LINES, UNKNOWN, Dialect, as_array, record_start
-from .cutting import Cutter, RecordTooLong, exact_starts, last_start
+from .boundaries import (
+    LINES,
+    UNKNOWN,
+    Cutter,
+    Dialect,
+    RecordTooLong,
+    as_array,
+    exact_starts,
+    last_start,
+    record_start,
+)
 from .parsing import Parser
 from .streams import COMPRESSED_SUFFIXES, TextStream
 

@@ -12,7 +12,6 @@ from ..._base.arrays import Array, Lists, Spans, as_text, frozen, is_list, offse
 from ..._base.jit import WIDTH
 from ..._base.stopping import until_stopped
 from . import splitting
-from .unicode import properties
 
 _ENGLISH_TOKEN = re.compile(r"[^\s'.,()!?;:]+|['.,()!?]")
 
@@ -82,7 +81,7 @@ class WordTokenizer:
         room = size * 3 // 2 + len(texts) + 2 * WIDTH
         text, row_ends = np.empty(room, np.uint8), np.empty(len(texts), np.int32)
         splitting.normalise(
-            *source, properties(), self.lower or english, words, english, text, row_ends
+            *source, splitting.properties(), self.lower or english, words, english, text, row_ends
         )
         starts, ends = np.empty(room, np.int32), np.empty(room, np.int32)
         offsets = np.empty(len(texts) + 1, np.int32)

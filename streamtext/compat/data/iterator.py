@@ -14,8 +14,7 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._base.errors import at_least
 from ..._stages.windows.bucket import _by_length
-from ._encoded import EncodedColumn, encoded_columns
-from .batch import Batch
+from .batch import Batch, EncodedColumn, encoded_columns
 from .dataset import Dataset, generator
 from .example import Example
 from .field import Device, as_device, train_flag

@@ -1,22 +1,122 @@
-"""From a block of CSV to its rows, and the reason why each bad record is bad."""
+"""From a block of CSV to its fields and rows, and the reason why each bad record is bad.
+
+pyarrow's parser cannot say which line a bad record is on, and lets an unclosed quote swallow the
+records after it in silence. This one reports both, and is no slower.
+"""
 
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...._base.arrays import Array
+from ...._base.arrays import Array, Spans, frozen
 from ...._base.errors import quoted
-from ...._base.jit import brief_kernel
+from ...._base.jit import WIDTH, brief_kernel, copy_bytes, find, inline, kernel
 from ...base import Records
-from ...text.boundaries import NO_QUOTE, Dialect
-from ...text.cells import TYPE_NAMES, convert, plain_integers
-from ...text.parsing import encoding_faults, sound_records
-from .fields import BLANK, UNCLOSED, Fields
+from ...text.boundaries import CR, LF, NO_QUOTE, SPACE, Dialect
+from ...text.parsing import TYPE_NAMES, convert, encoding_faults, plain_integers, sound_records
+
+# What is known of each record.
+SOUND, BLANK, UNCLOSED = 0, 1, 2
 
 # A cause and its remedy.
 UNCLOSED_QUOTE = "a quote is never closed.", "If quotes are ordinary text, pass quoting=False."
+
+
+class Fields(NamedTuple):
+    """Field j is text[edges[j]:edges[j + 1]]. Record i has fields first[i] to first[i + 1]."""
+
+    text: Array  # the fields end to end, without their quotes
+    edges: Array
+    first: Array
+    starts: Array  # where each record starts in the input
+    states: Array
+
+    @classmethod
+    def of(cls, data: Array, dialect: Dialect) -> "Fields":
+        """`data` starts at a record's start."""
+        text, states = np.empty(len(data) + WIDTH, np.uint8), np.empty(len(data), np.uint8)
+        edges, first, starts = (np.empty(len(data) + 2, np.int32) for _ in range(3))
+        count = _split(data, dialect, cls(text, edges, first, starts, states))
+        edges = edges[: first[count] + 1]
+        return cls(frozen(text), edges, first[: count + 1], starts[:count], states[:count])
+
+    def column(self, index: int, numbers: Array) -> Spans:
+        """Field `index` of each of these records."""
+        starts, ends = np.empty((2, len(numbers)), np.int32)
+        _find_cells(self, index, numbers, starts, ends)
+        return Spans.over(self.text, starts, ends)
+
+    def record(self, number: int) -> list[bytes]:
+        fields = range(self.first[number], self.first[number + 1])
+        return [self.text[self.edges[j] : self.edges[j + 1]].tobytes() for j in fields]
+
+
+@brief_kernel
+def _find_cells(fields: Fields, index: int, numbers: Array, starts: Array, ends: Array) -> None:
+    for i in range(len(numbers)):
+        field = fields.first[numbers[i]] + index
+        starts[i], ends[i] = fields.edges[field], fields.edges[field + 1]
+
+
+@kernel
+def _split(data: Array, dialect: Dialect, out: Fields) -> int:
+    delimiter, quote, spaced = dialect
+    at = to = records = fields = out.edges[0] = 0
+    while at < len(data):
+        out.first[records], out.starts[records] = fields, at
+        state, record_text = BLANK, to
+        while True:
+            while spaced and at < len(data) and data[at] == SPACE:
+                at += 1
+            if at < len(data) and data[at] == quote:
+                at, to, closed = _copy_quoted(data, dialect, at + 1, out.text, to)
+                state = SOUND if closed and state != UNCLOSED else UNCLOSED
+            end = find(data, at, len(data), delimiter, LF, CR)
+            to = copy_bytes(out.text, to, data, at, end)
+            fields += 1
+            out.edges[fields], at = to, end + 1
+            if end == len(data) or data[end] != delimiter:
+                break
+        if at < len(data) and data[at - 1] == CR and data[at] == LF:
+            at += 1
+        if state == BLANK and not _only_spaces(out.text, record_text, to):
+            state = SOUND
+        out.states[records] = state
+        records += 1
+    out.first[records] = fields
+    return records
+
+
+@inline
+def _copy_quoted(
+    data: Array, dialect: Dialect, at: int, text: Array, to: int
+) -> tuple[int, int, bool]:
+    """Copy from just inside a quoted field to its end. Also say whether it closed properly."""
+    delimiter, quote, _ = dialect
+    opened = at
+    while True:
+        end = find(data, at, len(data), quote, quote, quote)
+        if end == len(data):
+            return end, copy_bytes(text, to, data, at, end), False
+        following = data[end + 1] if end + 1 < len(data) else LF
+        if following != quote:
+            break
+        to, at = copy_bytes(text, to, data, at, end + 1), end + 2
+    # Text after the closing quote, as in `"Hi" she said`, is kept. But if lines have gone by, this
+    # quote is far more likely to open a later record's field than to close this one.
+    closed = following in (delimiter, LF, CR)
+    closed = closed or find(data, opened, end, LF, CR, CR) == end
+    return end + 1, copy_bytes(text, to, data, at, end), closed
+
+
+@inline
+def _only_spaces(text: Array, start: int, end: int) -> bool:
+    while start < end and text[start] == SPACE:
+        start += 1
+    return start == end
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,10 @@ from ...base import Records
 from ...files import Paths, Setting
 from ...storage import File
 from ...text.boundaries import TAB
-from ...text.cells import checked_types
-from ...text.parsing import Parser
+from ...text.parsing import Parser, checked_types
 from ...text.source import Layout, TextSource
-from .fields import BLANK, Fields
-from .header import CsvLayout, doubt_of_quoting, find_table
-from .parser import CsvParser
-from .table import Hints
+from .parser import BLANK, CsvParser, Fields
+from .table import CsvLayout, Hints, doubt_of_quoting, find_table
 
 _OTHER_HEADER = "If the file has no header, pass names=; if it has titles above, skip_lines=."
 

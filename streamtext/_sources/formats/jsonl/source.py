@@ -18,8 +18,7 @@ from ...base import Records
 from ...files import Paths, Setting
 from ...storage import File
 from ...text.boundaries import as_array
-from ...text.cells import TYPE_NAMES, checked_types
-from ...text.parsing import Parser, encoding_faults, sound_records
+from ...text.parsing import TYPE_NAMES, Parser, checked_types, encoding_faults, sound_records
 from ...text.source import Layout, TextSource
 from .tape import NOT_OBJECT, TOO_DEEP, Lines, scan
 from .values import Values

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...._base.arrays import Array, Spans, to_arrow, to_numpy
 from ...._base.errors import quoted
 from ...._base.names import spelling_of
-from ...text.cells import TYPE_NAMES, convert, plain_integers
+from ...text.parsing import TYPE_NAMES, convert, plain_integers
 from .tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, Tape
 
 MAX_KEYS = 4096  # each distinct key of a column of objects costs a value in every row
@@ -106,11 +106,8 @@ class Values:
         sorts = _SORT_OF[self._kinds]
         odd = (sorts != sort) & (sorts != NULL)
         for row in np.flatnonzero(odd).tolist():
-            self._fault(
-                row,
-                f"field {quoted(self.column)} has {_SORTS[sorts[row]]} where others have"
-                f" {_SORTS[sort]}. {self._remedy}",
-            )
+            mismatch = f"has {_SORTS[sorts[row]]} where others have {_SORTS[sort]}"
+            self._fault(row, f"field {quoted(self.column)} {mismatch}. {self._remedy}")
         return replace(self, nodes=self.nodes * ~odd)
 
     def _whole_numbers(self) -> pa.Array:
