@@ -20,7 +20,7 @@ from .._sources.text.source import TextSource
 from .arguments import in_flags
 from .corpus import open_corpus
 from .sampling import joined
-from .terminal import Facts, counted, in_bytes, present
+from .terminal import counted, in_bytes, present
 
 T = TypeVar("T")
 
@@ -148,7 +148,7 @@ def _placed(source: FileSource, listed: list[tuple[File, Problem]]) -> Iterator[
             yield where | {"cause": cause, "records": records}
 
 
-def _report(facts: Facts) -> Iterator[str]:
+def _report(facts: dict[str, Any]) -> Iterator[str]:
     for each in facts["problems"]:
         extent = f" ({each['records']:,} lines)" if each["records"] > 1 else ""
         yield f"{each['place']}{extent}: {in_flags(each['cause'])}"

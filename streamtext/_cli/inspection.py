@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._base.errors import DataError
@@ -12,18 +12,9 @@ from .corpus import Corpus, open_corpus
 from .lengths import check_plot, draw_plot, measure, padding_share, summary
 from .sampling import SAMPLE_SIZE, Sample, label_column, profiles_of, sample_of, text_columns
 from .snippet import pipeline_for
-from .terminal import (
-    Facts,
-    counted,
-    fitted,
-    in_bytes,
-    note,
-    present,
-    safe,
-    screen_width,
-    table,
-    width_of,
-)
+from .terminal import counted, fitted, in_bytes, note, present, safe, screen_width, table, width_of
+
+Facts = Mapping[str, Any]
 
 _FORMATS = {
     "csv": "CSV",

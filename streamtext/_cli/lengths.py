@@ -15,7 +15,7 @@ from .._api.vocab import Vocab
 from .._base.arrays import Array
 from .._base.redaction import shown
 from .._text.words.encoder import UNK
-from .terminal import Facts, fitted
+from .terminal import fitted
 
 _BINS = 12
 
@@ -116,7 +116,7 @@ def check_plot(path: str) -> None:
 
 def draw_plot(
     path: str,
-    facts: Facts,
+    facts: dict[str, Any],
     lengths: Mapping[str, Array],
     batches: Mapping[str, Sequence[Array]],
 ) -> None:

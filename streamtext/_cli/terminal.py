@@ -9,8 +9,6 @@ from typing import Any, TextIO
 
 from .._base.errors import escaped
 
-Facts = Mapping[str, Any]  # what a command found, as JSON values
-
 _WIDEST = 120
 
 
@@ -25,7 +23,9 @@ def show(lines: Iterable[str], file: TextIO | None = None) -> None:
         print(safe(line), file=file)
 
 
-def present(facts: Facts, report: Callable[[Facts], Iterable[str]], as_json: bool) -> None:
+def present(
+    facts: Mapping[str, Any], report: Callable[[Any], Iterable[str]], as_json: bool
+) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
     else:

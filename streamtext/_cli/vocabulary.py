@@ -16,7 +16,7 @@ from .._runtime.scans import count_tokens
 from .._text.words.counting import TokenCounts
 from .corpus import GLANCE, Corpus, open_corpus
 from .sampling import profiles_of, sample_of, text_columns
-from .terminal import Facts, counted, fitted, present, screen_width, table
+from .terminal import counted, fitted, present, screen_width, table
 
 _DEFAULT_OUTPUT = "vocab.json"
 _MIN_FREQS = (1, 2, 5, 10, 100)
@@ -107,7 +107,7 @@ def _percent(share: float) -> str:
     return f"{share * 10000 // 1 / 100:.2f}%"
 
 
-def _report(facts: Facts) -> Iterator[str]:
+def _report(facts: dict[str, Any]) -> Iterator[str]:
     yield f"Saved {counted(facts['size'], 'token')} to {facts['output']}"
     size = f"{facts['tokens']:,} {facts['tokenizer']} tokens, {facts['distinct']:,} distinct"
     overview = [

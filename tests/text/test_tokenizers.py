@@ -156,4 +156,4 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     )
     command = [sys.executable, "-c", code]
     output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | homes, text=True)
-    assert output.splitlines() == [str(package / "_text/tokenizers.py"), "[0 3]"]
+    assert output.splitlines() == [str(package / "_text/words/tokenizers.py"), "[0 3]"]
