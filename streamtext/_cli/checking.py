@@ -117,7 +117,7 @@ class _Checker:
                     self._advance(block.stored)
         except DataError as error:
             # The fault may lie in the first file, which gives the others their columns.
-            named = error.file in (None, file.name)
+            named = error.file == file.name
             found.failures[file.name] = str(error) if named else f"{file.name}: {error}"
         return found
 

@@ -102,10 +102,6 @@ class Source(ABC):
         """Name a record's place for a person. If `quick`, do little reading to find it."""
         return f"{file}, row {position + 1}"
 
-    def places(self, file: str, positions: Sequence[int]) -> list[str]:
-        """Name the places of many records, in rising order, however much reading it takes."""
-        return [self.place(file, position) for position in positions]
-
     def block_size(self, window_size: int) -> int:
         """Small enough that a window mixes many blocks, and that small data still divides."""
         wanted = max(self.unpacked_size() // _FEWEST_BLOCKS, self.smallest_block)

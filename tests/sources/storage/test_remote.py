@@ -18,7 +18,7 @@ import pytest
 import torch
 
 import streamtext as st
-from streamtext._base.redaction import causes
+from streamtext._base.errors import causes
 from streamtext._sources.storage import ahead, remote, store_for
 from tests.server import Server
 from tests.support import batches_of, ids_of, make_rows, plain, write_csv
