@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from ._api.builders.language_model import language_model_pipeline as language_model_pipeline
     from ._api.builders.translation import translation_pipeline as translation_pipeline
     from ._api.loader import DataLoader as DataLoader
-    from ._api.mix import mix as mix
     from ._api.pipe import DataPipe as DataPipe
     from ._api.readers import from_iterable as from_iterable
     from ._api.readers import from_shards as from_shards
+    from ._api.readers import mix as mix
     from ._api.readers import read_csv as read_csv
     from ._api.readers import read_files as read_files
     from ._api.readers import read_jsonl as read_jsonl
@@ -34,30 +34,22 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "Batch": "_stages.batches.batch",
-    "DataError": "_base.errors",
-    "DataLoader": "_api.loader",
-    "DataPipe": "_api.pipe",
-    "DataWarning": "_base.errors",
-    "StageError": "_base.errors",
-    "SubwordTokenizer": "_text.subword",
-    "Vocab": "_api.vocab",
-    "block_diagonal_mask": "_stages.windows.pack.masks",
-    "classification_pipeline": "_api.builders.classification",
-    "from_iterable": "_api.readers",
-    "from_shards": "_api.readers",
-    "language_model_pipeline": "_api.builders.language_model",
-    "mix": "_api.mix",
-    "read_csv": "_api.readers",
-    "read_files": "_api.readers",
-    "read_jsonl": "_api.readers",
-    "read_parallel": "_api.readers",
-    "read_parquet": "_api.readers",
-    "read_text": "_api.readers",
-    "translation_pipeline": "_api.builders.translation",
+_EXPORTS = {
+    "_api.builders.classification": "classification_pipeline",
+    "_api.builders.language_model": "language_model_pipeline",
+    "_api.builders.translation": "translation_pipeline",
+    "_api.loader": "DataLoader",
+    "_api.readers": "mix from_iterable from_shards read_csv read_files"
+    " read_jsonl read_parallel read_parquet read_text",
+    "_api.pipe": "DataPipe",
+    "_api.vocab": "Vocab",
+    "_base.errors": "DataError DataWarning StageError",
+    "_stages.batches.batch": "Batch",
+    "_stages.windows.pack.masks": "block_diagonal_mask",
+    "_text.subword": "SubwordTokenizer",
 }
-__all__ = list(_HOMES)
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 _pickles.register()
 

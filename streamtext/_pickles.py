@@ -12,8 +12,8 @@ from typing import Any
 
 # The modules of release 0.1.0 that pickles name, and those that hold the same names today.
 _MOVED = {
-    "_builders.language_model": "_api.builders.language_model",
     "_adapters": "_api.nodes",
+    "_builders.language_model": "_api.builders.language_model",
     "_columns": "_stages.columns",
     "_errors": "_base.errors",
     "_loader": "_api.loader",

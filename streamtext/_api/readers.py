@@ -1,7 +1,7 @@
 """The functions that start a pipe. Each is lazy: rows are read when the pipe is iterated."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, BinaryIO, Literal
 
 from .._base.errors import DataError, one_of
@@ -19,6 +19,7 @@ from .._sources.shards import ShardSource
 from .._sources.sniffing import format_of
 from .._sources.text.source import MAX_RECORD_SIZE
 from .._stages.recipe import Recipe
+from .._stages.windows.mix import mixed
 from .pipe import DataPipe
 
 OnError = Literal["raise", "skip"]
@@ -252,3 +253,28 @@ def read_any(paths: Paths, *, format: str | None = None, **options: Any) -> Data
     if unknown := options.keys() - inspect.signature(reader).parameters.keys():
         raise TypeError(f"the files are read with {reader.__name__}, which has no {min(unknown)}=")
     return reader(stores, **options)
+
+
+def mix(
+    pipes: Iterable[DataPipe],
+    weights: Sequence[float] | None = None,
+    *,
+    by: Literal["rows", "tokens"] = "rows",
+    column: str = "text",
+    exhausted: Literal["stop", "drain", "repeat"] = "drain",
+) -> DataPipe:
+    """Interleave pipes of rows, weighed by rows or by the tokens of `column`.
+
+    When one runs out, "drain" goes on with the others, so that each row comes once; "stop" ends
+    the epoch; and "repeat" starts that one again, until every pipe has been through once.
+
+    >>> pipes = [st.from_iterable(["a"] * 99), st.from_iterable(["b"] * 99)]
+    >>> "".join(row["text"] for row in st.mix(pipes, weights=[2, 1]).take(9))
+    'abaabaaba'
+    """
+    one_of(("rows", "tokens"), by=by)
+    one_of(("stop", "drain", "repeat"), exhausted=exhausted)
+    each = [] if isinstance(pipes, DataPipe) else list(pipes)
+    if not each or not all(isinstance(pipe, DataPipe) for pipe in each):
+        raise TypeError("mix takes a list of pipes, as in mix([a, b], weights=[0.7, 0.3])")
+    return DataPipe(mixed([pipe._recipe for pipe in each], weights, by, column, exhausted))

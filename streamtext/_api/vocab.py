@@ -150,7 +150,7 @@ class Vocab:
         [[0.0, 0.0], [3.0, 4.0]]
         """
         from .._sources.formats.vectors import WordVectors  # torch is slow to import
-        from .._sources.text.whole import one_file
+        from .._sources.text.streams import one_file
 
         file = one_file(path, storage_options)
         vectors = WordVectors.read(file, self._stoi)

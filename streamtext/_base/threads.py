@@ -1,19 +1,25 @@
 """Threads: running an iterator ahead, computing a value once, and stopping cleanly."""
 
 import concurrent.futures.thread  # noqa: F401  (its exit hook must be added before ours)
+import ctypes
 import math
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from queue import Empty, SimpleQueue
+from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 _PATIENCE = 1.0  # seconds
+
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_WORTH_IT = 1.0  # seconds of work; after less, taking the pages again would be a large share
 
 
 class Stalled(RuntimeError):
@@ -179,3 +185,18 @@ def _disown() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown)
+
+
+@contextmanager
+def trimmed_afterwards() -> Iterator[None]:
+    """For work on threads that then end. It does nothing without glibc.
+
+    glibc keeps what threads free in separate heaps. The next threads are dealt those heaps in
+    another order, so in time each heap would grow to the size that the hungriest thread needs.
+    """
+    began = perf_counter()
+    try:
+        yield
+    finally:
+        if _trim and perf_counter() - began >= _WORTH_IT:
+            _trim(ctypes.c_size_t(0))

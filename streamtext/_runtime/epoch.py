@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing
 from itertools import count
 
 from .._base.errors import DataWarning, StageError
-from .._base.heap import trimmed_afterwards
-from .._base.threads import Background, Cleanup
+from .._base.threads import Background, Cleanup, trimmed_afterwards
 from .._stages.batches.batch import Batch
 from .._stages.batches.collate import Item
 from .._stages.step import Context, Counts, new_counts

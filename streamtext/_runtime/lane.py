@@ -197,12 +197,9 @@ class LaneReader:
         self._counts["rows_skipped"] += sum(problem.records for problem in chunk.problems)
         if file not in self._warned:
             self._warned.add(file)
-            warnings.warn(
-                f"{self._source.place(file, position, quick=True)}: {cause} Bad records in this"
-                " file are being skipped; loader.stats counts them.",
-                DataWarning,
-                stacklevel=1,
-            )
+            where, _, place = self._source.place(file, position, quick=True).rpartition(", ")
+            effect = "Bad records in this file are being skipped; loader.stats counts them."
+            warnings.warn(DataWarning._at(where, place, cause, effect), stacklevel=1)
 
     def cancel(self) -> None:
         self._stop.set()

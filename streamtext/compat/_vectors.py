@@ -7,7 +7,7 @@ import torch
 from .._base.redaction import shown_unreached
 from .._sources.formats.vectors import Initializer, WordVectors
 from .._sources.storage import File
-from .._sources.text.whole import one_file
+from .._sources.text.streams import one_file
 
 Path = str | os.PathLike[str]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.errors import DataError
 from .._sources.storage import File
-from .._sources.text.whole import one_file, text_lines
+from .._sources.text.streams import one_file, text_lines
 from ._left_out import left_out
 from .data import Dataset, Example, Field
 from .data.utils import pair_key

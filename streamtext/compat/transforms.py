@@ -14,7 +14,7 @@ import torch
 from torch.nn import Module, Sequential
 
 from .._api.vocab import Vocab
-from .._sources.text.whole import one_file, text_lines
+from .._sources.text.streams import one_file, text_lines
 from ._left_out import SUBWORDS, left_out
 
 __all__ = [

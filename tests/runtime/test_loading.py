@@ -15,7 +15,7 @@ import pytest
 import torch.utils.data
 
 import streamtext as st
-from streamtext._base import heap
+from streamtext._base import threads as heap
 from tests.support import WORDS, batches_of, ids_of, make_rows, thorough, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import streamtext as st
-from streamtext._sources.text import whole
+from streamtext._sources.text import streams as whole
 from streamtext.compat import data
 from streamtext.compat.vocab import Vectors
 

@@ -116,6 +116,7 @@ EDITS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*cuts the special token")
 @given(some.lists(some.sampled_from(list(EDITS)), max_size=4), some.integers(0, 4))
 def test_edits_mean_the_same_before_and_after_to_ids(names, place):
     texts = ["", *(row["text"] for row in ROWS[:12])]

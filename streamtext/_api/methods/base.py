@@ -1,14 +1,12 @@
 """What all the methods share: a recipe, and a way to make the next pipe."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from torch.utils.data import IterableDataset
+from typing_extensions import Self
 
 from ..._stages.recipe import Recipe
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Names = str | Iterable[str]
 Side = Literal["left", "right"]
@@ -17,5 +15,5 @@ Side = Literal["left", "right"]
 class BasePipe(IterableDataset[Any]):
     _recipe: Recipe
 
-    def _with(self, recipe: Recipe) -> "Self":
+    def _with(self, recipe: Recipe) -> Self:
         raise NotImplementedError

@@ -1,7 +1,9 @@
 """The stages that order a window's rows, and make batches of them."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+from typing_extensions import Self
 
 from ..._base.names import as_names
 from ..._stages.batches.functions import add_transpose
@@ -13,12 +15,9 @@ from ..._stages.windows.pack.rows import add_pack
 from ..._stages.windows.shuffle import add_shuffle
 from .base import BasePipe, Names, Side
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 
 class BatchMethods(BasePipe):
-    def shuffle(self, seed: int = 0) -> "Self":
+    def shuffle(self, seed: int = 0) -> Self:
         """Read blocks in a random order and shuffle each window's rows, anew in each epoch.
 
         >>> sorted(row["text"] for row in st.from_iterable(["b", "c", "a"]).shuffle(seed=1))
@@ -26,7 +25,7 @@ class BatchMethods(BasePipe):
         """
         return self._with(add_shuffle(self._recipe, seed))
 
-    def map_window(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> "Self":
+    def map_window(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> Self:
         """Replace each window's rows, as a pyarrow Table, with the Table that `fn` returns.
 
         It comes after `shuffle` and the row stages. See `map` for `random`.
@@ -49,7 +48,7 @@ class BatchMethods(BasePipe):
         document_ids: bool = False,
         labels: bool = False,
         cu_seqlens: bool = False,
-    ) -> "Self":
+    ) -> Self:
         """Put documents in rows of `length` ids, padded with `value`, and add `<column>_lengths`.
 
         "concat" lays them end to end, and "best_fit" never splits one that fits in a row.
@@ -65,7 +64,7 @@ class BatchMethods(BasePipe):
         options = (mode, value, companions, max_documents)
         return self._with(add_pack(self._recipe, column, length, *options, extras))
 
-    def batch(self, size: int, *, drop_last: bool = False, fill: bool = False) -> "Self":
+    def batch(self, size: int, *, drop_last: bool = False, fill: bool = False) -> Self:
         """Group rows into batches of `size`. A window may end with a short one.
 
         `drop_last` drops and counts it. `fill` completes it with repeats, and adds a "row_mask".
@@ -84,7 +83,7 @@ class BatchMethods(BasePipe):
         longest_first: bool = False,
         drop_last: bool = False,
         fill: bool = False,
-    ) -> "Self":
+    ) -> Self:
         """Batch rows of similar length, so that they need little padding.
 
         `max_tokens` caps the cells of each column's padded tensor. `longest_first` sorts each
@@ -97,7 +96,7 @@ class BatchMethods(BasePipe):
         names = as_names(columns)
         return self._with(add_bucket(self._recipe, names, batch_size, max_tokens, **flags))
 
-    def batch_by(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> "Self":
+    def batch_by(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> Self:
         """Make a window's batches with `fn(table)`, which gives the row numbers of each.
 
         Rows that it leaves out are counted in `stats.rows_dropped`. See `map` for `random`.
@@ -116,7 +115,7 @@ class BatchMethods(BasePipe):
         length: int | None = None,
         multiple_of: int = 1,
         mask: bool = False,
-    ) -> "Self":
+    ) -> Self:
         """Pad each column into a [batch, length] tensor, and add `<column>_lengths`.
 
         `value` defaults to the pad id of the column's vocabulary or tokenizer. `mask` adds
@@ -128,7 +127,7 @@ class BatchMethods(BasePipe):
         names = as_names(columns)
         return self._with(add_pad(self._recipe, names, value, side, length, multiple_of, mask))
 
-    def flatten(self, column: str) -> "Self":
+    def flatten(self, column: str) -> Self:
         """Put a batch's ids end to end and add `<column>_offsets`, as `EmbeddingBag` takes them.
 
         >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).flatten("x"))
@@ -136,7 +135,7 @@ class BatchMethods(BasePipe):
         """
         return self._with(add_flatten(self._recipe, column))
 
-    def transpose(self, columns: Names) -> "Self":
+    def transpose(self, columns: Names) -> Self:
         """Turn [batch, length] tensors into contiguous [length, batch] ones.
 
         >>> pipe = st.from_iterable([{"x": [5, 6, 7]}]).batch(1).pad("x", value=0).transpose("x")

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from typing_extensions import Self
 
 from ..._base.names import as_names
 from ..._stages.batches.functions import add_map_batch
@@ -15,14 +17,11 @@ from ..._stages.rows.words import add_to_ids, add_tokenize
 from ..vocab import Vocab
 from .base import BasePipe, Names, Side
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 
 class RowMethods(BasePipe):
     def map(
         self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
-    ) -> "Self":
+    ) -> Self:
         """Replace each row with `fn(row)`, or after batching, each batch with `fn(batch)`.
 
         With `batched`, `fn` takes many rows as a pyarrow RecordBatch and returns one, a Table or a
@@ -35,7 +34,7 @@ class RowMethods(BasePipe):
             return self._with(add_map_batch(self._recipe, fn, random, seed))
         return self._with(functions.add_map(self._recipe, fn, batched, random, seed))
 
-    def flat_map(self, fn: Callable[..., Any], *, random: bool = False, seed: int = 0) -> "Self":
+    def flat_map(self, fn: Callable[..., Any], *, random: bool = False, seed: int = 0) -> Self:
         """Replace each row with the rows that `fn(row)` returns or yields. See `map` for `random`.
 
         >>> words = lambda row: [{"word": word} for word in row["text"].split()]
@@ -46,7 +45,7 @@ class RowMethods(BasePipe):
 
     def filter(
         self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
-    ) -> "Self":
+    ) -> Self:
         """Keep the rows for which `fn(row)` is true. The options are those of `map`.
 
         >>> list(st.from_iterable(["a", ""]).filter(lambda row: row["text"]))
@@ -56,7 +55,7 @@ class RowMethods(BasePipe):
 
     def filter_by_length(
         self, columns: Names, min_length: int = 0, max_length: int | None = None
-    ) -> "Self":
+    ) -> Self:
         """Keep the rows whose columns all have a length in this range, in tokens or characters.
 
         >>> list(st.from_iterable(["a", "abc"]).filter_by_length("text", max_length=2))
@@ -65,7 +64,7 @@ class RowMethods(BasePipe):
         names = as_names(columns)
         return self._with(lengths.add_filter_by_length(self._recipe, names, min_length, max_length))
 
-    def select(self, columns: Names, *more: str) -> "Self":
+    def select(self, columns: Names, *more: str) -> Self:
         """Keep these columns of each row or batch, in this order.
 
         >>> list(st.from_iterable([{"a": 1, "b": 2}]).select("b"))
@@ -73,7 +72,7 @@ class RowMethods(BasePipe):
         """
         return self._with(add_select(self._recipe, as_names([*as_names(columns), *more])))
 
-    def rename(self, mapping: Mapping[str, str] | None = None, /, **names: str) -> "Self":
+    def rename(self, mapping: Mapping[str, str] | None = None, /, **names: str) -> Self:
         """Rename columns of each row or batch, from old name to new.
 
         >>> list(st.from_iterable([{"a": 1}]).rename({"a": "b"}))
@@ -83,7 +82,7 @@ class RowMethods(BasePipe):
 
     def join_columns(
         self, columns: Names, into: str = "text", *, separator: str = " ", keep: bool = False
-    ) -> "Self":
+    ) -> Self:
         """Join text columns into one. They are dropped, unless `keep` is set.
 
         >>> list(st.from_iterable([{"a": "x", "b": "y"}]).join_columns(["a", "b"], into="text"))
@@ -102,7 +101,7 @@ class RowMethods(BasePipe):
         max_length: int | None = None,
         add_special_tokens: bool = True,
         parse_special_tokens: bool = False,
-    ) -> "Self":
+    ) -> Self:
         """Split text into tokens with "basic_english", "whitespace", "characters" or a function.
 
         `lower` lower-cases the text first. `ngrams=n` appends the 2-grams up to the n-grams.
@@ -118,7 +117,7 @@ class RowMethods(BasePipe):
         options = SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens)
         return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
 
-    def to_ids(self, column: str, vocab: Vocab) -> "Self":
+    def to_ids(self, column: str, vocab: Vocab) -> Self:
         """Look up each token. A column of plain strings, such as labels, gets one id for each row.
 
         >>> list(st.from_iterable(["b a"]).tokenize("text").to_ids("text", st.Vocab(["a", "b"])))
@@ -132,7 +131,7 @@ class RowMethods(BasePipe):
 
     def add_tokens(
         self, column: str, bos: str | int | None = None, eos: str | int | None = None
-    ) -> "Self":
+    ) -> Self:
         """Put `bos` before each row's tokens and `eos` after them. Each is a token or an id.
 
         >>> list(st.from_iterable(["a"]).tokenize("text").add_tokens("text", "<s>", "</s>"))
@@ -140,7 +139,7 @@ class RowMethods(BasePipe):
         """
         return self._with(lengths.add_ends(self._recipe, column, bos, eos))
 
-    def truncate(self, columns: Names, length: int, *, side: Side = "right") -> "Self":
+    def truncate(self, columns: Names, length: int, *, side: Side = "right") -> Self:
         """Cut rows down to `length` tokens, dropping those on `side`.
 
         >>> list(st.from_iterable(["a b c"]).tokenize("text").truncate("text", 2))
@@ -148,7 +147,7 @@ class RowMethods(BasePipe):
         """
         return self._with(lengths.add_truncate(self._recipe, as_names(columns), length, side))
 
-    def split(self, fractions: Sequence[float], seed: int = 0) -> tuple["Self", ...]:
+    def split(self, fractions: Sequence[float], seed: int = 0) -> tuple[Self, ...]:
         """Divide the records among disjoint pipes, the same way in every epoch.
 
         >>> train, valid = st.from_iterable(["row"] * 1000).split([0.9, 0.1])
@@ -159,7 +158,7 @@ class RowMethods(BasePipe):
 
     def cache(
         self, dir: str | os.PathLike[str], *, key: str | None = None, max_size: int = 64 << 30
-    ) -> "Self":
+    ) -> Self:
         """Keep each block as it stands here on disk, so that later epochs start from here.
 
         Functions upstream need a `key`, which you change when they do. Once the folder holds

@@ -14,7 +14,7 @@ import torch
 
 from ..._base.errors import DataError, quoted
 from ..storage import File
-from ..text.whole import byte_lines
+from ..text.streams import byte_lines
 
 Initializer = Callable[[torch.Tensor], torch.Tensor]
 

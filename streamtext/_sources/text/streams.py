@@ -1,11 +1,16 @@
 """A file's text as UTF-8, from its start, whatever compression and encoding it was saved with."""
 
 import codecs
+import os
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
 
-from ..._base.errors import DataError
-from ..storage import File
+from ..._base.errors import DataError, escaped
+from ..storage import File, store_for
 from ..unpacking import Unpacked
+from .parsing import not_utf8
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 
@@ -27,6 +32,8 @@ _NOT_TEXT = {
     rb"version https://git-lfs\.github\.com/spec/": "a Git LFS pointer. Run git lfs pull",
 }
 FIRST_READ = 16 << 10
+
+_READ_SIZE = 1 << 20
 
 
 class TextStream:
@@ -102,3 +109,34 @@ class TextStream:
 
     def close(self) -> None:
         self._bytes.raw.close()
+
+
+def one_file(
+    path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+) -> File:
+    first, *others = store_for(os.fspath(path), storage_options or {}).list()
+    if others:
+        raise ValueError(
+            f"expected one file, but found {escaped(first.name)} and {len(others)} more"
+        )
+    return first
+
+
+def byte_lines(file: File, encoding: str | None = None) -> Iterator[bytes]:
+    """Each line with its ending, decompressed and as UTF-8 that has not been validated."""
+    with closing(TextStream(file, encoding)) as stream:
+        # The last line is held back, as more of it may follow, if only the LF after a CR.
+        held = stream.read(_READ_SIZE).removeprefix(codecs.BOM_UTF8)
+        while data := stream.read(max(_READ_SIZE, len(held))):
+            *lines, held = (held + data).splitlines(keepends=True)
+            yield from lines
+        yield from held.splitlines(keepends=True)
+
+
+def text_lines(file: File, encoding: str | None = None) -> Iterator[str]:
+    for number, line in enumerate(byte_lines(file, encoding), 1):
+        try:
+            yield line.decode()
+        except UnicodeDecodeError as error:
+            cause, remedy = not_utf8(line[error.start]), "Save the file as UTF-8."
+            raise DataError._at(file.name, f"line {number}", cause, remedy) from None

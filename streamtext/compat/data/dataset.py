@@ -11,7 +11,7 @@ import torch.utils.data
 
 from ..._base.errors import DataError, listed, no_such_column
 from ..._sources.storage import File
-from ..._sources.text.whole import one_file, text_lines
+from ..._sources.text.streams import one_file, text_lines
 from ..utils import unicode_csv_reader
 from .example import Example, as_list
 
