@@ -49,6 +49,7 @@ def _first(recipe: Recipe) -> Any:
     blocks = [min(sizes.block, _BLOCK_SIZE) for sizes in default_sizes(recipe)]
     driver = Driver(recipe, Options())
     sizes = tuple(Sizes(block, block * _BLOCKS) for block in blocks)
+    sizes = default_sizes(recipe) if recipe.has_window_function else sizes
     driver.start_at(Position(sizes=sizes, lanes=(LanePosition(),)))
     with closing(driver.iterate()) as items:
         return next(items, None)

@@ -23,6 +23,7 @@ _ARROW_TYPES = {dtype: pa.from_numpy_dtype(dtype) for dtype in _NUMBERS}
 _DTYPES = {kind.id: dtype for dtype, kind in _ARROW_TYPES.items()}
 _BOOL, _STRING, _BINARY = pa.bool_().id, pa.string().id, pa.binary().id
 _LIST, _FIXED_LIST = pa.list_(pa.null()).id, pa.list_(pa.null(), 1).id
+_SCALARS = {str, int, float, bool, bytes, type(None)}
 
 
 def frozen(array: Array) -> Array:
@@ -221,6 +222,22 @@ def admitted(rows: pa.RecordBatch) -> pa.RecordBatch:
                 " UTF-8, or keep it as binary"
             ) from None
     return pa.RecordBatch.from_arrays(columns, rows.schema.names)
+
+
+def snapshot(value: Any) -> Any:
+    """A copy, as a function may fill the same list, dict or array again for its next row."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, list):
+        flat = _SCALARS.issuperset(map(type, value))
+        return value.copy() if flat else [*map(snapshot, value)]
+    if isinstance(value, Mapping):
+        return {name: snapshot(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(snapshot, value))
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return value.clone() if hasattr(value, "clone") else value  # a tensor
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:

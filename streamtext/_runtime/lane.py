@@ -14,7 +14,7 @@ from .._base.arrays import Lists
 from .._base.errors import DataError, DataWarning
 from .._base.stopping import Stop
 from .._base.threads import Background
-from .._stages.step import Counts
+from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from .cache import through_cache
 from .plan import Plan
@@ -81,6 +81,8 @@ class LaneReader:
         self._repeats = plan.recipe.mix is not None and plan.recipe.mix.exhausted == "repeat"
         self._latest: tuple[Cursor, Piece, Cursor] | None = None
         self._tokens_of = (plan.recipe.grain or Grain()).tokens_of
+        self._steady = [step for step in plan.recipe.branches[branch].steps if step.same_columns]
+        self._columns = SameColumns()
         self._given_back = False
         self._warned: set[str] = set()
         self._stop = stop  # shared by all the readers, which end together
@@ -176,12 +178,21 @@ class LaneReader:
     def _piece(self, chunk: Chunk, pending: _Pending) -> Piece:
         rows, size, packed = chunk.rows, 0, self._tokens_of
         if rows is not None:
+            self._check_columns(rows, pending.file)
             size = len(rows) if packed is None else len(Lists.of(rows[packed]).values)
         fill = pending.size / self._sizes.window
         of_tokens, crowding = packed is not None, self._crowding(chunk, pending.size)
         return Piece(
             rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens, crowding
         )
+
+    def _check_columns(self, rows: pa.RecordBatch, file: str) -> None:
+        """Here, as no worker process sees every block."""
+        for step in self._steady:
+            try:
+                self._columns.check(rows.schema.names)
+            except ValueError as error:
+                raise step.failure(error, file, file) from None
 
     def _crowding(self, chunk: Chunk, size: int) -> float:
         rows = len(chunk.rows or ())

@@ -49,12 +49,12 @@ class Processes:
 
     def __init__(self, function: Callable[..., Any], setup: Setup) -> None:
         self.broken = False
-        self._processes: list[Any] = []
+        self._processes: dict[Any, Any] = {}  # by connection
         self._idle: SimpleQueue[Any] = SimpleQueue()  # connections
         context = setup.context or multiprocessing.get_context()
         # A source may be large, or not pickle at all.
         sent = setup._replace(context=None, dataset=setup.dataset if setup.forks else None)
-        work, connections = ByValue((function, sent)), []
+        work = ByValue((function, sent))
         try:
             for number in range(setup.workers):
                 ours, theirs = context.Pipe()
@@ -62,9 +62,8 @@ class Processes:
                     process = context.Process(target=_serve, args=(theirs, number, work))
                     process.daemon = True
                     process.start()
-                self._processes.append(process)
-                connections.append(ours)
-            for connection in connections:
+                self._processes[ours] = process
+            for connection in self._processes:
                 self._idle.put(connection)
                 _opened(self._answer(connection))
         except BaseException:
@@ -83,6 +82,9 @@ class Processes:
         try:
             if task:
                 connection.send_bytes(task)
+            while not connection.poll(_GRACE):
+                if not self._processes[connection].is_alive():  # its own child holds the other end
+                    raise EOFError
             return connection.recv_bytes()
         except (EOFError, OSError):
             self.broken = True
@@ -92,7 +94,7 @@ class Processes:
         )
 
     def alive(self) -> bool:
-        return not self.broken and all(process.is_alive() for process in self._processes)
+        return not self.broken and all(each.is_alive() for each in self._processes.values())
 
     def close(self) -> None:
         deadline, dismissed = time.monotonic() + _GRACE, []
@@ -102,7 +104,7 @@ class Processes:
                 with suppress(OSError):
                     dismissed[-1].send_bytes(b"")
         deadline += _GRACE
-        for process in self._processes:
+        for process in self._processes.values():
             process.join(max(deadline - time.monotonic(), 0))
             process.kill()
             process.join()

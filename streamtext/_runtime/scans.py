@@ -13,6 +13,7 @@ from .._sources.base import Source
 from .._stages.recipe import Limits, Phase, Recipe
 from .._stages.rows.words import add_count
 from .._stages.step import new_counts
+from .._stages.windows.shuffle import SHUFFLE
 from .._text.words.counting import TokenCounts
 from .driver import Driver
 from .lane import Piece, open_lanes
@@ -95,8 +96,10 @@ def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Est
     mix, (size, drop_last) = recipe.mix, recipe.batch_size or (0, False)
     # A sample may hold few batches, so where they have one size, its rows are counted.
     counted = recipe.before(Phase.BATCHING) if size else recipe
-    sampled = replace(counted, branches=recipe.branches, mix=None, seed=0)
-    sizes = Sizes(*(max(each // _SAMPLES_PER_WINDOW, 1) for each in sizes))
+    shuffled = (SHUFFLE, *counted.window_steps)
+    sampled = replace(counted, branches=recipe.branches, mix=None, seed=0, window_steps=shuffled)
+    parts = 1 if recipe.has_window_function else _SAMPLES_PER_WINDOW
+    sizes = Sizes(*(max(each // parts, 1) for each in sizes))
     plan = Plan(sampled, (sizes,), epoch, lanes=1)
     with Cleanup() as stack:
         workers = stack.enter_context(closing(driver.options.start_workers(recipe)))
@@ -107,7 +110,7 @@ def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Est
     scale = _scale(recipe.branches[0].source, sizes, pieces)
     steps = WindowBatches(plan, 0, 0, [pieces], new_counts()).size * scale / (size or 1)
     if size and not mix:
-        filled = sum(piece.fill for piece in pieces) * scale / _SAMPLES_PER_WINDOW
+        filled = sum(piece.fill for piece in pieces) * scale / parts
         windows = 1 if recipe.grain else max(filled, 1)
         steps = windows * (math.floor if drop_last else math.ceil)(steps / windows)
     amount = sum(int(weights_of(mix, piece.rows).sum()) for piece in pieces) if mix else 0

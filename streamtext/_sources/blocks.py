@@ -1,15 +1,17 @@
 """From a function's stream of dicts or Arrow batches to blocks that depend on that stream alone."""
 
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import groupby
+from types import GeneratorType
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from .._base.arrays import admitted, from_rows
+from .._base.arrays import admitted, from_rows, snapshot
 from .._base.errors import DataError, StageError, listed, no_such_column
 from .._base.names import as_names, spelling_of
 from .._base.stopping import pause, until_stopped
@@ -18,6 +20,8 @@ from .base import Block, Problem, Records
 
 Item: TypeAlias = Mapping[str, Any] | pa.RecordBatch | pa.Table
 _Part: TypeAlias = dict[str, Any] | pa.RecordBatch | DataError  # our copy, of a block at most
+
+_started_generators: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class Blocks:
@@ -69,7 +73,7 @@ class Blocks:
             if (names := list(item) if is_row else item.schema.names) != latest:
                 latest, chosen = names, self._choose(name, as_names(names))
             if is_row:
-                row = {ours: _snapshot(item[theirs]) for ours, theirs in chosen.items()}
+                row = {ours: snapshot(item[theirs]) for ours, theirs in chosen.items()}
                 yield row, _bytes_in(row) if self._files else 1
                 continue
             table = pa.table({ours: item[theirs] for ours, theirs in chosen.items()})
@@ -98,7 +102,19 @@ class Blocks:
 
 def _started(produce: Callable[[], Iterable[Any]]) -> Generator[Any, None, None]:
     """Closing this closes what the function returned, and a StopIteration in it is an error."""
-    yield from produce()
+    items = produce()
+    if is_spent(items):
+        raise ValueError("it returned a generator that has been used already. Make a new one")
+    yield from items
+
+
+def is_spent(items: Any) -> bool:
+    """Whether this generator has been handed out before. Ask only once, as it is started."""
+    if not isinstance(items, GeneratorType):
+        return False
+    spent = items in _started_generators
+    _started_generators.add(items)
+    return spent
 
 
 def _block(name: str, parts: Sequence[_Part], size: int, position: int) -> tuple[Block, int]:
@@ -128,15 +144,6 @@ def copied(table: pa.Table) -> pa.RecordBatch:
     """A slice would take the whole of its table's buffers along to a worker."""
     columns = [pa.concat_arrays(column.chunks) for column in table.columns]
     return admitted(pa.RecordBatch.from_arrays(columns, table.column_names))
-
-
-def _snapshot(value: Any) -> Any:
-    """A function may fill the same list, dict or array again for its next row."""
-    if isinstance(value, list | tuple):
-        return [*map(_snapshot, value)]
-    if isinstance(value, dict):
-        return {name: _snapshot(item) for name, item in value.items()}
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _bytes_in(value: Any) -> int:

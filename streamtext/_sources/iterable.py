@@ -1,13 +1,11 @@
 """Rows from Python. An iterable is one run, and its sizes are counted in rows."""
 
 import pickle
-import weakref
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
-from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -15,13 +13,13 @@ import pyarrow as pa
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info, graph_settings
 
-from .._base.arrays import Array, from_rows
+from .._base.arrays import Array, from_rows, snapshot
 from .._base.errors import DataError, at_least, listed
 from .._base.names import as_names
 from .._base.stopping import call_users, until_stopped
 from . import huggingface
 from .base import Block, Records, Source
-from .blocks import copied
+from .blocks import copied, is_spent
 
 WINDOW_ROWS = 16384
 
@@ -29,9 +27,6 @@ _PROTOCOLS = ("__iter__", "__getitem__")
 _NAME = "the iterable"
 _REMEDY = "Pass a list, or a function that returns a new iterator."
 _SPENT = f"from_iterable: the iterator has already been used up. {_REMEDY}"
-
-# A function or an `__iter__` may hand out the same generator twice.
-_started_generators: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class IterableSource(Source):
@@ -127,7 +122,7 @@ class IterableSource(Source):
 
     def _row(self, item: Any, position: int) -> Mapping[str, Any]:
         if isinstance(item, Mapping) and item:
-            return dict(item)
+            return snapshot(item)
         values = item if isinstance(item, tuple | list) else (item,)
         names = self._names or getattr(item, "_fields", ("text",) * isinstance(item, str))
         if not names or len(names) != len(values) or isinstance(item, Mapping):
@@ -135,7 +130,7 @@ class IterableSource(Source):
                 f"{self.place(_NAME, position)}: got a {type(item).__name__} of {len(values)}"
                 " values. Yield dicts or strings, or pass names= with a name for each value."
             )
-        return dict(zip(names, values, strict=True))
+        return dict(zip(names, map(snapshot, values), strict=True))
 
 
 def _check_kind(items: Any, sharded: bool | None) -> None:
@@ -169,10 +164,8 @@ def _start(items: Any) -> Iterator[Any]:
             partial(call_users, "the iterable's __getitem__", items.__getitem__), range(length)
         )
     iterator = call_users("the iterable's __iter__", iter, items)
-    if isinstance(iterator, GeneratorType):
-        if iterator in _started_generators:
-            raise DataError(_SPENT)
-        _started_generators.add(iterator)
+    if is_spent(iterator):
+        raise DataError(_SPENT)
     return iterator
 
 

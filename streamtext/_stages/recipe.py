@@ -184,6 +184,11 @@ class Recipe:
         return Grain(size, tokens_of)
 
     @property
+    def has_window_function(self) -> bool:
+        """If so, a small window says nothing of what a whole one gives."""
+        return any(step.foreign for step in self.window_steps)
+
+    @property
     def row_steps(self) -> list[RowStep]:
         return [step for branch in self.branches for step in branch.steps]
 

@@ -37,6 +37,7 @@ class Step(Generic[F]):
     # Wrong results that an earlier release gave under this label, which states and caches may hold.
     corrections: tuple[str, ...] = ()
     tokenizer: Any = None  # the subword engine that it runs, whose name is in the label
+    same_columns: bool = False  # a row stage that must give the same ones for every block
     reshapes: bool = False  # a window stage, after which the columns are not those that were read
 
     def failure(self, error: Exception, where: str, file: str | None = None) -> StageError:
@@ -114,6 +115,8 @@ class SameColumns:
     first: list[str] | None = None
 
     def check(self, names: Collection[str]) -> None:
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"the function must give columns of distinct names, got {list(names)}")
         self.first = self.first or list(names)
         if set(names) != set(self.first):
             raise ValueError(

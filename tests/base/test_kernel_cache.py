@@ -18,7 +18,7 @@ def step():
 """
 KERNEL = """
 from ._base.jit import kernel
-from tests.helper import step
+from .helper import step
 
 @kernel
 def after(values, at):

@@ -102,6 +102,21 @@ def test_a_worker_killed_while_it_sends_is_reported():
         list(st.DataLoader(pipe, 2))
 
 
+def test_a_worker_that_dies_before_its_own_child_is_reported():
+    reading, writing = os.pipe()
+
+    def die(row):
+        if not os.fork():
+            os.read(reading, 1)
+        os._exit(1)
+
+    try:
+        with pytest.raises(RuntimeError, match="a worker process died"):
+            list(st.DataLoader(st.from_iterable(ROWS).map(die), 1))
+    finally:
+        os.write(writing, b".")
+
+
 def test_a_loop_that_is_collected_on_its_own_thread_closes():
     dropped, before = threading.Event(), set(threading.enumerate())
 

@@ -5,12 +5,13 @@ import itertools
 import threading
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from streamtext.testing import assert_resumes
 
 import streamtext as st
+from streamtext.testing import assert_resumes
 from tests.recipes import COUNT, ROWS, as_ids, read, write_corpus
 from tests.support import batches_of, ids_of, plain
 
@@ -116,6 +117,8 @@ def changing(table):
         ("flat_map", lambda row: [{"a" if row["id"] < 99 else "b": 1}], '"a", and then "b"'),
         ("flat_map", lambda row: next(iter(())), "StopIteration"),
         ("map_window", lambda table: table.to_pylist(), "must return a pyarrow Table"),
+        ("map_window", lambda table: table.append_column("id", table["id"]), "distinct names"),
+        ("map_window", lambda table: table.select([]), "distinct names"),
         ("map_window", changing, '"early", and then "id", "late"'),
         ("map_window", lambda _: pa.table({"a": pa.array([b"\xf1"]).view("string")}), "not valid"),
         ("map_window", lambda table: next(iter(())), "StopIteration"),
@@ -165,8 +168,8 @@ def test_select_and_rename_follow_batching(rows):
             ("x_lengths", before["x_lengths"]),
             ("input_ids", before["x"]),
         ]
-    packed = ids.pack("text", 8).batch(2, fill=True).select("row_mask")
-    assert list(next(iter(packed))) == ["row_mask"]
+    packed = ids.pack("text", 8).batch(2, fill=True).select("text")
+    assert list(next(iter(packed))) == ["text", "row_mask"]
     with pytest.raises(ValueError, match='no such column "text"'):
         early.select("text")
     with pytest.raises(ValueError, match="two columns would be named"):
@@ -225,3 +228,38 @@ def test_caching_a_users_format_needs_a_key(tmp_path):
         rows.cache(tmp_path / "cache")
     cached = rows.cache(tmp_path / "cache", key="1")
     assert list(cached) == list(cached) == [{"size": 3}]
+
+
+@pytest.mark.parametrize("buffer", [[0], np.zeros(1, int)])
+def test_a_function_may_fill_the_same_row_again(buffer):
+    reused, rows = {"x": buffer}, st.from_iterable(ROWS)
+
+    def fill(row):
+        buffer[0] = row["id"]
+        return reused
+
+    expected = [{"x": [n]} for n in range(COUNT)]
+    assert list(rows.map(fill)) == list(rows.flat_map(lambda row: [fill(row)])) == expected
+    assert list(st.from_iterable(lambda: map(fill, ROWS))) == expected
+
+
+def test_a_change_of_columns_is_seen_across_workers():
+    rows = st.from_iterable([{"x": 0}, {"x": 1}], window_size=1)
+    with pytest.raises(st.StageError, match=r"flat_map.*and then"):
+        list(st.DataLoader(rows.flat_map(lambda row: [{"ab"[row["x"]]: 1}]), 2))
+
+
+def test_a_used_generator_is_no_empty_shard():
+    generators = {0: (row for row in ROWS)}
+    loader = st.DataLoader(st.from_shards([0], generators.get))
+    assert list(loader) == ROWS
+    with pytest.raises(st.StageError, match="used already"):
+        list(loader)
+
+
+def test_estimates_and_previews_give_a_window_function_whole_windows():
+    rows = st.from_iterable([{"x": n} for n in range(5000)], window_size=1024)
+    pipe = rows.batch_by(lambda t: np.arange(len(t) // 300 * 300).reshape(-1, 300))
+    loader = st.DataLoader(pipe)
+    assert loader.estimate_batches() == pytest.approx(loader.count_batches(), abs=1)
+    assert "[300]" in pipe.preview()

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ..._base.arrays import as_text, is_number, strings, with_column
 from ..._base.names import as_names, call, shown
+from ..batches.batch import ROW_MASK
 from ..batches.functions import add_renaming
 from ..columns import Column, Columns
 from ..recipe import Recipe
@@ -18,6 +19,8 @@ from ..step import Context, Step, renamed
 def add_select(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
     label = call("select", shown(names))
     known = recipe.columns.require(label, names)
+    if recipe.batching and ROW_MASK in known.known:  # only that tells repeats from real rows
+        names = tuple(dict.fromkeys([*names, ROW_MASK]))
     kept = Columns({name: known[name] for name in names}, True)
     if recipe.batching:
         return add_renaming(recipe, label, dict(zip(names, names, strict=True)), True, kept)

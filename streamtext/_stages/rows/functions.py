@@ -1,13 +1,13 @@
 """Row stages that call the user's function: `map`, `flat_map` and `filter`."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import admitted, from_rows, to_arrow
+from ..._base.arrays import admitted, from_rows, snapshot, to_arrow
 from ..._base.stopping import until_stopped
 from ..recipe import Recipe
 from ..step import Context, SameColumns, UserFunction, user_step
@@ -21,8 +21,8 @@ def add_map(recipe: Recipe, fn: Function, batched: bool, random: bool, seed: int
 
 
 def add_flat_map(recipe: Recipe, fn: Function, random: bool, seed: int) -> Recipe:
-    step = user_step("flat_map", partial(flat_map_rows, SameColumns()), fn, random, seed)
-    return recipe.with_row_step(step, recipe.columns.blurred())
+    step = user_step("flat_map", flat_map_rows, fn, random, seed)
+    return recipe.with_row_step(replace(step, same_columns=True), recipe.columns.blurred())
 
 
 def add_filter(recipe: Recipe, fn: Function, batched: bool, random: bool, seed: int) -> Recipe:
@@ -37,17 +37,17 @@ def _on_each(function: Function, rows: pa.RecordBatch) -> list[Any]:
 
 
 def map_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-    results = _on_each(user.bind(context), rows)
+    function = user.bind(context)
+    results = _on_each(lambda row: snapshot(function(row)), rows)
     for result in results:
         if not isinstance(result, Mapping) or not result:
             raise TypeError(f"the function must return the row as a dict, but gave {result!r:.60}")
     return from_rows(results)
 
 
-def flat_map_rows(
-    columns: SameColumns, user: UserFunction, rows: pa.RecordBatch, context: Context
-) -> pa.RecordBatch:
+def flat_map_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
     function, results = user.bind(context), list[Mapping[str, Any]]()
+    columns = SameColumns()
     for row in until_stopped(rows.to_pylist()):
         many, before = function(row), len(results)
         if isinstance(many, Mapping | str) or not isinstance(many, Iterable):
@@ -56,7 +56,7 @@ def flat_map_rows(
             if not isinstance(result, Mapping) or not result:
                 raise TypeError(f"each row must be a dict, but the function gave {result!r:.60}")
             columns.check(result)
-            results.append(dict(result))  # a generator may fill the same dict again
+            results.append(snapshot(result))
         context.counts["rows_filtered"] += len(results) == before
     return from_rows(results)
 

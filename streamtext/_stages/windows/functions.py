@@ -31,7 +31,7 @@ class MapWindow:
         if not isinstance(result, pa.Table | pa.RecordBatch):
             raise TypeError(f"the function must return a pyarrow Table, but gave {result!r:.60}")
         context.counts["rows_filtered"] += max(len(window.order) - len(result), 0)
-        if not len(result):
+        if not result.num_rows:
             return replace(window, order=window.order[:0])
         self.columns.check(result.schema.names)
         [rows] = map(admitted, pa.table(result).combine_chunks().to_batches())

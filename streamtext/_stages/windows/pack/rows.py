@@ -61,7 +61,8 @@ def add_pack(
     padding = {column: known[column].pad_value(label, column, value), **companions}
     run = Pack(column, int(length), padding, mode, max_documents, **extras)
     run.warn_of_replacing(known.known)
-    kept = tuple(dict.fromkeys([*names, (recipe.mix and recipe.mix.column) or column]))
+    needed = [name for step in recipe.window_steps for name in step.needs]
+    kept = tuple(dict.fromkeys([*names, *needed, (recipe.mix and recipe.mix.column) or column]))
     check = Step(label, partial(run.check, kept), kept)
     columns = Columns({name: Column("matrix", known[name].codec) for name in names} | added, True)
     branches = recipe.branches
