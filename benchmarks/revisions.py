@@ -1,6 +1,6 @@
 """Time and peak memory of the main job and the packed GPT-2 job, against another git revision."""
 
-import resource
+import re
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -31,14 +31,17 @@ def measure(job: str, home: str, *files: str) -> dict[str, Any]:
 
         tokenizer = gigatoken.Tokenizer(files[0])
 
-        def packed(path: str) -> int:
+        def packed(path: str) -> st.DataLoader:
             ids = corpora.read(path).tokenize("text", tokenizer).add_tokens("text", eos=50256)
-            return sum(1 for _ in st.DataLoader(ids.pack("text", 1024).batch(8)))
+            return st.DataLoader(ids.pack("text", 1024).batch(8))
 
-        figures = speed.timed(packed, *files[1:])
+        loaders = {path: packed(path) for path in files[1:]}  # which loads the tokenizer
+        figures = speed.timed(lambda path: sum(1 for _ in loaders[path]), *files[1:])
     else:
         figures = speed.epoch("streamtext", *files)
-    return figures | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    # getrusage would give the parent's peak, if that is higher.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return figures | {"peak": int(peak) / 1024}
 
 
 if __name__ == "__main__":

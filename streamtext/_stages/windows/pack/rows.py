@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ...._base.arrays import Array, offsets_of
+from ...._base.arrays import Array, lengths_of, offsets_of
 from ...._base.errors import DataWarning, at_least, one_of, quoted
 from ...._base.names import as_names, call
 from ...._base.ranges import Ranges
-from ...batches.collate import StoredRows, check_padding, matrices, vectors
+from ...batches.collate import check_padding, matrices, vectors
 from ...columns import Column, Columns
 from ...recipe import Phase, Recipe
 from ...step import Context, Step
-from ..window import Chunked, Collated, Grain, Grouping, Layout, Window
+from ..window import Chunked, Collated, Grain, Grouping, Layout, Window, numbers_in
 from .fitting import Pieces, best_fit, end_to_end
 
 IGNORED = -100  # the label that torch's cross entropy skips
@@ -102,23 +102,27 @@ class Pack:
 
     def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         """A row stage, so that an error names its file and no unused column reaches the window."""
-        self._check(StoredRows.of(pa.Table.from_batches([rows])).columns)
+        self.warn_of_replacing(rows.schema.names)
+        for name in self.padding:
+            check_padding(name, numbers_in(rows[name])[0].dtype, self.padding[name])
+            if name != self.column:
+                self._check_companion(name, lengths_of(rows[name]), lengths_of(rows[self.column]))
         return rows.select(kept)
 
-    def _check(self, columns: Mapping[str, Chunked]) -> None:
-        self.warn_of_replacing(columns)
-        for name, padding in self.padding.items():
-            check_padding(name, columns[name].ranges.dtype, padding)
-            own, lengths = columns[name].lengths, columns[self.column].lengths
-            for row in np.flatnonzero(own != lengths)[:1] if name != self.column else ():
-                raise ValueError(
-                    f"a row has {lengths[row]} values in {quoted(self.column)} but {own[row]} in"
-                    f" {quoted(name)}. A companion needs one value for each token"
-                )
+    def _check_companion(self, name: str, own: Array, lengths: Array) -> None:
+        for row in np.flatnonzero(own != lengths)[:1]:
+            raise ValueError(
+                f"a row has {lengths[row]} values in {quoted(self.column)} but {own[row]} in"
+                f" {quoted(name)}. A companion needs one value for each token"
+            )
 
     def __call__(self, window: Window, context: Context) -> Window:
         columns, blend = window.rows.columns, window.blend
-        self._check(columns)
+        self.warn_of_replacing(columns)  # again, for columns that a window stage has made
+        for name in self.padding:
+            check_padding(name, columns[name].ranges.dtype, self.padding[name])
+            if name != self.column:
+                self._check_companion(name, columns[name].lengths, columns[self.column].lengths)
         fit = best_fit if self.mode == "best_fit" else end_to_end
         lengths = columns[self.column].lengths.take(window.order).astype(np.int64)
         pieces = fit(lengths, self.length, self.max_documents or self.length)
