@@ -1,21 +1,32 @@
 """Between Arrow arrays and the NumPy views that kernels take, without copies.
 
-Views are read-only whatever their origin, as numba compiles again for each kind of array.
+Views are read-only whatever their origin, as other arrays may share their memory.
 """
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import types
 from numpy.typing import DTypeLike, NDArray
 
 from .jit import ONE, WIDTH, brief_kernel, copy_bytes, kernel, load_word
 
 Array = NDArray[Any]
+
+# A kernel's arguments: contiguous arrays, which may be read-only.
+Bools = Annotated[Array, types.boolean[::1]]
+Bytes = Annotated[Array, types.uint8[::1]]
+Int32s = Annotated[Array, types.int32[::1]]
+Int64s = Annotated[Array, types.int64[::1]]
+UInt64s = Annotated[Array, types.uint64[::1]]
+Float64s = Annotated[Array, types.float64[::1]]
+Int64Grid = Annotated[Array, types.int64[:, ::1]]
+UInt64Grid = Annotated[Array, types.uint64[:, ::1]]
 
 # These run many times for each block, where a dict is several times faster than asking pyarrow.
 _NUMBERS = [np.dtype(code) for code in "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()]  # noqa: SIM905
@@ -139,9 +150,9 @@ def offsets_of(lengths: Array, dtype: DTypeLike = np.int32) -> Array:
 class Spans(NamedTuple):
     """Strings as ranges of one buffer: string i is data[starts[i]:ends[i]]."""
 
-    data: Array  # uint8
-    starts: Array  # int32
-    ends: Array  # int32
+    data: Bytes
+    starts: Int32s
+    ends: Int32s
 
     @classmethod
     def over(cls, data: Array, starts: Array, ends: Array) -> "Spans":
@@ -176,7 +187,7 @@ class Spans(NamedTuple):
 
 
 @brief_kernel
-def _sum_sizes(starts: Array, ends: Array, offsets: Array) -> int:
+def _sum_sizes(starts: Int32s, ends: Int32s, offsets: Int32s) -> int:
     total = offsets[0] = 0
     for i in range(len(starts)):
         total += ends[i] - starts[i]
@@ -185,7 +196,7 @@ def _sum_sizes(starts: Array, ends: Array, offsets: Array) -> int:
 
 
 @kernel
-def _gather(data: Array, starts: Array, ends: Array, out: Array) -> None:
+def _gather(data: Bytes, starts: Int32s, ends: Int32s, out: Bytes) -> None:
     to = 0
     for i in range(len(starts)):
         to = copy_bytes(out, to, data, starts[i], ends[i])
@@ -276,7 +287,7 @@ def digest(array: pa.Array) -> int:
 
 
 @brief_kernel
-def _checksum(data: Array) -> int:
+def _checksum(data: Bytes) -> int:
     total = np.uint64(len(data))
     whole = len(data) // 8 * 8
     for at in range(0, whole, 8):

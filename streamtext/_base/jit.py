@@ -6,7 +6,6 @@ read or write `WIDTH` bytes from the index given, and honour NUMBA_BOUNDSCHECK.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numba
@@ -16,6 +15,7 @@ from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
+from .dispatch import Helper, Kernel
 from .kernel_cache import KernelCache
 
 WIDTH = 64
@@ -23,7 +23,7 @@ CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 ONE = np.uint64(1)  # numba turns a mix of signed and unsigned 64-bit integers into floats
 
 # Without `_nrt=False`, passing an array to a helper costs two atomic reference counts.
-_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True}
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 _VECTOR = ir.VectorType(_BYTE, WIDTH)
@@ -38,10 +38,15 @@ if hasattr(os, "register_at_fork"):
 
 
 def kernel(function: Callable[..., Any], *, nogil: bool = True) -> Callable[..., Any]:
-    """Compile on first call, to run without the GIL. A kernel cannot allocate: pass it outputs."""
-    compiled: Any = numba.njit(**_OPTIONS, nogil=nogil)(function)
-    with suppress(RuntimeError):  # no cache folder is writable
-        compiled._cache = KernelCache(function)
+    """Compile on first call, to run without the GIL. A kernel cannot allocate: pass it outputs.
+
+    Annotate each argument as `int`, `bool`, `float`, an array such as `arrays.Bytes`, or a
+    NamedTuple of those. It is compiled for those types alone.
+    """
+    if numba.config.DISABLE_JIT:
+        return function
+    compiled = Kernel(function, **_OPTIONS, nogil=nogil)
+    compiled._cache = KernelCache(function)
     return compiled
 
 
@@ -55,7 +60,8 @@ def brief_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark a helper of kernels, to be expanded where it is called."""
-    return numba.njit(**_OPTIONS, forceinline=True)(function)
+    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return function if numba.config.DISABLE_JIT else Helper(function, targetoptions=options)
 
 
 def _address(context: Any, builder: Any, array_type: Any, args: Any, kind: Any) -> Any:
@@ -137,13 +143,24 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def pointer(_: Any, address: Any, like: Any) -> Any:
-    """Index the memory at `address` as values of the type that the array `like` holds."""
+    """Index the memory at `address` as values of the NumPy type `like`, or of that array's."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
     kind = types.CPointer(like.dtype)  # type: ignore[attr-defined]
     return kind(types.int64, like), generate
+
+
+@intrinsic
+def copy_memory(_: Any, target: Any, to: Any, address: Any, size: Any) -> Any:
+    """Copy exactly `size` bytes from `address` to target[to:]. Bounds are never checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = builder.gep(context.make_array(target)(context, builder, args[0]).data, [args[1]])
+        cgutils.raw_memcpy(builder, start, builder.inttoptr(args[2], start.type), args[3], 1)
+
+    return types.void(target, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic

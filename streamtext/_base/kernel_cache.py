@@ -1,11 +1,17 @@
-"""Keeping compiled kernels on disk, in the folder that numba chooses.
+"""Keeping compiled kernels on disk.
 
 numba's own files go stale when a helper or a constant changes in another module, do not record
-whether bounds were checked, and raise if they are damaged or cannot be written.
+whether bounds were checked, raise if they are damaged or cannot be written, and are not even read
+from a folder that is read-only.
 """
 
+import functools
 import hashlib
+import multiprocessing
+import os
 import pickle
+import sys
+import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,8 +19,11 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, serialize
+from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
+from numba.misc.appdirs import user_cache_dir
 
+_HERE = Path(__file__).parent
 _DIGEST_SIZE = 32
 
 
@@ -22,51 +31,89 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-def _kernel_sources() -> bytes:
-    """A digest of `jit` and of the modules that import from it, which hold all that is compiled."""
-    here = Path(__file__)
-    texts = {path: path.read_bytes() for path in sorted(here.parent.parent.rglob("[!.]*.py"))}
-    jit = here.with_name("jit.py")
-    return _digest(b"".join(t for path, t in texts.items() if path == jit or b"jit import" in t))
+def _short(value: object) -> str:
+    return _digest(repr(value).encode()).hex()[:16]
+
+
+def kernel_sources() -> dict[Path, bytes]:
+    """`jit`, `dispatch` and the modules that import from `jit`, which hold all that is compiled."""
+    texts = {path: path.read_bytes() for path in sorted(_HERE.parent.rglob("[!.]*.py"))}
+    own = _HERE / "jit.py", _HERE / "dispatch.py"
+    return {path: text for path, text in texts.items() if path in own or b"jit import" in text}
 
 
 # Taken at import, as the files may be replaced before a kernel is first called.
-_SOURCES = _kernel_sources()
+_STAMP = _digest(b"".join([*kernel_sources().values(), numba.__version__.encode()]))
 
 
-class KernelCache(caching.FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        own = repr((numba.__version__, self._impl.locator.get_source_stamp())).encode()
-        self._cache_file = _Files(Path(self.cache_path, self._impl.filename_base), _SOURCES + own)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(sig, data)
+def folders() -> list[Path]:
+    """Kernels are read from any of these, and saved in the first that can be written."""
+    own = f"streamtext-{_short(_HERE)}"  # or two installations would replace each other's files
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, own)]
+    return [_HERE / "__pycache__", Path(user_cache_dir("numba", False), own)]
 
 
-class _Files:
+class KernelCache(caching.NullCache):
     """A file for each signature. It starts with a digest of its contents and of their sources."""
 
-    def __init__(self, stem: Path, stamp: bytes) -> None:
-        self._stem, self._stamp = stem, stamp
+    folder: Path | None = None  # where the kernel was found or saved
 
-    def _path(self, key: Any) -> Path:
-        name = _digest(repr((key, bool(numba.config.BOUNDSCHECK))).encode()).hex()[:16]
-        return Path(f"{self._stem}.{name}.nbc")
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._stem = f"{function.__module__}.{function.__name__}"
 
-    def load(self, key: Any) -> Any:
-        with suppress(OSError):
-            stored = self._path(key).read_bytes()
+    def _name(self, signature: Any, context: Any) -> str:
+        machine = sys.implementation.cache_tag, context.codegen().magic_tuple()
+        return f"{self._stem}.{_short((signature, machine, bool(numba.config.BOUNDSCHECK)))}.nbc"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        for folder in folders():
+            try:
+                stored = (folder / self._name(signature, context)).read_bytes()
+            except OSError:
+                continue
             digest, data = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
-            if digest == _digest(self._stamp + data):
-                return pickle.loads(data)
+            if digest == _digest(_STAMP + data):
+                self.folder = folder
+                # Not `context.refresh()`, which imports all that numba needs only to compile.
+                rtsys.initialize(context)
+                return compiler.CompileResult._rebuild(context, *pickle.loads(data))
+        _announce()
         return None
 
-    def save(self, key: Any, compiled: Any) -> None:
-        data, partial = serialize.dumps(compiled), Path(f"{self._stem}.{uuid.uuid4().hex[:16]}")
-        try:
-            partial.write_bytes(_digest(self._stamp + data) + data)
-            partial.replace(self._path(key))
-        finally:
-            partial.unlink(missing_ok=True)
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # addresses, which hold only in this process
+            return
+        data = serialize.dumps(compiled._reduce())
+        for folder in folders():
+            with suppress(OSError):
+                path = folder / self._name(signature, compiled.target_context)
+                _write(path, _digest(_STAMP + data) + data)
+                self.folder = folder
+                return
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{uuid.uuid4().hex[:16]}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@functools.cache
+def _announce() -> None:
+    """Explain the wait, once for a job. Its workers, however started, inherit its `authkey`."""
+    if os.environ.get("LOCAL_RANK", "0") != "0":
+        return
+    job = _short(bytes(multiprocessing.current_process().authkey))
+    try:
+        Path(tempfile.gettempdir(), f"streamtext-compiling-{job}").touch(exist_ok=False)
+    except FileExistsError:
+        return
+    except OSError:
+        pass  # each worker will then speak
+    with suppress(OSError, ValueError):  # standard error may be closed
+        print("streamtext: compiling kernels, which takes some seconds.", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, frozen
+from .arrays import Array, Float64s, Int64s, frozen
 from .jit import inline, kernel
 
 GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio: its multiples spread evenly
@@ -38,7 +38,7 @@ def permutation(seed: int, size: int) -> Array:
 
 
 @kernel
-def _shuffle(seed: int, order: Array) -> None:
+def _shuffle(seed: int, order: Int64s) -> None:
     for i in range(len(order)):
         j = int(_draw(seed, i) * (i + 1))
         order[i] = order[j]
@@ -53,6 +53,6 @@ def uniform(seed: int, indices: Array) -> Array:
 
 
 @kernel
-def _draw_each(seed: int, indices: Array, out: Array) -> None:
+def _draw_each(seed: int, indices: Int64s, out: Float64s) -> None:
     for i in range(len(indices)):
         out[i] = _draw(seed, indices[i])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import Array, frozen, offsets_of
-from .jit import CHECKS_BOUNDS, kernel, pointer, prefetch
+from .arrays import Array, Bytes, Int64s, offsets_of
+from .jit import CHECKS_BOUNDS, copy_memory, inline, kernel, pointer, prefetch
 
 _AHEAD = 12  # ranges asked of memory before their turn
 _LINE = 64  # bytes in a cache line
@@ -54,10 +54,18 @@ class Ranges:
         return replace(self, addresses=addresses, lengths=lengths)
 
     def copy(self, targets: Array, out: Array) -> None:
-        """Copy range i to out[targets[i]:]."""
-        assert not CHECKS_BOUNDS or self._lie_in_buffers()  # numba cannot check a pointer
-        arrays = (self.addresses, self.lengths, targets)
-        _copy(frozen(self.buffers[0]), *(frozen(np.asarray(a, np.int64, "C")) for a in arrays), out)
+        """Copy range i to out[targets[i]:], which is of the same type, or `widened`."""
+        dtype, size = self.dtype, self.dtype.itemsize
+        arrays = [np.asarray(a, np.int64, "C") for a in (self.addresses, self.lengths, targets)]
+        if CHECKS_BOUNDS:  # numba cannot check a pointer
+            assert self._lie_in_buffers()
+            assert ((targets >= 0) & (targets + self.lengths <= len(out)))[self.lengths > 0].all()
+        if out.dtype == dtype:
+            _copy(*arrays, size, out.view(np.uint8))
+        else:
+            assert dtype.kind in "iu"
+            assert size < out.itemsize
+            _widen(*arrays, size, -1 if dtype.kind == "i" else 256**size - 1, out)
 
     def _lie_in_buffers(self) -> bool:
         ends, inside = self.addresses + self.lengths * self.dtype.itemsize, self.lengths == 0
@@ -95,11 +103,33 @@ def _addresses(values: Array, indices: Array, out: Array) -> Array:
 
 
 @kernel
-def _copy(like: Array, addresses: Array, lengths: Array, targets: Array, out: Array) -> None:
+def _copy(addresses: Int64s, lengths: Int64s, targets: Int64s, size: int, out: Bytes) -> None:
     for row in range(len(targets)):
-        coming = pointer(addresses[min(row + _AHEAD, len(targets) - 1)], like)
-        for line in range(3):
-            prefetch(coming, line * _LINE // like.itemsize)
-        values, to = pointer(addresses[row], like), targets[row]
-        for i in range(lengths[row]):
-            out[np.uint64(to + i)] = values[i]
+        _ask_ahead(addresses, row)
+        copy_memory(out, targets[row] * size, addresses[row], lengths[row] * size)
+
+
+@kernel
+def _widen(
+    addresses: Int64s, lengths: Int64s, targets: Int64s, size: int, mask: int, out: Int64s
+) -> None:
+    """Numbers of `size` bytes are read as signed, and `mask` undoes that for those that are not."""
+    for row in range(len(targets)):
+        _ask_ahead(addresses, row)
+        address, to = addresses[row], targets[row]
+        if size == 4:
+            for i in range(lengths[row]):
+                out[np.uint64(to + i)] = pointer(address, np.int32)[i] & mask
+        elif size == 2:
+            for i in range(lengths[row]):
+                out[np.uint64(to + i)] = pointer(address, np.int16)[i] & mask
+        else:
+            for i in range(lengths[row]):
+                out[np.uint64(to + i)] = pointer(address, np.int8)[i] & mask
+
+
+@inline
+def _ask_ahead(addresses: Array, row: int) -> None:
+    coming = pointer(addresses[min(row + _AHEAD, len(addresses) - 1)], np.uint8)
+    for line in range(3):
+        prefetch(coming, line * _LINE)

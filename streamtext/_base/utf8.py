@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, frozen
+from .arrays import Array, Bytes, frozen
 from .jit import ONE, WIDTH, between, brief_kernel, equal, inline
 
 
@@ -55,7 +55,7 @@ def is_utf8(data: Array) -> bool:
 
 
 @brief_kernel
-def _check(data: Array, stop: int, carried: int) -> int:
+def _check(data: Bytes, stop: int, carried: int) -> int:
     """-1 for a fault before `stop`, or else a mask of the next bytes that must be continuations."""
     owed = np.uint64(carried)
     for at in range(0, stop, WIDTH):

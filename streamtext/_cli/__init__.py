@@ -11,7 +11,12 @@ from .._base.errors import DataError
 from .arguments import in_flags, parse
 from .terminal import note, show
 
-_MODULES = {"inspect": ".inspection", "vocab": ".vocabulary", "check": ".checking"}
+_MODULES = {
+    "inspect": ".inspection",
+    "vocab": ".vocabulary",
+    "check": ".checking",
+    "compile": ".compiling",
+}
 _BAD_DATA, _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 

@@ -76,6 +76,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.add_argument("--json", action="store_true", help="print JSON, for scripts")
         command.add_argument("--traceback", action="store_true", help="show an error's traceback")
         _add_reading(command.add_argument_group("reading").add_argument)
+    summary = "compile every kernel, so that no job has to"
+    command = commands.add_parser("compile", help=summary, description=f"{summary.capitalize()}.")
+    command.add_argument("--traceback", action="store_true", help="show an error's traceback")
     return parser.parse_args(argv)
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import ROOT
 
+from .test_compiling import READ_ONLY
+
 HELPER = """
 from ._base.jit import inline
 
@@ -17,11 +19,13 @@ def step():
     return 1
 """
 KERNEL = """
+from typing import Annotated
+from numba import int64
 from ._base.jit import kernel
 from .helper import step
 
 @kernel
-def after(values, at):
+def after(values: Annotated[object, int64[::1]], at: int):
     return values[at] + step()
 """
 PROGRAM = """
@@ -39,7 +43,7 @@ except IndexError:
 def package(tmp_path):
     package = tmp_path / "small"
     (package / "_base").mkdir(parents=True)
-    for name in ("jit.py", "kernel_cache.py"):
+    for name in ("jit.py", "dispatch.py", "kernel_cache.py"):
         shutil.copy(ROOT / "streamtext/_base" / name, package / "_base")
     (package / "helper.py").write_text(HELPER)
     (package / "kernels.py").write_text(KERNEL)
@@ -78,3 +82,42 @@ def test_a_full_disk_stops_nothing_and_leaves_nothing_stale(package):
 
 def test_checked_kernels_are_kept_apart(package):
     assert [run(package, checked=1), run(package)] == ["out of bounds", "6 cached"]
+
+
+def test_a_read_only_folder_is_read_and_stops_nothing(package):
+    assert run(package, READ_ONLY) == "6 cached"
+    (package / "helper.py").write_text(HELPER.replace("1", "2"))
+    assert run(package, READ_ONLY) == "7 compiled"
+
+
+WORKERS = """
+import multiprocessing, sys
+import numpy as np
+from small.kernels import after
+
+def work():
+    after(np.arange(9), 5)
+
+if __name__ == "__main__":
+    workers = [multiprocessing.get_context(sys.argv[1]).Process(target=work) for _ in range(2)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+"""
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_job_says_once_that_it_compiles(package, start):
+    def said(cache):
+        command = [sys.executable, "-B", "job.py", start]
+        settings = os.environ | {"NUMBA_CACHE_DIR": str(cache), "NUMBA_BOUNDSCHECK": "0"}
+        done = subprocess.run(command, cwd=package.parent, env=settings, capture_output=True)
+        return done.stderr.decode()
+
+    (package.parent / "job.py").write_text(WORKERS)
+    # Nothing can be saved under a file, so both workers have to compile.
+    assert (
+        said(package / "helper.py") == "streamtext: compiling kernels, which takes some seconds.\n"
+    )
+    assert said(package.parent / "cache") == ""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Array, Spans
+from ..._base.arrays import Array, Bools, Bytes, Int32s, Spans
 from ..._base.errors import no_such_column
 from ..._base.jit import find, kernel
 from ..._base.names import spelling_of
@@ -57,10 +57,10 @@ class LineParser:
 class Lines(NamedTuple):
     """Line i is data[starts[i]:ends[i]], without its line end."""
 
-    starts: Array
-    ends: Array
-    nexts: Array  # where the following line begins
-    filled: Array  # it has more than spaces and tabs
+    starts: Int32s
+    ends: Int32s
+    nexts: Int32s  # where the following line begins
+    filled: Bools  # it has more than spaces and tabs
 
     @classmethod
     def of(cls, data: Array, lone_cr: bool = True) -> "Lines":
@@ -74,7 +74,7 @@ class Lines(NamedTuple):
 
 
 @kernel
-def _split(data: Array, other_end: int, lines: Lines) -> int:
+def _split(data: Bytes, other_end: int, lines: Lines) -> int:
     at = count = 0
     while at < len(data):
         start = first = after_mark(data, at)

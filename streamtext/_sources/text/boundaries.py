@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array, frozen
+from ..._base.arrays import Array, Bytes, frozen
 from ..._base.errors import DataError
 from ..._base.jit import brief_kernel, find, inline
 from ..storage import File
@@ -60,7 +60,7 @@ def _starts_field(data: Array, dialect: Dialect, line: int, at: int) -> bool:
 
 
 @brief_kernel
-def record_start(data: Array, dialect: Dialect, at: int, inside: bool, target: int) -> int:
+def record_start(data: Bytes, dialect: Dialect, at: int, inside: bool, target: int) -> int:
     """The first record start from `target` on, or UNKNOWN if `data` ends too soon to tell.
 
     `at` is the start of a line, which lies `inside` a quoted field or else starts a record.

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._base.arrays import Array, Spans, to_arrow, to_numpy
+from ..._base.arrays import Array, Bytes, Int32s, Int64s, Spans, to_arrow, to_numpy
 from ..._base.jit import brief_kernel
 from ..._base.utf8 import is_utf8
 from ..base import Problem, Records
@@ -120,7 +120,7 @@ def plain_integers(cells: Spans) -> pa.Array | None:
 
 
 @brief_kernel
-def _parse_integers(data: Array, starts: Array, ends: Array, values: Array) -> bool:
+def _parse_integers(data: Bytes, starts: Int32s, ends: Int32s, values: Int64s) -> bool:
     for i in range(len(starts)):
         negative = starts[i] < ends[i] and data[starts[i]] == ord("-")
         first, value = starts[i] + negative, 0

@@ -1,13 +1,14 @@
 """`bucket_by_length`: batches of rows that are alike in length."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from ..._base.arrays import Array, frozen
+from ..._base.arrays import Array, Int64s
 from ..._base.errors import at_least, quoted
 from ..._base.jit import kernel
 from ..._base.names import call, shown
@@ -87,7 +88,8 @@ class Bucketing(Batching):
                 )
             widest = np.maximum(widest, widths)
         bounds = np.zeros(len(widest) + 1, np.int64)
-        return bounds[: _cut_at_budget(frozen(widest), budget, self.size or budget, bounds) + 1]
+        budget, most_rows = min(budget, sys.maxsize), min(self.size or budget, sys.maxsize)
+        return bounds[: _cut_at_budget(widest, budget, most_rows, bounds) + 1]
 
 
 def _by_length(lengths: Array, size: int | None, budget: int | None) -> Array:
@@ -118,7 +120,7 @@ def _stable_order(lengths: Array) -> Array:
 
 
 @kernel
-def _cut_at_budget(widths: Array, budget: int, most_rows: int, bounds: Array) -> int:
+def _cut_at_budget(widths: Int64s, budget: int, most_rows: int, bounds: Int64s) -> int:
     count = widest = 0
     for row in range(len(widths)):
         widest = max(widest, widths[row])

@@ -6,7 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._base.arrays import Array, Spans, frozen, strings, to_arrow, to_numpy
+from ..._base.arrays import (
+    Array,
+    Bytes,
+    Int32s,
+    Int64s,
+    Spans,
+    UInt64s,
+    frozen,
+    strings,
+    to_arrow,
+    to_numpy,
+)
 from ..._base.jit import kernel
 from ..table import TokenTable
 
@@ -65,7 +76,7 @@ def _by_count_and_bytes(numbers: Array, counts: Array, tokens: pa.Array) -> Arra
 
 
 @kernel
-def _prefixes(data: Array, offsets: Array, out: Array) -> None:
+def _prefixes(data: Bytes, offsets: Int64s, out: UInt64s) -> None:
     for i in range(len(out)):
         prefix = np.uint64(0)
         for at in range(offsets[i], offsets[i] + 8):
@@ -74,6 +85,6 @@ def _prefixes(data: Array, offsets: Array, out: Array) -> None:
 
 
 @kernel
-def _tally(totals: Array, numbers: Array, counts: Array) -> None:
+def _tally(totals: Int64s, numbers: Int32s, counts: Int64s) -> None:
     for i in range(len(numbers)):
         totals[np.uint32(numbers[i])] += counts[i] if len(counts) else 1

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.arrays import Array, frozen
+from ..._base.arrays import Array, Bytes, Int32s, frozen
 from ..._base.jit import (
     ONE,
     WIDTH,
@@ -85,15 +85,15 @@ def is_final_sigma(data: Array, start: int, at: int, end: int, table: Array) -> 
 
 @kernel
 def normalise(
-    data: Array,
-    starts: Array,
-    ends: Array,
-    table: Array,
+    data: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    table: Int32s,
     lower: bool,
     spaces: bool,
     english: bool,
-    out: Array,
-    out_ends: Array,
+    out: Bytes,
+    out_ends: Int32s,
 ) -> None:
     """Write each string to `out`, followed by a `GAP`, and record where it ends.
 
@@ -144,7 +144,7 @@ def _blank_tag(out: Array, row_start: int, end: int) -> None:
 
 @kernel
 def split_words(
-    text: Array, row_ends: Array, english: bool, starts: Array, ends: Array, offsets: Array
+    text: Bytes, row_ends: Int32s, english: bool, starts: Int32s, ends: Int32s, offsets: Int32s
 ) -> None:
     """Cut normalised text at white space and, if `english`, around punctuation."""
     started = ended = row = 0
@@ -185,7 +185,7 @@ def _write_positions(out: Array, count: int, base: int, mask: Any) -> int:
 
 @kernel
 def split_characters(
-    text: Array, row_ends: Array, starts: Array, ends: Array, offsets: Array
+    text: Bytes, row_ends: Int32s, starts: Int32s, ends: Int32s, offsets: Int32s
 ) -> None:
     count = at = offsets[0] = 0
     for row in range(len(row_ends)):
@@ -200,14 +200,14 @@ def split_characters(
 
 @kernel
 def add_ngrams(
-    data: Array,
-    starts: Array,
-    ends: Array,
-    offsets: Array,
+    data: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    offsets: Int32s,
     n: int,
-    out: Array,
-    out_starts: Array,
-    out_ends: Array,
+    out: Bytes,
+    out_starts: Int32s,
+    out_ends: Int32s,
 ) -> None:
     """Give each row its tokens, then its 2-grams, and so on up to its n-grams.
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._base.arrays import Array, Spans, frozen
+from ...._base.arrays import Array, Bytes, Int32s, Int64Grid, Int64s, Spans, frozen
 from ...._base.errors import quoted
 from ...._base.jit import WIDTH, brief_kernel, copy_bytes, find, inline, kernel
 from ...base import Records
@@ -28,11 +28,11 @@ UNCLOSED_QUOTE = "a quote is never closed.", "If quotes are ordinary text, pass 
 class Fields(NamedTuple):
     """Field j is text[edges[j]:edges[j + 1]]. Record i has fields first[i] to first[i + 1]."""
 
-    text: Array  # the fields end to end, without their quotes
-    edges: Array
-    first: Array
-    starts: Array  # where each record starts in the input
-    states: Array
+    text: Bytes  # the fields end to end, without their quotes
+    edges: Int32s
+    first: Int32s
+    starts: Int32s  # where each record starts in the input
+    states: Bytes
 
     @classmethod
     def of(cls, data: Array, dialect: Dialect) -> "Fields":
@@ -55,14 +55,14 @@ class Fields(NamedTuple):
 
 
 @brief_kernel
-def _find_cells(fields: Fields, index: int, numbers: Array, starts: Array, ends: Array) -> None:
+def _find_cells(fields: Fields, index: int, numbers: Int64s, starts: Int32s, ends: Int32s) -> None:
     for i in range(len(numbers)):
         field = fields.first[numbers[i]] + index
         starts[i], ends[i] = fields.edges[field], fields.edges[field + 1]
 
 
 @kernel
-def _split(data: Array, dialect: Dialect, out: Fields) -> int:
+def _split(data: Bytes, dialect: Dialect, out: Fields) -> int:
     delimiter, quote, spaced = dialect
     at = to = records = fields = out.edges[0] = 0
     while at < len(data):
@@ -174,7 +174,12 @@ class CsvParser:
 
 @brief_kernel
 def _screen(
-    fields: Fields, width: int, unnamed: Array, header: Array, numbers: Array, suspects: Array
+    fields: Fields,
+    width: int,
+    unnamed: Int64s,
+    header: Int64Grid,
+    numbers: Int64s,
+    suspects: Int64s,
 ) -> tuple[int, int]:
     """`header` has each name's size and first byte."""
     kept = doubted = 0

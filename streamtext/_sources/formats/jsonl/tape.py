@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...._base.arrays import Array, frozen
+from ...._base.arrays import Array, Bools, Bytes, Int32s, frozen
 from ...._base.jit import WIDTH, between, copy_bytes, equal, find, inline, kernel, lowest_bit
 from ...._base.utf8 import encode
 from ...text.boundaries import CR, LF, SPACE, TAB, after_mark
@@ -36,11 +36,11 @@ _DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 class Tape(NamedTuple):
     """A node for each key and value, in the order written. Node 0 is a null, for what is absent."""
 
-    data: Array
-    kinds: Array
-    starts: Array  # node i is data[starts[i]:ends[i]], without its quotes if it is a string
-    ends: Array
-    after: Array  # the first node that is not inside node i
+    data: Bytes
+    kinds: Bytes
+    starts: Int32s  # node i is data[starts[i]:ends[i]], without its quotes if it is a string
+    ends: Int32s
+    after: Int32s  # the first node that is not inside node i
 
     def children(self, nodes: Array, kind: int) -> tuple[Array, Array]:
         """The values directly inside those `nodes` that are of `kind`, and offsets into them.
@@ -72,9 +72,9 @@ class Tape(NamedTuple):
 class Lines(NamedTuple):
     """The lines that are not blank."""
 
-    starts: Array
-    stops: Array  # where each was found to be bad, or else its end
-    roots: Array
+    starts: Int32s
+    stops: Int32s  # where each was found to be bad, or else its end
+    roots: Int32s
 
 
 def scan(data: Array, max_depth: int) -> tuple[Tape, Lines]:
@@ -88,7 +88,7 @@ def scan(data: Array, max_depth: int) -> tuple[Tape, Lines]:
 
 
 @kernel
-def _scan(tape: Tape, lines: Lines, stack: Array) -> tuple[int, int]:
+def _scan(tape: Tape, lines: Lines, stack: Int32s) -> tuple[int, int]:
     data, at, nodes, count = tape.data, 0, 1, 0
     _note(tape, 0, NULL, 0, 0)
     while at < len(data):
@@ -246,7 +246,7 @@ def _spells(data: Array, at: int, word: Array) -> bool:
 
 
 @kernel
-def _children(tape: Tape, nodes: Array, kind: int, found: Array, offsets: Array) -> None:
+def _children(tape: Tape, nodes: Int32s, kind: int, found: Int32s, offsets: Int32s) -> None:
     count, key = 0, 1 if kind == OBJECT else 0
     for i, node in enumerate(nodes):
         child = node + 1
@@ -257,7 +257,7 @@ def _children(tape: Tape, nodes: Array, kind: int, found: Array, offsets: Array)
 
 
 @kernel
-def _members(tape: Tape, nodes: Array, wanted: Array, room: Array, found: Array) -> None:
+def _members(tape: Tape, nodes: Int32s, wanted: Bytes, room: Bytes, found: Int32s) -> None:
     for i, node in enumerate(nodes):
         key = node + 1
         while tape.kinds[node] == OBJECT and key < tape.after[node]:
@@ -274,7 +274,7 @@ def _members(tape: Tape, nodes: Array, wanted: Array, room: Array, found: Array)
 
 
 @kernel
-def _total_size(tape: Tape, nodes: Array) -> int:
+def _total_size(tape: Tape, nodes: Int32s) -> int:
     total = 0
     for node in nodes:
         total += tape.ends[node] - tape.starts[node]
@@ -282,7 +282,7 @@ def _total_size(tape: Tape, nodes: Array) -> int:
 
 
 @kernel
-def _copy_text(tape: Tape, nodes: Array, text: Array, offsets: Array, broken: Array) -> None:
+def _copy_text(tape: Tape, nodes: Int32s, text: Bytes, offsets: Int32s, broken: Bools) -> None:
     for i, node in enumerate(nodes):
         offsets[i + 1], broken[i] = _copy_node(tape, node, text, np.int64(offsets[i]))
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._base.arrays import Array, frozen
+from ...._base.arrays import Array, Int64s, UInt64s, frozen
 from ...._base.jit import ONE, kernel, lowest_bit
 
 # Best fit sorts about this many rows' worth of pieces at a time. Sorting the whole window would
@@ -31,13 +31,13 @@ def end_to_end(lengths: Array, width: int, most: int) -> Pieces:
 
 @kernel
 def _lay_end_to_end(
-    sizes: Array,
+    sizes: Int64s,
     width: int,
     most: int,
-    documents: Array,
-    starts: Array,
-    lengths: Array,
-    rows: Array,
+    documents: Int64s,
+    starts: Int64s,
+    lengths: Int64s,
+    rows: Int64s,
 ) -> int:
     count = row = used = held = 0
     for document in range(len(sizes)):
@@ -73,15 +73,15 @@ def best_fit(lengths: Array, width: int, most: int) -> Pieces:
 
 @kernel
 def _fit(
-    turns: Array,
-    lengths: Array,
+    turns: Int64s,
+    lengths: Int64s,
     width: int,
     most: int,
-    tops: Array,
-    below: Array,
-    held: Array,
-    free: Array,
-    openers: Array,
+    tops: Int64s,
+    below: Int64s,
+    held: Int64s,
+    free: UInt64s,
+    openers: Int64s,
 ) -> None:
     """Set each piece's row, which goes by the number of the piece that opened it.
 
