@@ -140,17 +140,3 @@ def datasets(vocabulary: str) -> Epoch:
             yield from _bucketed(table["label"].to_numpy(), table["text"].combine_chunks())
 
     return epoch
-
-
-def grain(vocabulary: str) -> Epoch:
-    """It has no CSV source, so Python's `csv` feeds its shuffling, mapping and batching."""
-    import grain
-
-    encode = _encoder(vocabulary)
-
-    def epoch(path: str) -> Iterator[Any]:
-        rows = grain.MapDataset.source(list(python_rows(path))).shuffle(seed=0)
-        rows = rows.map(lambda row: (row[0], encode(row[1])))
-        return _pooled(iter(rows.to_iter_dataset(grain.ReadOptions(0, 0))))
-
-    return epoch

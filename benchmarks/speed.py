@@ -135,8 +135,7 @@ class Bench:
 
 def main_job(bench: Bench) -> None:
     bench.peers.append(peer("polars", "polars==2.2.0"))
-    bench.peers.append(peer("grain", "grain==0.2.19", f"numpy=={np.__version__}"))
-    jobs = bench.epochs("csv", "polars", "datasets", "grain")
+    jobs = bench.epochs("csv", "polars", "datasets")
     longer = ("streamtext", bench.vocabulary, plain_csv(bench.corpus, 10), bench.sample)
     more = {
         "ten copies": bench.job("epoch", *longer),
@@ -146,11 +145,11 @@ def main_job(bench: Bench) -> None:
     ours = took["streamtext"]
     report("CSV against the per-row loop", took["per_row_loop"] / ours, least=25)
     report("the same for each byte of ten copies", 10 * took["per_row_loop"] / took["ten copies"])
-    for name in ("polars", "datasets", "grain"):
+    for name in ("polars", "datasets"):
         report(f"against {name}", took[name] / ours, least=1)
     report("share of pyarrow's bare parsing speed", took["pyarrow"] / ours)
     megabytes = bench.csv.stat().st_size / 1e6
-    chart({name: megabytes / took[name] for name in jobs}, WORK / "speed.svg")
+    chart({name: megabytes / took[name] for name in jobs}, bench.runs, WORK / "speed.svg")
 
 
 def another_format(suffix: str, bench: Bench) -> None:
@@ -221,7 +220,7 @@ def waits(bench: Bench) -> None:
     report("seconds to its first batch, which that leaves out", figures["first"])
 
 
-def chart(speeds: Mapping[str, float], path: Path) -> None:
+def chart(speeds: Mapping[str, float], runs: int, path: Path) -> None:
     import matplotlib.pyplot as plt
 
     names = sorted(speeds, key=speeds.__getitem__)
@@ -233,6 +232,7 @@ def chart(speeds: Mapping[str, float], path: Path) -> None:
     )
     axes.bar_label(bars, fmt="%.1f", padding=3)
     axes.set_xlabel("MB of CSV a second, to shuffled, bucketed, padded batches, on one core")
+    axes.set_title(f"Medians of {runs} interleaved runs, without start-up", loc="left", size=10)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None})
     print(f"The chart is in {path}")

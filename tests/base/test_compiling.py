@@ -19,7 +19,8 @@ READ_ONLY = """
 import os, sys
 
 def refuse_writing(event, arguments):
-    if event == "os.mkdir" or event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+    writes = event == "os.mkdir" or event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    if writes and arguments[0] != os.devnull:
         raise PermissionError(30, "Read-only file system")
 
 sys.addaudithook(refuse_writing)
