@@ -16,13 +16,14 @@ from tests.support import ROOT
 
 # Permissions would not stop root.
 READ_ONLY = """
-import os, sys
+import os, sys, tempfile
 
 def refuse_writing(event, arguments):
     writes = event == "os.mkdir" or event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-    if writes and arguments[0] != os.devnull:
+    if writes and not str(arguments[0]).startswith("/dev/"):
         raise PermissionError(30, "Read-only file system")
 
+tempfile.gettempdir()  # which torch asks for, and Python finds by writing
 sys.addaudithook(refuse_writing)
 """
 JOBS = """
@@ -36,7 +37,7 @@ with event.install_recorder("numba:compile") as compilations:
     ids = ids.to_ids("text", pipe.vocab("text"))
     jobs = [pipe, ids.bucket_by_length("text", max_tokens=999).pad("text")]
     jobs += [ids.pack("text", 8, mode=mode, position_ids=True) for mode in ("concat", "best_fit")]
-    jobs += [st.read_jsonl(sys.argv[1]).batch(1).pad("n")]
+    jobs += [st.read_jsonl(sys.argv[1]).batch(1).pad("n", value=0)]
     jobs += [st.read_csv("data/topics.csv").tokenize("text", "data/tokenizer.json")]
     print(all([list(job) for job in jobs]), len(compilations.buffer))
 """
