@@ -4,11 +4,12 @@ Left alone, it compiles a function again for each new mix of arguments: a read-o
 narrower integer, even another constant. So what a job would compile could not be known beforehand.
 """
 
+import gc
 import inspect
 from collections.abc import Callable
 from typing import Any, get_type_hints
 
-from numba.core import types
+from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
@@ -28,6 +29,17 @@ class Kernel(CPUDispatcher):
         """None if an annotation leaves a type open."""
         hints = get_type_hints(self.py_func, include_extras=True)
         return _types_of([hints.get(name) for name in self._names])
+
+    @global_compiler_lock
+    def compile(self, signature: Any) -> Any:
+        """Its many objects would set off full collections, each of which scans all of torch."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(signature)
+        finally:
+            if collecting:
+                gc.enable()
 
     @global_compiler_lock
     def _compile_for_args(self, *arguments: Any) -> Any:
