@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._base.arrays import Array, Spans, frozen
+from .._base.arrays import Array, Bytes, Int32s, Int64s, Spans, UInt64Grid, UInt64s, frozen
 from .._base.jit import ONE, WIDTH, copy_bytes, inline, kernel, load_word, prefetch
 
 MISSING = -(2**31)
@@ -27,10 +27,10 @@ _GROUP = 256
 
 
 class _Arrays(NamedTuple):
-    slots: Array  # a token's number, or -1
-    keys: Array  # two words for each number
-    offsets: Array  # where each number's bytes start in `stored`
-    stored: Array
+    slots: Int32s  # a token's number, or -1
+    keys: UInt64s  # two words for each number
+    offsets: Int64s  # where each number's bytes start in `stored`
+    stored: Bytes
 
 
 class TokenTable:
@@ -78,7 +78,7 @@ class TokenTable:
 
 
 def _staging() -> Array:
-    return np.empty((3, _GROUP), np.uint64)
+    return np.empty((4, _GROUP), np.uint64)
 
 
 def _grown(array: Array, size: int) -> Array:
@@ -157,19 +157,29 @@ def _probe(spans: Spans, at: int, table: _Arrays, staged: Array, i: int) -> Any:
 
 
 @kernel
-def _look_up(spans: Spans, table: _Arrays, staged: Array, default: int, out: Array) -> int:
+def _look_up(spans: Spans, table: _Arrays, staged: UInt64Grid, default: int, out: Int32s) -> int:
+    """Most tokens lie in their home slots. Those are taken first, with no branch to mispredict."""
     defaults = 0
     for first in range(0, len(out), _GROUP):
-        for i in range(_stage(spans, first, table, staged)):
+        count, left = _stage(spans, first, table, staged), np.uint64(0)
+        for i in range(count):
+            out[np.uint64(first + i)] = number = table.slots[staged[2, i]]
+            pair = np.uint64(2 * max(number, 0))
+            differs = table.keys[pair] ^ staged[0, i] | table.keys[pair + ONE] ^ staged[1, i]
+            staged[3, left] = i
+            left += np.uint64((differs != 0) | (number < 0) | (staged[1, i] >= _LONG))
+        for j in range(left):
+            i = np.int64(staged[3, j])  # type: ignore[assignment]
             number = table.slots[_probe(spans, first + i, table, staged, i)]
-            out[np.uint64(first + i)] = number = number if number >= 0 else default
-            defaults += number == default
+            out[np.uint64(first + i)] = number if number >= 0 else default
+        for i in range(count):
+            defaults += out[np.uint64(first + i)] == default
     return defaults
 
 
 @kernel
 def _add(
-    spans: Spans, table: _Arrays, staged: Array, size: int, done: int, out: Array
+    spans: Spans, table: _Arrays, staged: UInt64Grid, size: int, done: int, out: Int32s
 ) -> tuple[int, int]:
     """Go on from span `done` until the table is full. Return the new `done` and `size`."""
     slots, keys, offsets, stored = table
@@ -192,7 +202,7 @@ def _add(
 
 
 @kernel
-def _place(slots: Array, keys: Array, size: int) -> None:
+def _place(slots: Int32s, keys: UInt64s, size: int) -> None:
     for number in range(size):
         slot = _home(keys[2 * number], keys[2 * number + 1], slots)
         while slots[slot] >= 0:

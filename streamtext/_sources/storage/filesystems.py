@@ -13,7 +13,8 @@ from typing import Any
 import fsspec
 from fsspec.utils import glob_translate
 
-from ..._base.redaction import causes, shown
+from ..._base.errors import causes
+from ..._base.redaction import shown
 from ..._base.stopping import on_stop
 from ..._base.threads import Memo
 from .base import File, is_pattern, literal_start, no_match, split_pattern, visible

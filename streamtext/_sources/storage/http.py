@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from ..._base.errors import listed
-from ..._base.redaction import causes, shown
+from ..._base.errors import causes, listed
+from ..._base.redaction import shown
 from ..._base.threads import Memo
 from .base import File
 from .connections import Client, Download
