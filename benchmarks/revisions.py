@@ -62,6 +62,8 @@ if __name__ == "__main__":
     jobs = {
         "main job": [vocabulary, *both("csv")],
         "main job, corpus as given": [vocabulary, corpus, sample],
+        "main job, ten copies": [vocabulary, *both("csv", 10)],
+        "main job, ten copies on two cores": [vocabulary, *both("csv", 10)],
         "main job, JSON Lines": [vocabulary, *both("jsonl")],
         "packed GPT-2": [
             hf_hub_download("openai-community/gpt2", "tokenizer.json"),
@@ -70,7 +72,9 @@ if __name__ == "__main__":
     }
     homes = {"now": ROOT, "then": checkout(options.against)}
     for job in (job for job in jobs if any(word in job for word in options.only)):
-        run = partial(in_new_process, "benchmarks.revisions:measure", job, cores=1)
+        run = partial(
+            in_new_process, "benchmarks.revisions:measure", job, cores=1 + ("two cores" in job)
+        )
         runs = {name: partial(run, home, *jobs[job], paths=[home]) for name, home in homes.items()}
         now, then = interleaved(runs, options.runs).values()
         for figure in ("seconds", "peak"):

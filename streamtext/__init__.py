@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from ._api.builders.translation import translation_pipeline as translation_pipeline
     from ._api.loader import DataLoader as DataLoader
     from ._api.pipe import DataPipe as DataPipe
-    from ._api.readers import from_iterable as from_iterable
-    from ._api.readers import from_shards as from_shards
-    from ._api.readers import mix as mix
-    from ._api.readers import read_csv as read_csv
-    from ._api.readers import read_files as read_files
-    from ._api.readers import read_jsonl as read_jsonl
-    from ._api.readers import read_parallel as read_parallel
-    from ._api.readers import read_parquet as read_parquet
-    from ._api.readers import read_text as read_text
+    from ._api.readers.columnar import read_parquet as read_parquet
+    from ._api.readers.json import read_jsonl as read_jsonl
+    from ._api.readers.python import from_iterable as from_iterable
+    from ._api.readers.python import from_shards as from_shards
+    from ._api.readers.python import mix as mix
+    from ._api.readers.python import read_files as read_files
+    from ._api.readers.tables import read_csv as read_csv
+    from ._api.readers.texts import read_parallel as read_parallel
+    from ._api.readers.texts import read_text as read_text
     from ._api.vocab import Vocab as Vocab
     from ._base.errors import DataError as DataError
     from ._base.errors import DataWarning as DataWarning
@@ -39,9 +39,11 @@ _EXPORTS = {
     "_api.builders.language_model": "language_model_pipeline",
     "_api.builders.translation": "translation_pipeline",
     "_api.loader": "DataLoader",
-    "_api.readers": "mix from_iterable from_shards read_csv read_files"
-    " read_jsonl read_parallel read_parquet read_text",
-    "_api.pipe": "DataPipe",
+    "_api.readers.columnar": "read_parquet",
+    "_api.readers.json": "read_jsonl",
+    "_api.readers.python": "read_files from_shards from_iterable mix",
+    "_api.readers.tables": "read_csv",
+    "_api.readers.texts": "read_text read_parallel",
     "_api.vocab": "Vocab",
     "_base.errors": "DataError DataWarning StageError",
     "_stages.batches.batch": "Batch",

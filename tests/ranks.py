@@ -27,7 +27,7 @@ import torch.distributed as dist
 _PRELOADED = [
     "torch.distributed",
     "streamtext._api.loader",
-    "streamtext._api.readers",
+    "streamtext._api.readers.choosing",
     "tests.ranks",
 ]
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"

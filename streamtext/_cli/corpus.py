@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from .._api.pipe import DataPipe
-from .._api.readers import read_any, read_parallel
+from .._api.readers.choosing import read_any
+from .._api.readers.texts import read_parallel
 from .._base.errors import DataError
 from .._sources.base import Source
 from .._sources.files import stores_for

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._api.pipe import DataPipe
-from .._api.readers import from_iterable
+from .._api.readers.python import from_iterable
 from .._api.vocab import Vocab
 from .._base.arrays import Array
 from .._base.redaction import shown

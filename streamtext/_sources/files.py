@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
+OnError = Literal["raise", "skip"]
 
 WINDOW_SIZE = 64 << 20
 

@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 import streamtext as st
-from streamtext._api.readers import READERS
+from streamtext._api.readers.choosing import READERS
 from streamtext._sources.files import FEW_FILES
 from streamtext._sources.formats.lines import LineSource
 from tests import records

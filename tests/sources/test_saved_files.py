@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamtext as st
-from streamtext._api.readers import read_any
+from streamtext._api.readers.choosing import read_any
 from tests.archives import CODECS
 
 TEXTS = ['A café, with "quotes" in it', "plain words", "NA", "über; unter", "007", "the end"]

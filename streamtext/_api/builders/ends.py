@@ -6,7 +6,7 @@ import torch
 
 from ..._sources.files import Paths
 from ..pipe import DataPipe
-from ..readers import read_any
+from ..readers.choosing import read_any
 
 
 def rows_of(source: Paths | DataPipe, columns: list[str], options: dict[str, Any]) -> DataPipe:

@@ -9,7 +9,7 @@ from ..._sources.files import Paths
 from ..._text.subword import is_subword
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
-from ..readers import read_parallel
+from ..readers.texts import read_parallel
 from ..vocab import Vocab
 from .ends import delivered, rows_of
 

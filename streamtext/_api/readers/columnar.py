@@ -1,0 +1,29 @@
+"""The readers of files that store columns."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..._base.names import call
+from ..._sources.files import WINDOW_SIZE, OnError, Paths
+from ..._sources.formats.parquet import ParquetSource
+from ..._stages.recipe import Recipe
+from ..pipe import DataPipe
+
+
+def read_parquet(
+    paths: Paths,
+    *,
+    columns: str | Iterable[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read Parquet from a path, URL, glob, folder or list of them. Only `columns` are fetched.
+
+    >>> import pyarrow as pa, pyarrow.parquet as pq
+    >>> pq.write_table(pa.table({"id": [7], "text": ["hello"]}), "notes.parquet")
+    >>> list(st.read_parquet("notes.parquet", columns="text"))
+    [{'text': 'hello'}]
+    """
+    source = ParquetSource(**locals())
+    return DataPipe(Recipe.of(source, call("read_parquet", columns=source.columns)))

@@ -1,0 +1,106 @@
+"""Pipes that start from the user's functions, objects or other pipes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, BinaryIO, Literal
+
+from ..._base.errors import DataError, one_of
+from ..._base.names import call
+from ..._sources.blocks import Item
+from ..._sources.decoded import UserFileSource
+from ..._sources.files import WINDOW_SIZE, OnError, Paths
+from ..._sources.iterable import WINDOW_ROWS, IterableSource
+from ..._sources.shards import ShardSource
+from ..._stages.recipe import Recipe
+from ..._stages.windows.mix import mixed
+from ..pipe import DataPipe
+
+
+def read_files(
+    paths: Paths,
+    decode: Callable[[BinaryIO, str], Iterable[Item | DataError]],
+    *,
+    columns: str | Iterable[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read any format: `decode(file, name)` yields a file's rows, as dicts or Arrow record batches.
+
+    `file` is binary, fetched with retries and unpacked. It can seek unless it was compressed.
+    Yield a `DataError` in place of a bad record, and `on_error` applies to it.
+
+    >>> def words(file, name):
+    ...     for word in file.read().decode().split():
+    ...         yield {"word": word, "file": name}
+    >>> _ = open("a.txt", "w").write("One fish")
+    >>> list(st.read_files("a.txt", words))
+    [{'word': 'One', 'file': 'a.txt'}, {'word': 'fish', 'file': 'a.txt'}]
+    """
+    source = UserFileSource(**locals())
+    return DataPipe(Recipe.of(source, source.label))
+
+
+def from_shards(
+    shards: Iterable[Any],
+    read: Callable[[Any], Iterable[Item]],
+    sizes: Iterable[int] | None = None,
+    *,
+    window_size: int = WINDOW_ROWS,
+) -> DataPipe:
+    """Read any source: `read(shard)` yields a shard's rows, as dicts or Arrow record batches.
+
+    A shard is any JSON value, and must give the same rows each time. Ranks divide the shards, and
+    a resume passes over those that are finished. `sizes` are their rough numbers of rows, which
+    even out the ranks' shares. `window_size` counts rows.
+
+    >>> list(st.from_shards([[0, 2], [2, 3]], lambda keys: ({"id": n} for n in range(*keys))))
+    [{'id': 0}, {'id': 1}, {'id': 2}]
+    """
+    source = ShardSource(**locals())
+    return DataPipe(Recipe.of(source, source.label))
+
+
+def from_iterable(
+    iterable: Iterable[Any] | Callable[[], Iterable[Any]],
+    *,
+    names: Iterable[str] | None = None,
+    sharded: bool | None = None,
+    window_size: int = WINDOW_ROWS,
+) -> DataPipe:
+    """Read dicts, strings (as column "text") or tuples (with `names`) from Python.
+
+    Give something that can be iterated again in the same order, such as a list, a data frame or a
+    Hugging Face dataset, or a function that returns an iterator. `sharded` says that it divides
+    itself among ranks and workers. `window_size` counts rows.
+
+    >>> list(st.from_iterable([(1, "good")], names=["label", "text"]))
+    [{'label': 1, 'text': 'good'}]
+    """
+    source = IterableSource(iterable, names, sharded, window_size)
+    label = call("from_iterable", names=source.peek_columns(), sharded=sharded)
+    return DataPipe(Recipe.of(source, label))
+
+
+def mix(
+    pipes: Iterable[DataPipe],
+    weights: Sequence[float] | None = None,
+    *,
+    by: Literal["rows", "tokens"] = "rows",
+    column: str = "text",
+    exhausted: Literal["stop", "drain", "repeat"] = "drain",
+) -> DataPipe:
+    """Interleave pipes of rows, weighed by rows or by the tokens of `column`.
+
+    When one runs out, "drain" goes on with the others, so that each row comes once; "stop" ends
+    the epoch; and "repeat" starts that one again, until every pipe has been through once.
+
+    >>> pipes = [st.from_iterable(["a"] * 99), st.from_iterable(["b"] * 99)]
+    >>> "".join(row["text"] for row in st.mix(pipes, weights=[2, 1]).take(9))
+    'abaabaaba'
+    """
+    one_of(("rows", "tokens"), by=by)
+    one_of(("stop", "drain", "repeat"), exhausted=exhausted)
+    each = [] if isinstance(pipes, DataPipe) else list(pipes)
+    if not each or not all(isinstance(pipe, DataPipe) for pipe in each):
+        raise TypeError("mix takes a list of pipes, as in mix([a, b], weights=[0.7, 0.3])")
+    return DataPipe(mixed([pipe._recipe for pipe in each], weights, by, column, exhausted))

@@ -1,0 +1,52 @@
+"""The readers of tables: CSV and TSV."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..._base.names import call
+from ..._sources.files import WINDOW_SIZE, OnError, Paths
+from ..._sources.formats.csv.source import CsvSource
+from ..._sources.text.source import MAX_RECORD_SIZE
+from ..._stages.recipe import Recipe
+from ..pipe import DataPipe
+
+
+def read_csv(
+    paths: Paths,
+    *,
+    names: Iterable[str] | None = None,
+    columns: str | Iterable[str] | None = None,
+    types: Mapping[str, type] | None = None,
+    delimiter: str | None = None,
+    quoting: bool | None = None,
+    skip_lines: int | None = None,
+    encoding: str | None = None,
+    sequential: bool = False,
+    max_record_size: int = MAX_RECORD_SIZE,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read CSV or TSV from a path, URL, glob, folder or list of them.
+
+    `names` means that the files have no header. Cells are strings unless `types` maps their
+    column to int, float or bool. The delimiter and any title rows are found, unless `delimiter`
+    and `skip_lines` (the lines above the table) give them. `quoting` says whether quotes enclose
+    fields, which in TSV they do not. `sequential` reads each file from its start, as one run.
+
+    >>> sorted(next(iter(st.read_csv("data/topics.csv"))))
+    ['label', 'text']
+    """
+    source = CsvSource(**locals())
+    label = call(
+        "read_csv",
+        names=source.names,
+        columns=source.columns,
+        types=source.types or None,
+        delimiter=delimiter,
+        quoting=None if quoting is None else int(quoting),
+        skip_lines=skip_lines,
+        encoding=source.encoding,
+        sequential=sequential,
+    )
+    return DataPipe(Recipe.of(source, label))
