@@ -39,6 +39,7 @@ _EXPORTS = {
     "_api.builders.language_model": "language_model_pipeline",
     "_api.builders.translation": "translation_pipeline",
     "_api.loader": "DataLoader",
+    "_api.pipe": "DataPipe",
     "_api.readers.columnar": "read_parquet",
     "_api.readers.json": "read_jsonl",
     "_api.readers.python": "read_files from_shards from_iterable mix",
