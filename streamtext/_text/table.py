@@ -73,6 +73,11 @@ class TokenTable:
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._bytes)]
         return pa.Array.from_buffers(pa.large_string(), self.size, buffers)
 
+    def spans(self) -> Spans:
+        """The tokens in order, padded. They must hold under 2 GiB."""
+        offsets = self._offsets[: self.size + 1].astype(np.int32)
+        return Spans.over(self._bytes, offsets[:-1], offsets[1:])
+
     def _arrays(self) -> _Arrays:
         return _Arrays(self._slots, self._keys, self._offsets, self._bytes)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from typing_extensions import Self
 
@@ -101,6 +101,7 @@ class RowMethods(BasePipe):
         max_length: int | None = None,
         add_special_tokens: bool = True,
         parse_special_tokens: bool = False,
+        engine: Literal["auto", "reference"] = "auto",
     ) -> Self:
         """Split text into tokens with "basic_english", "whitespace", "characters" or a function.
 
@@ -110,11 +111,12 @@ class RowMethods(BasePipe):
         object or a `SubwordTokenizer`. The other options are for these. `pair` names a second text
         to follow the first, and adds `<column>_type_ids`. `max_length` counts the special tokens.
         Text that spells a special token is ordinary text, unless `parse_special_tokens` is set.
+        `engine="reference"` gives all text to the tokenizer's own library: the same ids, slower.
 
         >>> list(st.from_iterable(["A b"]).tokenize("text", "whitespace", lower=True, ngrams=2))
         [{'text': ['a', 'b', 'a b']}]
         """
-        options = SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens)
+        options = SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens, engine)
         return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
 
     def to_ids(self, column: str, vocab: Vocab) -> Self:

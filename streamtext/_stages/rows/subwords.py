@@ -11,7 +11,7 @@ from ..._base.arrays import Array, Lists, as_text, offsets_of, to_arrow, with_co
 from ..._base.errors import at_least
 from ..._base.names import Label, as_names, call
 from ..._base.ranges import Ranges
-from ..._text.subword import Engine
+from ..._text.subword import Encoder, Engine
 from ..._text.subword.templates import FIRST, SECOND, Template, Templates
 from ..columns import Column
 from ..recipe import Recipe
@@ -23,6 +23,7 @@ class SubwordOptions(NamedTuple):
     max_length: int | None = None
     add_special_tokens: bool = True
     parse_special_tokens: bool = False
+    engine: str = "auto"
 
     def changed(self) -> dict[str, Any]:
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
@@ -31,14 +32,21 @@ class SubwordOptions(NamedTuple):
 def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOptions) -> Recipe:
     # `call` leaves out what is False, so the key has 0 for it.
     given = {name: 0 if value is False else value for name, value in options.changed().items()}
+    automatic = given.pop("engine", None) is None  # it changes no id, so no key holds it
     key = call("tokenize", column, engine, **given)
-    label = Label.of(key.replace("add_special_tokens=0", "add_special_tokens=False"), key)
+    if options.engine not in ("auto", "reference"):
+        raise ValueError(f'{key}: engine must be "auto" or "reference", got {options.engine!r}')
+    method = engine.fastest().method if automatic else ""
+    shown = given if automatic else given | {"engine": options.engine}
+    text = call("tokenize", column, engine, **shown)
+    text = text.replace(str(engine), f"<{engine.name}, by {method}>") if method else text
+    label = Label.of(text.replace("add_special_tokens=0", "add_special_tokens=False"), key)
     names = as_names([column] if options.pair is None else [column, options.pair])
     known = recipe.require(label, names, "text", hint="It is tokenized already.")
     templates = (
         engine.templates if options.add_special_tokens else engine.templates.without_specials()
     )
-    run = Encode(names, engine, templates[len(names) - 1], options.max_length)
+    run = Encode(names, engine, templates[len(names) - 1], options.max_length, automatic)
     at_least(len(run.template), max_length=options.max_length)
     ends = {"left": run.template[0][0], "right": run.template[-1][0]}
     special_ends = tuple(side for side, part in ends.items() if part >= 0)
@@ -78,6 +86,11 @@ class Encode:
     engine: Engine
     template: Template
     max_length: int | None
+    automatic: bool = False  # whether to take the quickest way to the engine's ids
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.engine.fastest() if self.automatic else self.engine
 
     @property
     def specials(self) -> int:
@@ -88,7 +101,7 @@ class Encode:
         return f"{self.columns[0]}_type_ids"
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        texts = [self.engine.encode_chunk(_texts(rows[name])) for name in self.columns]
+        texts = [self.encoder.encode_chunk(_texts(rows[name])) for name in self.columns]
         kept = lengths = np.stack([lengths for _, lengths in texts])  # [texts, rows]
         if self.max_length is not None:
             kept = _shortened(lengths, self.max_length - self.specials)

@@ -45,6 +45,14 @@ class SubwordTokenizer(Protocol):
         ...
 
 
+class Encoder(Protocol):
+    """An engine, or a quicker way to the same ids."""
+
+    method: str  # how, in words that follow "by". An engine has none
+
+    def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]: ...
+
+
 class Engine(ABC):
     """A tokenizer as it stood when it was given. It pickles, and threads can share it."""
 
@@ -55,10 +63,15 @@ class Engine(ABC):
     truncation_side = "right"
     other_names: tuple[str, ...] = ()  # that it has under other versions of its library
     mistyped_pairs = False  # release 0.1.0 gave all of a pair the type id 0
+    method = ""
 
     @abstractmethod
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
         """As in `SubwordTokenizer`, adding no special tokens."""
+
+    def fastest(self) -> Encoder:
+        """The quickest way to these ids. It is chosen once in each process, and never pickled."""
+        return self
 
     @abstractmethod
     def find(self, token: str) -> int | None: ...

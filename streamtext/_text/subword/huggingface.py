@@ -13,18 +13,23 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array
-from .engine import PROBE, Engine, digest, flattened, lengths_in
+from ..._base.threads import Memo
+from .cuts import UNSPELLABLE
+from .engine import PROBE, Encoder, Engine, digest, flattened, lengths_in
 from .native import Native
+from .shortcuts import shortcut_for
+from .spelling import Encode
 from .templates import Templates
 
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
-_UNSPELLABLE = "\ufdd0 "  # a noncharacter, and a space, at which text is split
 
 
 class Tokenizers(Engine):
     """A private copy, built from the text of a tokenizer.json by whichever version is installed."""
 
     _vocabulary: str | None = None  # a digest
+    _text = ""
+    _shortcut: Memo[Encoder] | None = None
 
     def __init__(
         self,
@@ -51,8 +56,8 @@ class Tokenizers(Engine):
         self._hidden = set() if parse_special else _hide(config, specials)
         text = json.dumps(config)
         # Without the renaming, so that pipes can be mixed whether or not they parse.
-        self.content = digest(text.replace(json.dumps(_UNSPELLABLE).strip('"'), ""))
-        self._parse_special = parse_special
+        self.content = digest(text.replace(json.dumps(UNSPELLABLE).strip('"'), ""))
+        self._text, self._parse_special, self._shortcut = text, parse_special, Memo()
         self._native = Native(partial(_build, text, parse_special))
         self._compiled = not hasattr(self._native.get(), "encode_batch_fast")
         self.name_roles(specials, pad, eos)
@@ -70,6 +75,12 @@ class Tokenizers(Engine):
     def portable_name(self) -> str | None:
         facts = [self.templates, self.pad_id, self.eos_id, self.encode_text(PROBE)]
         return self._vocabulary and digest(repr(facts) + self._vocabulary)
+
+    def fastest(self) -> Encoder:
+        if self._shortcut is None:
+            return self
+        choose = partial(shortcut_for, self, self._text, self._parse_special, _plain_encoder)
+        return self._shortcut.get(None, choose)
 
     def _wrap(self, *texts: str) -> tuple[list[int], list[int]]:
         if self._compiled:
@@ -94,11 +105,11 @@ class Tokenizers(Engine):
         return np.concatenate(rows, dtype=np.int32), lengths_in(rows)
 
     def find(self, token: str) -> int | None:
-        return self._native.get().token_to_id(_UNSPELLABLE * (token in self._hidden) + token)
+        return self._native.get().token_to_id(UNSPELLABLE * (token in self._hidden) + token)
 
     def _decode(self, ids: Sequence[int]) -> str:
         text = self._native.get().decode(list(ids), skip_special_tokens=False)
-        return text.replace(_UNSPELLABLE, "")
+        return text.replace(UNSPELLABLE, "")
 
 
 def _digest_of_tokens(config: dict[str, Any]) -> str:
@@ -116,6 +127,17 @@ def _build(text: str, parse_special: bool) -> Any:
         return tokenizer.compile()
     tokenizer.encode_special_tokens = not parse_special
     return tokenizer
+
+
+def _plain_encoder(text: str) -> Encode:
+    native = Native(partial(_build, text, True))
+
+    def encode(texts: list[str]) -> list[list[int]]:
+        _use_one_thread()
+        with native.running() as engine:
+            return [each.ids for each in engine.encode_batch(texts)]
+
+    return encode
 
 
 def _use_one_thread() -> None:
@@ -144,7 +166,7 @@ def _hide(config: dict[str, Any], specials: set[str]) -> set[str]:
     hidden = {token for token in specials if len(token) > 1 and token != model.get("unk_token")}
 
     def renamed(token: str) -> str:
-        return _UNSPELLABLE + token if token in hidden else token
+        return UNSPELLABLE + token if token in hidden else token
 
     if isinstance(model["vocab"], dict):
         model["vocab"] = {renamed(token): index for token, index in model["vocab"].items()}

@@ -98,16 +98,14 @@ class Gigatoken(Engine):
             )
 
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
-        with self._native.running() as engine:
-            rows = engine.encode_batch(_awkward(texts), parallel=False).layout
-        ids = rows.content.data.view(np.int32)
+        ids, lengths = _by_gigatoken(self._native, texts)
         if self._refused and (found := ids[np.isin(ids, self._refused)]).size:
             raise ValueError(
                 f"a text spells {quoted(self.decode(found[:1].tolist()))}, which this tokenizer"
                 " cannot take as ordinary text. Load it without special tokens, or pass"
                 " parse_special_tokens=True"
             )
-        return ids, np.diff(rows.offsets.data)
+        return ids, lengths
 
     def find(self, token: str) -> int | None:
         ids = [self._specials[token]] if token in self._specials else self.encode_text(token)
@@ -117,6 +115,25 @@ class Gigatoken(Engine):
         engine, names = self._native.get(), {i: name for name, i in self._specials.items()}
         pieces = (names[i].encode() if i in names else engine.decode([i]) for i in ids)
         return b"".join(pieces).decode(errors="replace")
+
+
+class GigatokenShortcut:
+    """gigatoken in place of `tokenizers`."""
+
+    method = "gigatoken"
+
+    def __init__(self, text: str) -> None:
+        self._native = Native(partial(_gigatoken, text))
+        self._native.get()
+
+    def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
+        return _by_gigatoken(self._native, texts)
+
+
+def _by_gigatoken(native: Native, texts: pa.StringArray) -> tuple[Array, Array]:
+    with native.running() as engine:
+        rows = engine.encode_batch(_awkward(texts), parallel=False).layout
+    return rows.content.data.view(np.int32), np.diff(rows.offsets.data)
 
 
 def _awkward(texts: pa.StringArray) -> Any:

@@ -1,0 +1,180 @@
+"""A table from pieces of text to their ids, so that each piece is tokenized once."""
+
+import os
+import threading
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Array, Spans, offsets_of
+from ..._base.jit import kernel, prefetch
+from ..._base.threads import Memo
+from ..table import TokenTable
+from .cuts import Cuts
+from .models import Model
+
+EncodeChunk = Callable[[pa.Array], tuple[Array, Array]]
+
+# A table that would pass any of these starts again, which holds it under 128 MiB.
+MOST_PIECES, MOST_BYTES, MOST_IDS = 1 << 20, 16 << 20, 8 << 20
+
+_SLICE = 4 << 20  # bytes taken at once. The work arrays are many times the size of their text
+_COPIED = 4  # ids copied for every piece, which spares most of them a loop
+_AHEAD = 16  # pieces asked of memory before their turn
+_CALL = 8  # the engine's cost for each text, in bytes of text
+_JUDGED = 4096  # fewer bytes say too little about whether pieces repeat
+_REST = 8  # chunks that go straight to the engine after one that the table did not help
+
+
+class _Known:
+    """Piece n has ids[offsets[n]:offsets[n + 1]]. Those never change, so they need no lock."""
+
+    def __init__(self) -> None:
+        self.table, self.bytes = TokenTable(), 0
+        # Memory is taken only as it is touched.
+        self.offsets = np.zeros(MOST_PIECES + 1, np.int32)
+        self.ids = np.empty(MOST_IDS + _COPIED, np.int32)
+
+    def add(self, pieces: Spans, size: int, ids: Array, offsets: Array) -> bool:
+        """Whether there was room. Another thread may have added some of them already."""
+        count = self.table.size
+        if (
+            count + len(pieces.starts) > MOST_PIECES
+            or self.bytes + size > MOST_BYTES
+            or self.offsets[count] + len(ids) > MOST_IDS
+        ):
+            return False
+        self.bytes += size
+        _append(self.table.add(pieces), count, ids, offsets, self.ids, self.offsets)
+        return True
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.lock, self.known = threading.Lock(), _Known()
+
+
+class Pieces:
+    """Gives the ids that `reference` would. Threads share the table."""
+
+    def __init__(self, cuts: Cuts, model: Model | None, reference: EncodeChunk) -> None:
+        self._cuts, self._model, self._reference = cuts, model, reference
+        self.method = f"a piece table and a {model.name} kernel" if model else "a piece table"
+        self._shared, self._resting = Memo[_Shared](), 0
+
+    def encode_chunk(self, texts: pa.Array) -> tuple[Array, Array]:
+        if not len(texts):
+            return np.empty(0, np.int32), np.empty(0, np.int64)
+        rows = Spans.of(texts)
+        size = rows.ends.item(-1) - rows.starts.item(0)
+        if size > _SLICE and len(texts) > 1:
+            halves = map(self.encode_chunk, (texts[: len(texts) // 2], texts[len(texts) // 2 :]))
+            ids, lengths = map(np.concatenate, zip(*halves, strict=True))
+            return ids, lengths
+        if size > MOST_BYTES:
+            return self._reference(texts)
+        if self._resting > 0 and size >= _JUDGED:
+            self._resting -= 1
+            return self._reference(texts)
+        encoded = self._encode(rows.padded(), size)
+        if encoded is None:
+            self._resting = _REST
+        return encoded or self._reference(texts)
+
+    def _encode(self, rows: Spans, size: int) -> tuple[Array, Array] | None:
+        """None if the engine would be quicker on the whole rows."""
+        pieces, row_offsets = self._cuts.apply(rows)
+        # A forked child starts afresh, as a thread of its parent may have been writing.
+        shared = self._shared.get(os.getpid(), _Shared)
+        with shared.lock:
+            known = shared.known
+            numbers, misses = known.table.look_up(pieces, -1)
+        ids, offsets = known.ids, known.offsets
+        if misses:
+            missed = np.flatnonzero(numbers < 0)
+            distinct = TokenTable(misses)
+            found = distinct.add(Spans.over(rows.data, pieces.starts[missed], pieces.ends[missed]))
+            numbers[missed] = ~found
+            new = distinct.spans()
+            settled = self._settle(new, size)
+            if settled is None:
+                return None
+            ids, offsets = settled
+            with shared.lock:
+                if not shared.known.add(new, new.ends.item(-1), ids, offsets):
+                    shared.known = _Known()
+        places = np.empty((len(numbers) + _AHEAD, 2), np.int32)
+        lengths = np.empty(len(rows.starts), np.int64)
+        total = _locate(numbers, row_offsets, known.offsets, offsets, places, lengths)
+        out = np.empty(total + _COPIED, np.int32)
+        _gather(places, known.ids, ids, out)
+        return out[:total], lengths
+
+    def _settle(self, pieces: Spans, whole: int) -> tuple[Array, Array] | None:
+        """The ids of new pieces, padded, and their offsets."""
+        count = len(pieces.starts)
+        if self._model:
+            ids, offsets, done = self._model.encode(pieces, pieces.ends.item(-1))
+            left = np.flatnonzero(~done)
+        else:
+            ids, offsets = np.empty(0, np.int32), np.zeros(count + 1, np.int32)
+            left = np.arange(count)
+        if len(left):
+            rest = Spans.over(pieces.data, pieces.starts[left], pieces.ends[left])
+            cost = int((rest.ends - rest.starts).sum()) + _CALL * len(left)
+            if whole >= _JUDGED and cost > 0.8 * whole:
+                return None
+            more, counts = self._reference(rest.to_arrow())
+            ids = np.insert(ids, np.repeat(offsets[left], counts), more)
+            lengths = np.diff(offsets)
+            lengths[left] = counts
+            offsets = offsets_of(lengths)
+        return np.concatenate([ids, np.zeros(_COPIED, np.int32)]), offsets
+
+
+@kernel
+def _append(
+    numbers: Array, count: int, ids: Array, offsets: Array, all_ids: Array, all_offsets: Array
+) -> None:
+    for piece in range(len(numbers)):
+        if numbers[piece] >= count:
+            to = all_offsets[numbers[piece]]
+            for i in range(offsets[piece + 1] - offsets[piece]):
+                all_ids[to + i] = ids[offsets[piece] + i]
+            all_offsets[numbers[piece] + 1] = to + offsets[piece + 1] - offsets[piece]
+
+
+@kernel
+def _locate(
+    numbers: Array, rows: Array, known: Array, new: Array, places: Array, lengths: Array
+) -> int:
+    """Note where each piece's ids start, and how many it has. New pieces go by ~number, ~start."""
+    total = 0
+    for row in range(len(lengths)):
+        before = total
+        for piece in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
+            number = numbers[piece]
+            if number >= 0:
+                start = known[np.uint64(number)]
+                size = known[np.uint64(number + 1)] - start
+            else:
+                start, size = ~new[~number], new[~number + 1] - new[~number]
+            places[piece, 0], places[piece, 1] = start, size
+            total += size
+        lengths[row] = total - before
+    return total
+
+
+@kernel
+def _gather(places: Array, known: Array, new: Array, out: Array) -> None:
+    to = 0
+    for piece in range(len(places) - _AHEAD):
+        prefetch(known, places[piece + _AHEAD, 0])
+        start, size = places[piece, 0], places[piece, 1]
+        ids, at = (known, start) if start >= 0 else (new, ~start)
+        for i in range(_COPIED):
+            out[np.uint64(to + i)] = ids[np.uint64(at + i)]
+        for i in range(_COPIED, size):
+            out[np.uint64(to + i)] = ids[np.uint64(at + i)]
+        to += size
