@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export STREAMTEXT_TEST_DATA ?= $(abspath $(wildcard ../shared))
 
 # `make bench CORPUS=reviews.csv` times your own file, and `BENCH="resume remote"` chooses others.
-BENCH ?= speed scale gpu
+BENCH ?= speed subword scale gpu
 
 REQUIREMENTS ?= requirements-dev.txt
 
@@ -34,7 +34,7 @@ test-lowest:
 
 test-bounds: $(VENV)/.installed
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m "hypothesis and not thorough" \
-		$(patsubst %,tests/*/test_%.py,format_properties tokenizers utf8 vocab batches packing)
+		$(patsubst %,tests/*/test_%.py,format_properties tokenizers subword_shortcuts utf8 vocab batches packing)
 
 warm-up: $(VENV)/.installed
 	$(BIN)/python -m tests.warm_up

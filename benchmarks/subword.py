@@ -1,109 +1,128 @@
-"""Parquet to packed GPT-2 batches on one core, beside the bare engines, `datasets` and Zephon.
+"""CSV to shuffled, bucketed, padded batches of subword ids on one core, beside the bare engines.
 
-Each run is a new process, so no engine has seen the words before. Imports, loading the tokenizer
-and a first pass over a few digits are set-up, and are timed apart for every contender alike.
+Each run is a new process, so the first epoch meets every word for the first time. Imports, loading
+the tokenizer and a pass over a few digits are set-up, and are timed apart for every contender
+alike. A bare engine is only asked for the ids of texts that are in memory already.
 """
 
 import os
-import shutil
+import random
+import string
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
 
-from .common import WORK, arguments, in_new_process, interleaved, made, peer, plain_csv
+from .common import arguments, in_new_process, interleaved, made, peer, plain_csv, report
 
-OLD, NEW, GIGA = "tokenizers 0.23", "tokenizers 1.x", "gigatoken"
-FAST = [NEW, GIGA]
-BARE, OURS, READING = "bare engine", "streamtext", "pyarrow"
-CACHED, SHUFFLED = "streamtext, cached", "streamtext, shuffled"
+# The least that a first epoch must be, in times the speed of bare 0.23 and of bare 1.x.
+TOKENIZERS = {
+    "BERT": ("google-bert/bert-base-uncased", 8, 1),
+    "T5": ("google-t5/t5-small", 8, 1),
+    "XLM-R": ("FacebookAI/xlm-roberta-base", 8, 1),
+    "GPT-2": ("openai-community/gpt2", 8, None),
+    "SmolLM2": ("HuggingFaceTB/SmolLM2-135M-Instruct", 2, None),
+}
+OURS, OLD, NEW, DATASETS = "streamtext", "bare 0.23", "bare 1.x", "datasets with 0.23"
+UNREPEATED = 1_500_000  # bytes in each corpus whose pieces seldom repeat
 
 
-def parquet_folder(name, table, **options):
-    """Zephon reads folders."""
+def read_texts(path):
+    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    return pyarrow.csv.read_csv(path, parse_options=options)["text"].to_pylist()
 
-    def write(folder):
-        folder.mkdir()
-        pq.write_table(table, folder / "texts.parquet", **options)
 
-    return made(name, write)
+def csv_of(name, texts):
+    def write(path):
+        rows = texts()
+        pyarrow.csv.write_csv(pa.table({"label": [0] * len(rows), "text": rows}), path)
+
+    return made(f"{name}.csv", write)
+
+
+def drawn(alphabet, word):
+    """Rows of eight random words."""
+    rng, size = random.Random(0), 8 * (word * len(alphabet[0].encode()) + 1)
+    return [
+        " ".join("".join(rng.choices(alphabet, k=word)) for _ in range(8))
+        for _ in range(UNREPEATED // size)
+    ]
+
+
+def is_chinese(text):
+    return sum("\u4e00" <= each <= "\u9fff" for each in text) > len(text) / 3
+
+
+def run(contender, tokenizer, corpus, paths=()):
+    digits = csv_of("digits", lambda: ["1 2 3 4 5 6 7 8"] * 2000)
+    job = "benchmarks.subword_contenders:measure", contender, tokenizer, digits, corpus
+    return in_new_process(*job, cores=1, paths=paths)
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--only", nargs="+", help="run those whose name holds one of these words")
+    parser.set_defaults(runs=3)
+    parser.add_argument("--only", nargs="+", choices=TOKENIZERS, default=list(TOKENIZERS))
+    parser.add_argument("--jobs", nargs="+", choices=["corpus", "unrepeated"])
+    parser.add_argument(
+        "--every", type=int, default=10, help="time tokenizers 0.23 on every nth row; 1 for all"
+    )
     args = parser.parse_args()
     from huggingface_hub import hf_hub_download
 
-    vocabulary = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    files = {name: hf_hub_download(TOKENIZERS[name][0], "tokenizer.json") for name in args.only}
     os.environ |= {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
-    csv = plain_csv(args.corpus)
-    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
-    table = pyarrow.csv.read_csv(csv, parse_options=options).select(["text"])
-    corpus = parquet_folder(f"{csv.stem}-{len(table)}-texts", table)
-    # Zephon decodes a whole row group for every few rows that it fetches.
-    grouped = parquet_folder(f"{csv.stem}-{len(table)}-grouped", table, row_group_size=1024)
-    digits = parquet_folder("digits", pa.table({"text": ["1 2 3 4 5 6 7 8"] * 2000}))
-    newer = peer("tokenizers-1", "--no-deps", "tokenizers==1.0.0")
-    zephon = peer("zephon", "--no-compile", "zephon==0.2.0")
-    cache = WORK / "subword-cache"
-    shutil.rmtree(cache, ignore_errors=True)
+    corpus = plain_csv(args.corpus)
+    for job in args.jobs or ["corpus", "unrepeated"]:
+        {"corpus": on_the_corpus, "unrepeated": on_unrepeated_text}[job](files, corpus, args)
 
-    def run(function, engine, *more):
-        paths = [newer] * (engine == NEW) + [zephon] * (function == "zephon")
-        folder = grouped if function == "zephon" else corpus
-        job = (function, engine, vocabulary, digits, folder, *more)
-        return in_new_process("benchmarks.subword_contenders:measure", *job, cores=1, paths=paths)
 
-    def chosen(contenders):
-        words = args.only or [""]
-        return {k: v for k, v in contenders.items() if any(w in " ".join(k) for w in words)}
+def on_the_corpus(files, corpus, args):
+    newer = [peer("tokenizers-1", "--no-deps", "tokenizers==1.0.0")]
+    share = csv_of(f"{corpus.stem}-every-{args.every}", lambda: read_texts(corpus)[:: args.every])
+    if args.every > 1:
+        print(
+            f"{OLD} and {DATASETS} are timed on 1 row in {args.every}, and compared by MB/s."
+            " They gain nothing worth counting as a run goes on."
+        )
+    for name, file in files.items():
+        contenders = {
+            OURS: partial(run, "streamtext", file, corpus),
+            NEW: partial(run, "bare", file, corpus, newer),
+            OLD: partial(run, "bare", file, share),
+            DATASETS: partial(run, "datasets", file, share),
+        }
+        results = interleaved(contenders, args.runs)
+        assert results[OURS]["ids"] == results[NEW]["ids"], results
+        assert results[OLD]["ids"] == results[DATASETS]["ids"], results
+        speeds = {each: found["megabytes"] / found["cpu"] for each, found in results.items()}
+        print(f"\n{name:24}{'MB':>8}{'CPU s':>8}{'MB/s':>8}{'set-up, s':>11}")
+        for each, found in results.items():
+            figures = f"{found['megabytes']:8.1f}{found['cpu']:8.2f}{speeds[each]:8.1f}"
+            print(f"  {each:22}{figures}{found['setup']:11.1f}")
+        for each, least in zip((OLD, NEW, DATASETS), (*TOKENIZERS[name][1:], None), strict=True):
+            report(f"  first epoch, times {each}", speeds[OURS] / speeds[each], least)
+        again = results[OURS]["megabytes"] / results[OURS]["again"]
+        report(f"  second epoch ({again:.0f} MB/s), times {OLD}", again / speeds[OLD], 20)
 
-    functions = {BARE: "bare", OURS: "streamtext", "datasets": "datasets"}
-    slow = {(name, OLD): partial(run, functions[name], OLD) for name in (BARE, OURS, "datasets")}
-    slow["Zephon", NEW] = partial(run, "zephon", NEW)
-    fast = {
-        (name, engine): partial(run, functions[name], engine)
-        for engine in FAST
-        for name in (BARE, OURS, "datasets")
+
+def on_unrepeated_text(files, corpus, args):
+    marked = [chr(code) for code in range(0x0E01, 0x0E3A)]  # no kernel takes the marks among these
+    corpora = {
+        "the corpus's Chinese rows": csv_of(
+            f"{corpus.stem}-chinese", lambda: list(filter(is_chinese, read_texts(corpus)))
+        ),
+        "random strings": csv_of("random", lambda: drawn(string.ascii_letters + string.digits, 12)),
+        "random Thai": csv_of("random-thai", lambda: drawn(marked, 12)),
     }
-    fast[SHUFFLED, GIGA] = partial(run, "streamtext", GIGA, None, True)
-    fast[READING, "reading alone"] = partial(run, "reading", None)
-    fast[CACHED, OLD] = partial(run, "streamtext", OLD, cache)
-    if (CACHED, OLD) in chosen(fast):
-        run("streamtext", NEW, cache)  # the same file gives the same key, and this fills it sooner
-    results = interleaved(chosen(fast), args.runs) | interleaved(chosen(slow), 1)
-    report(results, table["text"].nbytes / 1e6, corpus)
-
-
-def report(results, megabytes, corpus: Path):
-    tokens = {tuple(each["tokens"]) for (name, _), each in results.items() if name != READING}
-    assert len(tokens) == 1, f"the contenders gave different tokens: {results}"
-    print(f"{corpus.name}: {megabytes:.1f} MB, and {min(tokens)[0]:,} tokens from each contender")
-    print(f"{'':40}{'CPU s':>8}{'MB/s':>8}{'first batch, s':>16}{'set-up, s':>11}")
-    for (name, engine), each in results.items():
-        figures = f"{each['cpu']:8.3f}{megabytes / each['cpu']:8.1f}{each['first']:16.2f}"
-        print(f"{name:22}{engine:18}{figures}{each['setup']:11.1f}")
-    seconds = {key: each["cpu"] for key, each in results.items()}
-    reading = seconds.get((READING, "reading alone"), 0)
-
-    def compare(title, ours, theirs, target, form, extra=0):
-        if ours in seconds and theirs in seconds:
-            ratio = (seconds[theirs] + extra) / seconds[ours]
-            print(f"{title:66}{ratio:8{form}}" + (f"  (target {target:{form}})" if target else ""))
-
-    for engine in (OLD, *FAST):
-        pair = (OURS, engine), (BARE, engine)
-        compare(f"{engine}: share of its speed on texts in memory", *pair, 0.8, ".0%")
-        compare("    and once it too must read the Parquet file", *pair, None, ".0%", reading)
-    for engine in FAST:
-        title = f"streamtext with gigatoken, times datasets with {engine}"
-        compare(title, (OURS, GIGA), ("datasets", engine), 3, ".1f")
-    compare(
-        f"a cached epoch, times an uncached one with {OLD}", (CACHED, OLD), (OURS, OLD), 100, ".0f"
-    )
+    print('\nWhere pieces seldom repeat, times the same pipe with engine="reference"')
+    for name, file in files.items():
+        for title, path in corpora.items():
+            if read_texts(path):
+                both = {each: partial(run, each, file, path) for each in ("once", "reference")}
+                ours, theirs = interleaved(both, args.runs).values()
+                assert ours["ids"] == theirs["ids"], (ours, theirs)
+                report(f"  {name}, {title}", theirs["cpu"] / ours["cpu"], 0.85)
 
 
 if __name__ == "__main__":

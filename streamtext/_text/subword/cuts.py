@@ -5,16 +5,15 @@ sees each character of a piece with the neighbours that can matter to it. Whethe
 decided from the parts that a tokenizer.json names, and a part that is not named here forbids them.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._base.arrays import Array, Spans, frozen
 from ..._base.jit import ONE, WIDTH, between, equal, kernel, lowest_bit
 from ..._base.utf8 import decode
-
-Config = dict[str, Any]
+from .config import Config, kinds, parts
 
 PLANE = 0x10000  # the tables cover the first plane of Unicode
 UNSPELLABLE = "\ufdd0 "  # a noncharacter, and a space, at which text is split
@@ -33,19 +32,6 @@ _SPACES = "".join(chr(code) for code in range(0x3001) if chr(code).isspace()) + 
 # Each forms one grapheme with the character after it, and `Precompiled` goes by graphemes.
 PREPENDED = "\u0600\u0601\u0602\u0603\u0604\u0605\u06dd\u070f\u0890\u0891\u08e2\u0d4e"
 _PRINTABLE = [chr(code) for code in range(0x21, 0x7F)]
-
-
-def parts(config: Config, name: str) -> list[Config]:
-    """The steps of the "normalizer" or the "pre_tokenizer", in order."""
-    part = config.get(name)
-    if part is None or part.get("type") != "Sequence":
-        return [part] if part else []
-    inner = part["normalizers" if name == "normalizer" else "pretokenizers"]
-    return [step for each in inner for step in parts({name: each}, name)]
-
-
-def kinds(steps: Sequence[Config]) -> list[str | None]:
-    return [step.get("type") for step in steps]
 
 
 class Cuts(NamedTuple):

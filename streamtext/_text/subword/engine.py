@@ -157,6 +157,16 @@ def flattened(rows: Sequence[Sequence[int]]) -> tuple[Array, Array]:
     return np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), lengths
 
 
+def spliced(
+    ids: Array, lengths: Array, empty: Array, more: Array, counts: Array
+) -> tuple[Array, Array]:
+    """Fill the rows at the indices `empty` with `more` ids, `counts` to each."""
+    filled = lengths.astype(np.int64)
+    ids = np.insert(ids, np.repeat(np.cumsum(filled)[empty], counts), more)
+    filled[empty] = counts
+    return ids, filled
+
+
 def lengths_in(rows: Sequence[Any]) -> Array:
     return np.fromiter(map(len, rows), np.int64, len(rows))
 

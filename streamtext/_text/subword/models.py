@@ -14,7 +14,8 @@ import numpy as np
 from ..._base.arrays import Array, Spans, frozen
 from ..._base.jit import inline, kernel
 from ..._base.utf8 import decode
-from .cuts import LOCAL, Config, kinds, parts
+from .config import Config, kinds, parts
+from .cuts import LOCAL
 from .links import ID_BITS, NONE, child, rank, ranks_of, trie_of
 from .spelling import BLANK, NUMBER, SPACE, Spelling, Spy
 

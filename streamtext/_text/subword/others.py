@@ -88,8 +88,7 @@ class Gigatoken(Engine):
             added = config.get("added_tokens") or ()
             config["added_tokens"] = [t for t in added if parse_special or not t.get("special")]
             self.content = digest(tokenizer._hf_json)
-            self._native = Native(partial(_gigatoken, json.dumps(config)))
-            self._native.get()
+            self._native = native_gigatoken(config)
         named = tokenizer._named_specials
         self.name_roles(self._specials, named.get("pad_token"), named.get("eos_token"))
         if type(given).__name__ == "HFCompat":  # the only form that adds special tokens
@@ -98,7 +97,7 @@ class Gigatoken(Engine):
             )
 
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
-        ids, lengths = _by_gigatoken(self._native, texts)
+        ids, lengths = by_gigatoken(self._native, texts)
         if self._refused and (found := ids[np.isin(ids, self._refused)]).size:
             raise ValueError(
                 f"a text spells {quoted(self.decode(found[:1].tolist()))}, which this tokenizer"
@@ -117,20 +116,14 @@ class Gigatoken(Engine):
         return b"".join(pieces).decode(errors="replace")
 
 
-class GigatokenShortcut:
-    """gigatoken in place of `tokenizers`."""
-
-    method = "gigatoken"
-
-    def __init__(self, text: str) -> None:
-        self._native = Native(partial(_gigatoken, text))
-        self._native.get()
-
-    def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
-        return _by_gigatoken(self._native, texts)
+def native_gigatoken(config: dict[str, Any]) -> Native:
+    """Loaded at once, so that what it cannot load fails here."""
+    native = Native(partial(_gigatoken, json.dumps(config)))
+    native.get()
+    return native
 
 
-def _by_gigatoken(native: Native, texts: pa.StringArray) -> tuple[Array, Array]:
+def by_gigatoken(native: Native, texts: pa.StringArray) -> tuple[Array, Array]:
     with native.running() as engine:
         rows = engine.encode_batch(_awkward(texts), parallel=False).layout
     return rows.content.data.view(np.int32), np.diff(rows.offsets.data)

@@ -12,6 +12,7 @@ from ..._base.jit import kernel, prefetch
 from ..._base.threads import Memo
 from ..table import TokenTable
 from .cuts import Cuts
+from .engine import spliced
 from .models import Model
 
 EncodeChunk = Callable[[pa.Array], tuple[Array, Array]]
@@ -125,10 +126,7 @@ class Pieces:
             cost = int((rest.ends - rest.starts).sum()) + _CALL * len(left)
             if whole >= _JUDGED and cost > 0.8 * whole:
                 return None
-            more, counts = self._reference(rest.to_arrow())
-            ids = np.insert(ids, np.repeat(offsets[left], counts), more)
-            lengths = np.diff(offsets)
-            lengths[left] = counts
+            ids, lengths = spliced(ids, np.diff(offsets), left, *self._reference(rest.to_arrow()))
             offsets = offsets_of(lengths)
         return np.concatenate([ids, np.zeros(_COPIED, np.int32)]), offsets
 

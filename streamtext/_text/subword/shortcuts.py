@@ -3,16 +3,15 @@
 import json
 import warnings
 from collections.abc import Callable
-from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
 
 from ..._base.arrays import strings
-from .cuts import Config, Cuts
+from .borrowed import SMALLEST, Borrowed
+from .config import Config, in_first_format
+from .cuts import Cuts
 from .engine import PROBE, Encoder, Engine
 from .models import Model
-from .others import GigatokenShortcut
 from .pieces import Pieces
 from .spelling import Encode, Spy
 
@@ -31,38 +30,32 @@ _PROBED_TOKENS = 8
 def shortcut_for(
     engine: Engine, text: str, parse_special: bool, build: Callable[[str], Encode]
 ) -> Encoder:
-    """The first that agrees with the engine on the probes, or else the engine itself."""
-    config = json.loads(text)
+    """The quickest that agrees with the engine on the probes, or else the engine itself."""
+    config = in_first_format(json.loads(text))
+    if config is None:
+        return engine
     tokens = config.get("added_tokens") or []
     active = [token for token in tokens if parse_special or not token["special"]]
     # The kinds of token are few, and each is probed.
     kinds = {str({**token, "id": 0, "content": ""}): token for token in tokens}.values()
     probed = (token["content"] for token in [*kinds, *tokens[:_PROBED_TOKENS]])
-    probes = strings([*_PROBES, *(f"{t} a{t}b  {t}\n c {t}{t}" for t in probed)])
+    texts = [*_PROBES, *(f"{t} a{t}b  {t}\n c {t}{t}" for t in probed)]
+    probes = strings(texts * (1 + SMALLEST // len("".join(texts))))
     expected = engine.encode_chunk(probes)
-    for make in (
-        partial(_gigatoken, config, active),
-        partial(_pieces, config, active, engine, build),
-    ):
-        if shortcut := make():
-            if all(map(np.array_equal, shortcut.encode_chunk(probes), expected)):
-                return shortcut
-            warnings.warn(
-                f"{engine} gave other ids by {shortcut.method} than by its own engine, so that is"
-                ' not used, and it may be slower. Pass engine="reference" to skip this check.',
-                RuntimeWarning,
-                stacklevel=2,
-            )
-    return engine
 
+    def checked(shortcut: Encoder | None) -> Encoder | None:
+        if shortcut is None or all(map(np.array_equal, shortcut.encode_chunk(probes), expected)):
+            return shortcut
+        warnings.warn(
+            f"{engine} gave other ids by {shortcut.method} than by its own engine, so a slower"
+            ' way is used. Pass engine="reference" to skip this check.',
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return None
 
-def _gigatoken(config: Config, active: list[Config]) -> Encoder | None:
-    if "merges" not in config["model"] or find_spec("gigatoken") is None:
-        return None
-    try:
-        return GigatokenShortcut(json.dumps(config | {"added_tokens": active}))
-    except Exception:  # it names no class for what it cannot load
-        return None
+    own = checked(_pieces(config, active, engine, build)) or engine
+    return checked(Borrowed.of(config, active, own)) or own
 
 
 def _pieces(

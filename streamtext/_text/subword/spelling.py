@@ -18,7 +18,8 @@ from ..._base.arrays import Array, Spans, frozen
 from ..._base.jit import WIDTH, copy_vector, inline, kernel
 from ..._base.threads import Memo
 from ..._base.utf8 import decode
-from .cuts import PLANE, PREPENDED, Config
+from .config import Config
+from .cuts import PLANE, PREPENDED
 from .links import NONE, child, trie_of
 
 SPACE = ord(" ")
