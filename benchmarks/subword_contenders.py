@@ -113,7 +113,7 @@ def datasets(tokenizer):
                 yield torch.from_numpy(padded), lengths[chosen]
 
     def prepare(path):
-        rows = IterableDataset.from_csv(path, keep_default_na=False, dtype={"text": str})
+        rows = IterableDataset.from_csv(path, keep_default_na=False)
         return partial(batches, rows.with_format("arrow").shuffle(0, buffer_size=10_000))
 
     return prepare

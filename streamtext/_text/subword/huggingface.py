@@ -135,7 +135,7 @@ def _plain_encoder(text: str) -> Encode:
     def encode(texts: list[str]) -> list[list[int]]:
         _use_one_thread()
         with native.running() as engine:
-            return [each.ids for each in engine.encode_batch(texts)]
+            return [e.ids for e in getattr(engine, "encode_batch_fast", engine.encode_batch)(texts)]
 
     return encode
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, Spans, offsets_of
-from ..._base.jit import kernel, prefetch
+from ..._base.jit import WIDTH, copy_bytes, kernel, prefetch
 from ..._base.threads import Memo
 from ..table import TokenTable
 from .cuts import Cuts
@@ -21,7 +21,7 @@ EncodeChunk = Callable[[pa.Array], tuple[Array, Array]]
 MOST_PIECES, MOST_BYTES, MOST_IDS = 1 << 20, 16 << 20, 8 << 20
 
 _SLICE = 4 << 20  # bytes taken at once. The work arrays are many times the size of their text
-_COPIED = 4  # ids copied for every piece, which spares most of them a loop
+_COPIED = WIDTH // 4  # ids that are copied at a time, wanted or not
 _AHEAD = 16  # pieces asked of memory before their turn
 _CALL = 8  # the engine's cost for each text, in bytes of text
 _JUDGED = 4096  # fewer bytes say too little about whether pieces repeat
@@ -109,7 +109,7 @@ class Pieces:
         lengths = np.empty(len(rows.starts), np.int64)
         total = _locate(numbers, row_offsets, known.offsets, offsets, places, lengths)
         out = np.empty(total + _COPIED, np.int32)
-        _gather(places, known.ids, ids, out)
+        _gather(places, *(each.view(np.uint8) for each in (known.ids, ids, out)))
         return out[:total], lengths
 
     def _settle(self, pieces: Spans, whole: int) -> tuple[Array, Array] | None:
@@ -153,6 +153,7 @@ def _locate(
         before = total
         for piece in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
             number = numbers[piece]
+            prefetch(known, numbers[min(np.int64(piece) + _AHEAD, len(numbers) - 1)])
             if number >= 0:
                 start = known[np.uint64(number)]
                 size = known[np.uint64(number + 1)] - start
@@ -166,13 +167,13 @@ def _locate(
 
 @kernel
 def _gather(places: Array, known: Array, new: Array, out: Array) -> None:
+    """The ids are given as bytes, since one vector then copies all that most pieces have."""
     to = 0
     for piece in range(len(places) - _AHEAD):
-        prefetch(known, places[piece + _AHEAD, 0])
+        prefetch(known, 4 * places[piece + _AHEAD, 0])
         start, size = places[piece, 0], places[piece, 1]
-        ids, at = (known, start) if start >= 0 else (new, ~start)
-        for i in range(_COPIED):
-            out[np.uint64(to + i)] = ids[np.uint64(at + i)]
-        for i in range(_COPIED, size):
-            out[np.uint64(to + i)] = ids[np.uint64(at + i)]
+        if start >= 0:
+            copy_bytes(out, 4 * to, known, 4 * start, 4 * (start + size))
+        else:
+            copy_bytes(out, 4 * to, new, 4 * ~start, 4 * (~start + size))
         to += size
