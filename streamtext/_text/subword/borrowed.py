@@ -86,7 +86,7 @@ def _mark(rows: Spans, recent: Array, out: Array) -> int:
     data, at, end, row, count = rows.data, np.int64(rows.starts[0]), rows.ends[-1], 0, 0
     while at < end:
         if data[at] >= 0x80:
-            code, size = decode(data, at)  # type: ignore[arg-type]
+            code, size = decode(data, at)
             if recent[min(code, _CHECKED)]:
                 while rows.ends[row] <= at:
                     row += 1

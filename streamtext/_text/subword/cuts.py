@@ -128,7 +128,7 @@ def _cut(rows: Spans, joins: Array, lines: bool, bounds: Array, offsets: Array) 
                 if code >= 0x80:
                     while before > start and data[before] & 0xC0 == 0x80:
                         before -= 1
-                    code = min(decode(data, before)[0], PLANE)
+                    code = min(decode(data, before)[0], PLANE)  # type: ignore[arg-type]
                 count += not joins[np.uint64(code)]
         bounds[count] = end
     offsets[len(rows.starts)] = count

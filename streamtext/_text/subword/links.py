@@ -61,7 +61,7 @@ def child(trie: Array, node: int, byte: int) -> tuple[int, int]:
 @inline
 def rank(ranks: Array, left: int, right: int) -> int:
     """A pair that has none gets more than any rank."""
-    return ranks[_slot(ranks, np.int64(left) << ID_BITS | right)] & _VALUE  # type: ignore[arg-type]
+    return ranks[_slot(ranks, np.int64(left) << ID_BITS | right)] & _VALUE
 
 
 @kernel

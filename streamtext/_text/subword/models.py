@@ -110,7 +110,7 @@ def _word_piece(
     for byte in prefix:
         inner = child(trie, inner, byte)[0] if inner != NONE else NONE
     for piece in range(len(done)):
-        at, end = _next_word(text, np.int64(pieces.starts[piece]), pieces.ends[piece])  # type: ignore[arg-type]
+        at, end = _next_word(text, np.int64(pieces.starts[piece]), pieces.ends[piece])
         while done[piece] and at < end:
             first, root, characters = count, 0, 0
             for i in range(at, end):
@@ -157,7 +157,7 @@ def _unigram(
     word, starts, tokens, tied = work[0], work[1], work[2], work[3]  # by position in the word
     text, count = pieces.data, 0
     for piece in range(len(done)):
-        at, end = _next_word(text, np.int64(pieces.starts[piece]), pieces.ends[piece])  # type: ignore[arg-type]
+        at, end = _next_word(text, np.int64(pieces.starts[piece]), pieces.ends[piece])
         while done[piece] and at < end:
             size = len(mark) + end - at
             if size > _LONGEST:
@@ -255,7 +255,7 @@ def _bpe(
     for piece in range(len(done)):
         at = np.int64(pieces.starts[piece])
         while done[piece] and at < pieces.ends[piece]:
-            size = _match(text, at, pieces.ends[piece], classes, digits) - at  # type: ignore[arg-type]
+            size = _match(text, at, pieces.ends[piece], classes, digits) - at
             word = ids[count:]
             for i in range(size):
                 word[i] = alphabet[text[at + i]]

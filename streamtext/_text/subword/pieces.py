@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -153,7 +154,8 @@ def _locate(
         before = total
         for piece in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
             number = numbers[piece]
-            prefetch(known, numbers[min(np.int64(piece) + _AHEAD, len(numbers) - 1)])
+            coming: Any = min(np.int64(piece) + _AHEAD, len(numbers) - 1)
+            prefetch(known, numbers[coming])
             if number >= 0:
                 start = known[np.uint64(number)]
                 size = known[np.uint64(number + 1)] - start

@@ -40,7 +40,7 @@ class Spy:
 
     def _with(self, **parts: Any) -> Encode:
         unused = ["normalizer", "pre_tokenizer", "post_processor", "decoder"]
-        empty = {"version": "1.0", "added_tokens": [], **dict.fromkeys(unused)}
+        empty: Config = {"version": "1.0", "added_tokens": [], **dict.fromkeys(unused)}
         return self._build(json.dumps(empty | parts))
 
     @cached_property
@@ -150,7 +150,7 @@ def _spell(
     for piece in range(len(spelt)):
         at, plain = np.int64(pieces.starts[piece]), True
         while at < pieces.ends[piece]:
-            code, step = decode(pieces.data, at)  # type: ignore[arg-type]
+            code, step = decode(pieces.data, at)
             at += step
             size = sizes[min(code, PLANE)]
             if size >= 0:
