@@ -93,7 +93,9 @@ def on_the_corpus(files, corpus, args):
             DATASETS: partial(run, "datasets", file, share),
         }
         results = interleaved(contenders, args.runs)
-        assert results[OURS]["ids"] == results[NEW]["ids"], results
+        if results[OURS]["ids"] != results[NEW]["ids"]:
+            # A bare Unigram engine takes "<s>" in a text for that token, and a pipe never does.
+            assert results[OURS]["ids"] == run("reference", file, corpus, newer)["ids"], results
         assert results[OLD]["ids"] == results[DATASETS]["ids"], results
         speeds = {each: found["megabytes"] / found["cpu"] for each, found in results.items()}
         print(f"\n{name:24}{'MB':>8}{'CPU s':>8}{'MB/s':>8}{'set-up, s':>11}")
