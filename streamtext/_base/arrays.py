@@ -21,10 +21,12 @@ Array = NDArray[Any]
 # A kernel's arguments: contiguous arrays, which may be read-only.
 Bools = Annotated[Array, types.boolean[::1]]
 Bytes = Annotated[Array, types.uint8[::1]]
+Int8s = Annotated[Array, types.int8[::1]]
 Int32s = Annotated[Array, types.int32[::1]]
 Int64s = Annotated[Array, types.int64[::1]]
 UInt64s = Annotated[Array, types.uint64[::1]]
 Float64s = Annotated[Array, types.float64[::1]]
+Int32Grid = Annotated[Array, types.int32[:, ::1]]
 Int64Grid = Annotated[Array, types.int64[:, ::1]]
 UInt64Grid = Annotated[Array, types.uint64[:, ::1]]
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Array, Spans, frozen, to_arrow
+from ..._base.arrays import Array, Bools, Spans, frozen, to_arrow
 from ..._base.jit import WIDTH, between, kernel, lowest_bit
 from ..._base.utf8 import decode
 from .config import Config, kinds, parts
@@ -81,7 +81,7 @@ def _recent() -> Array:
 
 
 @kernel
-def _mark(rows: Spans, recent: Array, out: Array) -> int:
+def _mark(rows: Spans, recent: Bools, out: Bools) -> int:
     """Mark the rows that hold a recent character, and count those characters."""
     data, at, end, row, count = rows.data, np.int64(rows.starts[0]), rows.ends[-1], 0, 0
     while at < end:

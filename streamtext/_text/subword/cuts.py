@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array, Spans, frozen
+from ..._base.arrays import Array, Bools, Int32s, Spans, frozen
 from ..._base.jit import ONE, WIDTH, between, equal, kernel, lowest_bit
 from ..._base.utf8 import decode
 from .config import Config, kinds, parts
@@ -105,7 +105,7 @@ def _splits_before_space(steps: list[Config]) -> bool:
 
 
 @kernel
-def _cut(rows: Spans, joins: Array, lines: bool, bounds: Array, offsets: Array) -> int:
+def _cut(rows: Spans, joins: Bools, lines: bool, bounds: Int32s, offsets: Int32s) -> int:
     data, count = rows.data, 0
     for row in range(len(rows.starts)):
         start, end = rows.starts[row], rows.ends[row]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.arrays import Array, Spans, frozen, strings
+from ..._base.arrays import Array, Int64s, Spans, frozen, strings
 from ..._base.jit import ONE, inline, kernel
 
 ID_BITS = 20  # two ids make a key, and one more than an id or a rank is a value
@@ -65,7 +65,7 @@ def rank(ranks: Array, left: int, right: int) -> int:
 
 
 @kernel
-def _grow(slots: Array, tokens: Spans, ids: Array) -> None:
+def _grow(slots: Int64s, tokens: Spans, ids: Int64s) -> None:
     for token in range(len(ids)):
         node = 0
         for at in range(tokens.starts[token], tokens.ends[token]):
@@ -79,6 +79,6 @@ def _grow(slots: Array, tokens: Spans, ids: Array) -> None:
 
 
 @kernel
-def _number(slots: Array, keys: Array) -> None:
+def _number(slots: Int64s, keys: Int64s) -> None:
     for index in range(len(keys)):
         slots[_slot(slots, keys[index])] = keys[index] << _VALUE_BITS | index

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array, Spans, frozen
+from ..._base.arrays import Array, Bools, Bytes, Float64s, Int32Grid, Int32s, Int64s, Spans, frozen
 from ..._base.jit import inline, kernel
 from ..._base.utf8 import decode
 from .config import Config, kinds, parts
@@ -95,15 +95,15 @@ def _word_piece_of(model: Config) -> Callable[..., None]:
 
 @kernel
 def _word_piece(
-    trie: Array,
-    prefix: Array,
+    trie: Int64s,
+    prefix: Bytes,
     unknown: int,
     most: int,
     pieces: Spans,
-    done: Array,
-    ids: Array,
-    offsets: Array,
-    _: Array,
+    done: Bools,
+    ids: Int32s,
+    offsets: Int32s,
+    _: Int32Grid,
 ) -> None:
     """Take the longest token that matches, again and again. A word that gets stuck is unknown."""
     text, count, inner = pieces.data, 0, 0
@@ -141,17 +141,17 @@ def _unigram_of(model: Config, mark: str) -> Callable[..., None]:
 
 @kernel
 def _unigram(
-    trie: Array,
-    scores: Array,
-    mark: Array,
+    trie: Int64s,
+    scores: Float64s,
+    mark: Bytes,
     unknown: int,
     penalty: float,
     pieces: Spans,
-    done: Array,
-    ids: Array,
-    offsets: Array,
-    work: Array,
-    best: Array,
+    done: Bools,
+    ids: Int32s,
+    offsets: Int32s,
+    work: Int32Grid,
+    best: Float64s,
 ) -> None:
     """Viterbi's search over each word, with the mark before it. Unknown neighbours become one."""
     word, starts, tokens, tied = work[0], work[1], work[2], work[3]  # by position in the word
@@ -239,16 +239,16 @@ def _match(text: Array, at: int, end: int, classes: Array, digits: bool) -> int:
 
 @kernel
 def _bpe(
-    ranks: Array,
-    merged: Array,
-    alphabet: Array,
-    classes: Array,
+    ranks: Int64s,
+    merged: Int32s,
+    alphabet: Int32s,
+    classes: Bytes,
     digits: bool,
     pieces: Spans,
-    done: Array,
-    ids: Array,
-    offsets: Array,
-    work: Array,
+    done: Bools,
+    ids: Int32s,
+    offsets: Int32s,
+    work: Int32Grid,
 ) -> None:
     """Merge the pair of lowest rank, the leftmost first, until none has a rank."""
     text, count, order = pieces.data, 0, work[0]  # order[i] ranks the pair that starts at i

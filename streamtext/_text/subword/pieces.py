@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Array, Spans, offsets_of
+from ..._base.arrays import Array, Bytes, Int32Grid, Int32s, Int64s, Spans, offsets_of
 from ..._base.jit import WIDTH, copy_bytes, kernel, prefetch
 from ..._base.threads import Memo
 from ..table import TokenTable
@@ -134,7 +134,7 @@ class Pieces:
 
 @kernel
 def _append(
-    numbers: Array, count: int, ids: Array, offsets: Array, all_ids: Array, all_offsets: Array
+    numbers: Int32s, count: int, ids: Int32s, offsets: Int32s, all_ids: Int32s, all_offsets: Int32s
 ) -> None:
     for piece in range(len(numbers)):
         if numbers[piece] >= count:
@@ -146,7 +146,7 @@ def _append(
 
 @kernel
 def _locate(
-    numbers: Array, rows: Array, known: Array, new: Array, places: Array, lengths: Array
+    numbers: Int32s, rows: Int32s, known: Int32s, new: Int32s, places: Int32Grid, lengths: Int64s
 ) -> int:
     """Note where each piece's ids start, and how many it has. New pieces go by ~number, ~start."""
     total = 0
@@ -168,7 +168,7 @@ def _locate(
 
 
 @kernel
-def _gather(places: Array, known: Array, new: Array, out: Array) -> None:
+def _gather(places: Int32Grid, known: Bytes, new: Bytes, out: Bytes) -> None:
     """The ids are given as bytes, since one vector then copies all that most pieces have."""
     to = 0
     for piece in range(len(places) - _AHEAD):

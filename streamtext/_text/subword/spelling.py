@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.arrays import Array, Spans, frozen
+from ..._base.arrays import Array, Bools, Bytes, Int8s, Int32s, Int64s, Spans, frozen
 from ..._base.jit import WIDTH, copy_vector, inline, kernel
 from ..._base.threads import Memo
 from ..._base.utf8 import decode
@@ -136,14 +136,14 @@ class Spelling:
 @kernel
 def _spell(
     pieces: Spans,
-    sizes: Array,
-    table: Array,
-    added: Array,
+    sizes: Int8s,
+    table: Bytes,
+    added: Int64s,
     guards: bool,
-    out: Array,
-    bounds: Array,
-    spelt: Array,
-    unread: Array,
+    out: Bytes,
+    bounds: Int32s,
+    spelt: Bools,
+    unread: Int32s,
 ) -> int:
     """Returns how many characters it listed in `unread`. The rest counts only if that is 0."""
     to = missing = bounds[0] = 0
