@@ -26,7 +26,7 @@ from .._stages.step import SECONDS, Context, Counts, RowStep, Step, new_counts, 
 from .cache import Hit, Miss
 from .processes import Processes, Setup, base_seed
 
-# Beyond this, threads mostly wait for the GIL.
+# Beyond this, threads mostly wait for the GIL. Pinning them gains nothing.
 _MOST_THREADS = 4
 _QUEUED_PER_WORKER = 3
 

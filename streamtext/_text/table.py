@@ -3,7 +3,7 @@
 A slot holds a token's number. Its key is two words: the token's own bytes and length when it has
 at most 15, so that one comparison is exact; otherwise a hash and the length, and then the stored
 bytes are compared too. Keys lie in order of number, so a vocabulary's frequent words share cache
-lines.
+lines. Rare words still miss the cache, which neither a front table nor huge pages help.
 """
 
 from typing import Any, NamedTuple
