@@ -26,6 +26,7 @@ def read_csv(
     storage_options: Mapping[str, Any] | None = None,
     on_error: OnError = "raise",
     window_size: int = WINDOW_SIZE,
+    encoding_errors: str = "strict",
 ) -> DataPipe:
     """Read CSV or TSV from a path, URL, glob, folder or list of them.
 
@@ -33,6 +34,7 @@ def read_csv(
     column to int, float or bool. The delimiter and any title rows are found, unless `delimiter`
     and `skip_lines` (the lines above the table) give them. `quoting` says whether quotes enclose
     fields, which in TSV they do not. `sequential` reads each file from its start, as one run.
+    `encoding_errors` is as `errors` in Python's `open`.
 
     >>> sorted(next(iter(st.read_csv("data/topics.csv"))))
     ['label', 'text']
@@ -48,5 +50,6 @@ def read_csv(
         skip_lines=skip_lines,
         encoding=source.encoding,
         sequential=sequential,
+        encoding_errors=None if encoding_errors == "strict" else encoding_errors,
     )
     return DataPipe(Recipe.of(source, label))

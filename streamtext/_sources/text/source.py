@@ -27,7 +27,7 @@ from .boundaries import (
     record_start,
 )
 from .parsing import Parser
-from .streams import COMPRESSED_SUFFIXES, TextStream
+from .streams import COMPRESSED_SUFFIXES, TextStream, checked_errors
 
 MAX_RECORD_SIZE = 64 << 20
 _LARGEST_LIMIT = 1 << 30  # offsets within a block are int32
@@ -59,6 +59,7 @@ class TextSource(FileSource):
     """A plain UTF-8 file is a run for each block. Any other file is one run."""
 
     format: str
+    encoding_errors = "strict"
 
     def __init__(
         self,
@@ -67,6 +68,7 @@ class TextSource(FileSource):
         encoding: str | None,
         max_record_size: int,
         sequential: bool = False,
+        encoding_errors: str = "strict",
         **options: Any,
     ) -> None:
         super().__init__(paths, **options)
@@ -74,6 +76,7 @@ class TextSource(FileSource):
         if max_record_size > _LARGEST_LIMIT:
             raise ValueError(f"max_record_size must be at most 2**30, got {max_record_size}")
         self.encoding = encoding and codecs.lookup(encoding).name
+        self.encoding_errors = checked_errors(encoding_errors)
         self.max_record_size, self.sequential = max_record_size, sequential
 
     @abstractmethod
@@ -142,7 +145,7 @@ class TextSource(FileSource):
         return sizes
 
     def _in_pieces(self, file: File, block_size: int) -> bool:
-        if self.sequential or file.size <= block_size:
+        if self.sequential or self.encoding_errors != "strict" or file.size <= block_size:
             return False
         if len(self.files) <= FEW_FILES:
             return self._head(file).verbatim
@@ -210,7 +213,7 @@ class TextSource(FileSource):
         return Block(file.name, len(data), stored, partial(_parse, parser, data, offset))
 
     def _stream(self, file: File, *, read_ahead: bool = True) -> TextStream:
-        return TextStream(file, self.encoding, read_ahead=read_ahead)
+        return TextStream(file, self.encoding, errors=self.encoding_errors, read_ahead=read_ahead)
 
     def _head(self, file: File) -> Head:
         return self._memo.get(("head", file.name), partial(self._read_head, file))

@@ -24,9 +24,14 @@ _MARKS = {
 PARQUET_MAGIC = rb"PAR1[\x00-\x08\x0e-\x1f]"
 _NOT_TEXT = {
     PARQUET_MAGIC: "Parquet. Read it with read_parquet",
-    rb"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
+    rb"PK\x03\x04": (
+        "a zip archive or a workbook. Unpack it, read its files with read_documents, or save the"
+        " sheet as CSV"
+    ),
     rb"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
-    rb"(?s).{257}ustar(\x00| {2})": "a tar archive. Unpack it",
+    rb"(?s).{257}ustar(\x00| {2})": "a tar archive. Unpack it, or read it with read_documents",
+    # A file, or a stream's first message: a marker, a size, and the offset of its table.
+    rb"(?s)ARROW1\x00\x00|\xff{4}.{3}\x00.\x00{3}": "an Arrow file. Read it with read_arrow",
     rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": "compressed with 7z, RAR or LZ4. Unpack it",
     rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "compressed twice. Unpack it once",
     rb"version https://git-lfs\.github\.com/spec/": "a Git LFS pointer. Run git lfs pull",
@@ -36,11 +41,24 @@ FIRST_READ = 16 << 10
 _READ_SIZE = 1 << 20
 
 
-class TextStream:
-    """A byte-order mark overrules `encoding`."""
+def checked_errors(errors: str) -> str:
+    """A handler must turn any byte into text that UTF-8 can hold, which a surrogate is not."""
+    try:
+        if errors != "strict":
+            b"\xff".decode(errors=errors).encode()
+    except (LookupError, TypeError, UnicodeError):
+        choices = '"strict", "replace", "ignore" or "backslashreplace"'
+        raise ValueError(f"encoding_errors must be {choices}, got {errors!r}") from None
+    return errors
 
-    def __init__(self, file: File, encoding: str | None, *, read_ahead: bool = True) -> None:
-        self._name = file.name
+
+class TextStream:
+    """A byte-order mark overrules `encoding`. `errors` is as for `bytes.decode`."""
+
+    def __init__(
+        self, file: File, encoding: str | None, *, errors: str = "strict", read_ahead: bool = True
+    ) -> None:
+        self._name, self._errors = file.name, errors
         self._bytes = Unpacked(file, file.size if read_ahead else FIRST_READ)
         self.codec = self._bytes.codec
         try:
@@ -54,7 +72,8 @@ class TextStream:
         marked = next((name for mark, name in _MARKS.items() if self._first.startswith(mark)), None)
         self._refuse_other_contents(marked or encoding)
         self.encoding = codecs.lookup(marked or encoding or "utf-8").name.removesuffix("-sig")
-        self._decoder = codecs.getincrementaldecoder(self.encoding)()
+        self._decoder = codecs.getincrementaldecoder(self.encoding)(self._errors)
+        self._as_is = self.encoding == "utf-8" and self._errors == "strict"  # parsers check it
         self._lines = 1
 
     def _refuse_other_contents(self, encoding: str | None) -> None:
@@ -75,7 +94,7 @@ class TextStream:
     @property
     def verbatim(self) -> bool:
         """Whether the file's bytes are its text, so that it can be entered anywhere."""
-        return self.codec is None and self.encoding == "utf-8"
+        return self.codec is None and self._as_is
 
     @property
     def consumed(self) -> int:
@@ -86,7 +105,7 @@ class TextStream:
         """Roughly `size` bytes. Empty only at the end."""
         while True:
             data, self._first = self._first or self._bytes.read(size), b""
-            text = data if self.encoding == "utf-8" else self._transcode(data)
+            text = data if self._as_is else self._transcode(data)
             if text or not data:
                 return text
 
