@@ -1,18 +1,36 @@
 """Matching column names as people type them, and writing calls as they would be typed."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from .errors import quoted
 
 
+class Spellings:
+    """The names that are present, for looking up many in time proportional to their number."""
+
+    def __init__(self, present: Iterable[str]) -> None:
+        self._present = list(present)
+        self._exact = set(self._present)
+
+    def of(self, name: str) -> str | None:
+        """`name` itself if present, else the only name that differs in case or outer spaces."""
+        return name if name in self._exact else self._alike.get(name.strip().casefold())
+
+    @cached_property
+    def _alike(self) -> dict[str, str | None]:
+        alike: dict[str, str | None] = {}
+        for name in self._present:
+            plain = name.strip().casefold()
+            alike[plain] = None if plain in alike else name
+        return alike
+
+
 def spelling_of(name: str, present: Iterable[str]) -> str | None:
-    """`name` itself if present, else the only name that differs in case or outer spaces."""
+    """For one name. See `Spellings`."""
     present = list(present)
-    if name in present:
-        return name
-    alike = [other for other in present if other.strip().casefold() == name.strip().casefold()]
-    return alike[0] if len(alike) == 1 else None
+    return name if name in present else Spellings(present).of(name)
 
 
 def as_names(columns: str | Iterable[str]) -> tuple[str, ...]:

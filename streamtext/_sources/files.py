@@ -14,7 +14,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import DataError, at_least, escaped, no_such_column, one_of
-from .._base.names import as_names, spelling_of
+from .._base.names import Spellings, as_names
 from .._base.stopping import Helpers
 from .._base.threads import Memo
 from .base import Block, Source
@@ -156,17 +156,18 @@ class FileSource(Source):
         """Map each column to be delivered to the file's spelling of it."""
         wanted = self.columns or self._memo.get("names", self._first_names)
         advice = None if self.columns else "Pass columns= to read those that all the files share."
-        chosen = {}
+        chosen, spellings, counts = {}, Spellings(names), Counter(names)
         for name in wanted:
-            spelling = spelling_of(name, names)
+            spelling = spellings.of(name)
             if spelling is None:
                 raise DataError._at(file.name, None, f"{no_such_column(name, names)}.", advice)
-            if names.count(spelling) > 1:
+            if counts[spelling] > 1:
                 cause = f'has two columns named "{spelling}".'
                 raise DataError._about(file.name, cause, "Rename one.")
             chosen[name] = spelling
         if self.columns is None and len(names) > len(wanted):
-            extra = next(name for name in names if name not in chosen.values())
+            taken = set(chosen.values())
+            extra = next(name for name in names if name not in taken)
             cause = f'has a column "{extra}" that the first file lacks.'
             raise DataError._about(file.name, cause, advice)
         return chosen
