@@ -79,7 +79,10 @@ def csv_source(data, cuts, **options):
     return source
 
 
-def check_csv(body, block_size, cuts, delimiter=",", quoting=True, spaced=False, store=bytes):
+def check_csv(
+    body, block_size, cuts, delimiter=",", quoting=True, spaced=False, store=bytes, **signs
+):
+    """`signs` are `quotechar` and `escapechar`."""
     gap = (delimiter + " " * spaced).encode()
     header = b"a" + gap + b"b\n"
     data = header + b"1" + gap + b"x\n" + body
@@ -87,14 +90,18 @@ def check_csv(body, block_size, cuts, delimiter=",", quoting=True, spaced=False,
         "delimiter": delimiter,
         "quoting": csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
         "skipinitialspace": spaced,
+        **signs,
     }
     records = list(_csv_records(data, dialect))[1:]
-    source = csv_source(store(data), cuts, delimiter=delimiter, quoting=quoting, skip_lines=0)
+    source = csv_source(
+        store(data), cuts, delimiter=delimiter, quoting=quoting, skip_lines=0, **signs
+    )
     try:
         rows, problems = read_blocks(source, block_size)
     except DataError as error:
         excused = any(
-            '"' in text and (len(text) > block_size or not _is_strict(text, dialect))
+            signs.get("quotechar", '"') in text
+            and (len(text) > block_size or not _is_strict(text, dialect))
             for _, text, _ in records
         )
         if cuts == "inferred" and "sequential=True" in str(error) and excused:
@@ -114,6 +121,23 @@ def check_csv(body, block_size, cuts, delimiter=",", quoting=True, spaced=False,
             assert not still_open
             assert rows.pop(at) == dict(zip("ab", cells, strict=True))
     assert (rows, problems) == ({}, {})
+
+
+def check_long_delimiter(body, block_size, delimiter, **options):
+    """Python's csv has no such delimiter, so one character stands in for it there."""
+    data = f"a{delimiter}b\n1{delimiter}x\n".encode() + body
+    plain = data.replace(delimiter.encode(), b"\x1f")
+    check_csv(plain.split(b"\n", 2)[2], block_size, "exact", "\x1f", **options)
+    options = {"quoting": True, "skip_lines": 0} | options
+    rows, problems = read_blocks(
+        csv_source(data, "exact", delimiter=delimiter, **options), block_size
+    )
+    expected, bad = read_blocks(csv_source(plain, "exact", delimiter="\x1f", **options), len(plain))
+    assert list(rows.values()) == [
+        {name: cell.replace("\x1f", delimiter) for name, cell in row.items()}
+        for row in expected.values()
+    ]
+    assert len(problems) == len(bad)
 
 
 def _csv_records(data, dialect):

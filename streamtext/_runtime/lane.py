@@ -11,9 +11,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .._base.arrays import Lists
-from .._base.errors import DataError, DataWarning
 from .._base.stopping import Stop
 from .._base.threads import Background
+from .._sources.advice import refusal, skipping
 from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from .cache import through_cache
@@ -201,16 +201,14 @@ class LaneReader:
         return rows / max(self._sizes.window // _ROW_COST, _FEWEST_ROWS)
 
     def _report(self, file: str, chunk: Chunk) -> None:
-        position, cause, _ = chunk.problems[0]
-        if not self._source.skips_bad_records:
-            where, _, place = self._source.place(file, position).rpartition(", ")
-            raise DataError._at(where, place, cause, 'Pass on_error="skip" to drop such rows.')
+        source, first, block_size = self._source, chunk.problems[0], self._sizes.block
+        if not source.skips_bad_records:
+            raise refusal(source, file, first, block_size)
         self._counts["rows_skipped"] += sum(problem.records for problem in chunk.problems)
         if file not in self._warned:
             self._warned.add(file)
-            where, _, place = self._source.place(file, position, quick=True).rpartition(", ")
-            effect = "Bad records in this file are being skipped; loader.stats counts them."
-            warnings.warn(DataWarning._at(where, place, cause, effect), stacklevel=1)
+            gave_rows = chunk.rows is not None
+            warnings.warn(skipping(source, file, first, block_size, gave_rows), stacklevel=1)
 
     def cancel(self) -> None:
         self._stop.set()

@@ -1,5 +1,6 @@
 """What every source provides: runs, each a sequence of blocks that decode to records."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
@@ -11,13 +12,23 @@ from .._base.arrays import Array
 BLOCKS_PER_WINDOW = 64
 _FEWEST_BLOCKS = 32
 
+SKIP = 'Pass on_error="skip" to drop such rows.'
+
+_FIRST_SENTENCE = re.compile(r"""((?:"(?:\\.|[^"\\])*"|[^"])*?\.) (?=[A-Z])""")
+
 
 class Problem(NamedTuple):
     """A bad record. It is raised, or dropped and counted, as `on_error` says."""
 
     position: int
-    cause: str  # whole sentences, with any remedy other than skipping
+    # One sentence, with any cell `quoted`, and then the remedy. With none, the remedy is `SKIP`.
+    # They are one text because caches store it so.
+    cause: str
     records: int = 1
+
+    def cause_and_remedy(self) -> tuple[str, str]:
+        first = _FIRST_SENTENCE.match(self.cause)
+        return (first[1], self.cause[first.end() :]) if first else (self.cause, "")
 
 
 class Records(NamedTuple):

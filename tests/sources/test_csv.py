@@ -205,13 +205,15 @@ def test_bad_records_name_file_and_line(read, saved, message):
             read(saved, window_size=window_size)
 
 
-@pytest.mark.parametrize("bad", ["7,too,many\n", '7,"never closed\n'])
+@pytest.mark.parametrize(
+    ("bad", "remedy"), [("7,too,many\n", 'on_error="skip"'), ('7,"never closed\n', "quoting=False")]
+)
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
-def test_the_message_comes_back_from_a_worker(tmp_path, bad, compress):
+def test_the_message_comes_back_from_a_worker(tmp_path, bad, remedy, compress):
     saved = "id,text\n" + '1,"two\nlines"\n' * 2000 + bad + "1,x\n" * 9
     (tmp_path / "a.csv").write_bytes(compress(saved.encode()))
     loader = st.DataLoader(st.read_csv(tmp_path / "a.csv").batch(64), num_workers=1)
-    with pytest.raises(st.DataError, match=r'^a\.csv, line 4002: .*on_error="skip"'):
+    with pytest.raises(st.DataError, match=rf"^a\.csv, line 4002: .*{remedy}"):
         list(loader)
 
 

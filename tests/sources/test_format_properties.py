@@ -61,6 +61,25 @@ def test_csv_dialects_and_codecs(body, block_size, delimiter, quoting, store):
     records.check_csv(body, block_size, "exact", delimiter, quoting, store=store)
 
 
+@pytest.mark.parametrize("cuts", ["exact", "inferred", "sequential"])
+@given(body=written_csv() | soup(CSV_PARTS), block_size=block_sizes)
+def test_csv_in_single_quotes(body, block_size, cuts):
+    body = body.replace(b'"', b"'").replace(b";", b'"')
+    records.check_csv(body, block_size, cuts, quotechar="'")
+
+
+@given(soup([*CSV_PARTS, *"\\\\", '\\"']), block_sizes, s.booleans(), s.booleans(), stores)
+def test_csv_with_escapes(body, block_size, quoting, spaced, store):
+    body += b"x\n"  # Python adds a line end to an escape that ends the file
+    records.check_csv(body, block_size, "exact", ",", quoting, spaced, store, escapechar="\\")
+
+
+@given(soup(CSV_PARTS), block_sizes, s.sampled_from(["::", ":;:", "<SEP>", "§"]), s.booleans())
+def test_csv_with_long_delimiters(body, block_size, delimiter, quoting):
+    body = body.replace(b",", delimiter.encode()).replace(b"\t", b":")
+    records.check_long_delimiter(body, block_size, delimiter, quoting=quoting)
+
+
 @given(soup([*LINE_PARTS, FILLER]), block_sizes, s.booleans(), stores)
 def test_text(body, block_size, keep_blank, store):
     records.check_text(body, block_size, keep_blank, store)

@@ -27,6 +27,8 @@ def read_csv(
     on_error: OnError = "raise",
     window_size: int = WINDOW_SIZE,
     encoding_errors: str = "strict",
+    quotechar: str | None = None,
+    escapechar: str | None = None,
 ) -> DataPipe:
     """Read CSV or TSV from a path, URL, glob, folder or list of them.
 
@@ -34,7 +36,8 @@ def read_csv(
     column to int, float or bool. The delimiter and any title rows are found, unless `delimiter`
     and `skip_lines` (the lines above the table) give them. `quoting` says whether quotes enclose
     fields, which in TSV they do not. `sequential` reads each file from its start, as one run.
-    `encoding_errors` is as `errors` in Python's `open`.
+    `quotechar` and `escapechar` are as in Python's `csv`, and `encoding_errors` is as `errors` in
+    `open`. The delimiter may have several characters.
 
     >>> sorted(next(iter(st.read_csv("data/topics.csv"))))
     ['label', 'text']
@@ -51,5 +54,7 @@ def read_csv(
         encoding=source.encoding,
         sequential=sequential,
         encoding_errors=None if encoding_errors == "strict" else encoding_errors,
+        quotechar=quotechar,
+        escapechar=escapechar,
     )
     return DataPipe(Recipe.of(source, label))

@@ -6,26 +6,22 @@ it stand for one, and LF, CRLF and CR all end a line.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from ..._base.arrays import Array, Bytes, frozen
 from ..._base.errors import DataError
-from ..._base.jit import brief_kernel, find, inline
+from ..._base.jit import brief_kernel, find, inline, kernel
 from ..storage import File
+from .dialects import CR as CR
+from .dialects import LF as LF
+from .dialects import NO_QUOTE, AnyDialect, Dialect, RareDialect, Signs, scan_field
+from .dialects import SPACE as SPACE
+from .dialects import TAB as TAB
 
-LF, CR, SPACE, TAB = b"\n\r \t"
-NO_QUOTE = -1
 UNKNOWN = -1
 
 _GLANCE = 8 << 10
-
-
-class Dialect(NamedTuple):
-    delimiter: int = LF
-    quote: int = NO_QUOTE
-    spaced: bool = False  # spaces before a field are not part of it
 
 
 LINES = Dialect()
@@ -85,6 +81,29 @@ def record_start(data: Bytes, dialect: Dialect, at: int, inside: bool, target: i
             return UNKNOWN if at + 1 == len(data) else at + 1 + (data[at + 1] == LF)
         inside, at = _starts_field(data, dialect, line, at), at + 1
     return UNKNOWN
+
+
+def signs_of(dialect: RareDialect) -> Signs:
+    return Signs(as_array(dialect.separator), *dialect[1:])
+
+
+def start_from(data: Array, dialect: AnyDialect, at: int, target: int) -> int:
+    """`record_start` in any dialect, given that a record starts at `at`."""
+    if isinstance(dialect, Dialect):
+        return int(record_start(data, dialect, at, False, target))
+    return int(_rare_start(data, signs_of(dialect), at, target, np.empty(0, np.uint8)))
+
+
+@kernel
+def _rare_start(data: Bytes, signs: Signs, at: int, target: int, nowhere: Bytes) -> int:
+    at_start = True
+    while at < target or not at_start:
+        at = scan_field(data, signs, at, nowhere, 0)[0]
+        if at == len(data) or (data[at] == CR and at + 1 == len(data)):
+            return UNKNOWN
+        at_start = data[at] == LF or data[at] == CR
+        at += 1 + (data[at] == CR and data[at + 1] == LF) if at_start else len(signs.separator)
+    return at
 
 
 class RecordTooLong(Exception):
@@ -217,7 +236,10 @@ class Cutter:
             f"a quoted field that is longer than a block ({self.block_size:,} bytes) holds text"
             " that looks like records, so the file cannot be divided safely."
         )
-        remedy = "Pass sequential=True to read each file from its start."
+        remedy = (
+            "Pass sequential=True to read each file from its start or, if quotes are ordinary"
+            " text, quoting=False."
+        )
         return DataError._at(self.file.name, f"byte {offset:,}", cause, remedy)
 
 
@@ -231,12 +253,12 @@ def exact_starts(file: File, dialect: Dialect, body: int, block_size: int) -> li
     return starts
 
 
-def last_start(data: Array, dialect: Dialect) -> int:
+def last_start(data: Array, dialect: AnyDialect) -> int:
     """The start of the last record, in data that starts with one."""
     start, low, high = 0, 0, len(data)
     while high - low > 1:
         middle = (low + high) // 2
-        found = record_start(data, dialect, start, False, middle)
+        found = start_from(data, dialect, start, middle)
         if found == UNKNOWN or found == len(data):
             high = middle
         else:

@@ -16,7 +16,10 @@ from ..base import Problem, Records
 # Turns whole records into rows. Positions are offsets in the bytes given.
 Parser = Callable[[Array], Records]
 
-NAME_ENCODING = 'If the file has a legacy encoding, name it, as in encoding="cp1252".'
+REPLACE_BYTES = 'If only a few bytes are damaged, pass encoding_errors="replace".'
+NAME_ENCODING = (
+    f'If the file has a legacy encoding, name it, as in encoding="cp1252". {REPLACE_BYTES}'
+)
 
 TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 

@@ -19,15 +19,15 @@ from .boundaries import (
     LINES,
     UNKNOWN,
     Cutter,
-    Dialect,
     RecordTooLong,
     as_array,
     exact_starts,
     last_start,
-    record_start,
+    start_from,
 )
+from .dialects import AnyDialect, Dialect
 from .parsing import Parser
-from .streams import COMPRESSED_SUFFIXES, TextStream, checked_errors
+from .streams import COMPRESSED_SUFFIXES, TextStream, checked_errors, refuse_web_page
 
 MAX_RECORD_SIZE = 64 << 20
 _LARGEST_LIMIT = 1 << 30  # offsets within a block are int32
@@ -47,7 +47,7 @@ class Layout:
 
     body: int  # where the first record starts
     names: Sequence[str] | None  # None if the file is empty
-    dialect: Dialect = LINES
+    dialect: AnyDialect = LINES
 
 
 class Head(NamedTuple):
@@ -94,10 +94,11 @@ class TextSource(FileSource):
     def describe(self) -> dict[str, Any]:
         file = next((each for each in self.files if each.size), self.files[0])
         with closing(self._stream(file, read_ahead=False)) as stream:
-            delimiter, quote, _ = self._read_layout(file, stream)[0].dialect
+            dialect = self._read_layout(file, stream)[0].dialect
         facts: dict[str, Any] = {"codec": stream.codec, "encoding": stream.encoding}
-        if delimiter != LINES.delimiter:
-            facts |= {"delimiter": chr(delimiter), "quoting": quote != LINES.quote}
+        if dialect.separator != LINES.separator:
+            facts["delimiter"] = dialect.separator.decode()
+            facts["quoting"] = dialect.quote != LINES.quote
         columns = list(self.columns or self._first_names())
         return {"format": self.format, **facts, "columns": columns}
 
@@ -164,6 +165,7 @@ class TextSource(FileSource):
         layout = self._head(file).layout
         if layout.names is None:
             return
+        assert isinstance(layout.dialect, Dialect)
         scan = partial(exact_starts, file, layout.dialect, layout.body, block_size)
         exact = partial(self._memo.get, ("starts", file.name, block_size), scan)
         cutter = Cutter(
@@ -187,7 +189,7 @@ class TextSource(FileSource):
             parser, offset, counted = self._parser(file, layout), layout.body, 0
             data, ended = data[offset:], False
             while data or not ended:
-                end = record_start(as_array(data), layout.dialect, 0, False, block_size)
+                end = start_from(as_array(data), layout.dialect, 0, block_size)
                 if end == UNKNOWN and not ended:
                     if len(data) > block_size + self.max_record_size:
                         raise RecordTooLong(offset + last_start(as_array(data), layout.dialect))
@@ -231,6 +233,8 @@ class TextSource(FileSource):
             if more and len(data) < least:
                 continue
             mark = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
+            if self.format == "jsonl":  # in CSV, markup could be the first cell
+                refuse_web_page(file.name, data[mark:])
             if layout := self._layout(file, data[mark:], not more):
                 return replace(layout, body=layout.body + mark), data
         raise self._too_long(file, 0)
@@ -239,6 +243,8 @@ class TextSource(FileSource):
         suspect = "a quote that is never closed" if self.format == "csv" else "missing line ends"
         cause = f"the record is longer than {self.max_record_size:,} bytes."
         remedy = f"Look for {suspect}, or pass a larger max_record_size."
+        if self.format == "csv":
+            remedy += " If quotes are ordinary text, pass quoting=False."
         return DataError._at(file.name, self._place(file, offset, False), cause, remedy)
 
     def place(self, file: str, position: int, *, quick: bool = False) -> str:

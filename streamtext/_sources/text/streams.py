@@ -10,7 +10,7 @@ from typing import Any
 from ..._base.errors import DataError, escaped
 from ..storage import File, store_for
 from ..unpacking import Unpacked
-from .parsing import not_utf8
+from .parsing import REPLACE_BYTES, not_utf8
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 
@@ -36,9 +36,19 @@ _NOT_TEXT = {
     rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "compressed twice. Unpack it once",
     rb"version https://git-lfs\.github\.com/spec/": "a Git LFS pointer. Run git lfs pull",
 }
+_WEB_PAGE = re.compile(
+    rb"(?is)\s*(<!--((?!-->).)*-->\s*)*<(!doctype\s+html|html|head|body|meta|title|\?xml)[\s>]"
+)
 FIRST_READ = 16 << 10
 
 _READ_SIZE = 1 << 20
+
+
+def refuse_web_page(file: str, start: bytes, otherwise: str = "") -> None:
+    """For formats that markup is not. A failed download often leaves a page under their name."""
+    if _WEB_PAGE.match(start, 0, FIRST_READ):
+        remedy = "If it was downloaded, fetch it again by a direct link, signed in if need be."
+        raise DataError._about(file, "is a web page, in HTML or XML.", remedy + otherwise)
 
 
 def checked_errors(errors: str) -> str:
@@ -118,7 +128,7 @@ class TextStream:
                 self._name,
                 f"line {self._lines + before.count(chr(10))}",
                 f"the text is not valid {self.encoding} ({error.reason}).",
-                "Pass its true encoding as encoding=.",
+                f"Pass its true encoding as encoding=. {REPLACE_BYTES}",
             ) from None
         except UnicodeError:
             remedy = f'so say which order it has, as in encoding="{self.encoding}-le".'

@@ -1,23 +1,24 @@
 """Choosing how each CSV or TSV file is parsed."""
 
+import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...._base.arrays import Array
 from ...._base.errors import DataError, DataWarning, at_least, no_such_column
-from ...._base.names import as_names, spelling_of
-from ...base import Records
+from ...._base.names import Spellings, as_names
 from ...files import Paths, Setting
 from ...storage import File
-from ...text.boundaries import TAB
+from ...text.dialects import BLANK
 from ...text.parsing import Parser, checked_types
 from ...text.source import Layout, TextSource
-from .parser import BLANK, CsvParser, Fields
-from .table import CsvLayout, Hints, doubt_of_quoting, find_table
+from .fields import Fields
+from .parser import CsvParser
+from .quoting import NAME_QUOTE
+from .table import CsvLayout, Hints, find_table
 
 _OTHER_HEADER = "If the file has no header, pass names=; if it has titles above, skip_lines=."
 
@@ -34,16 +35,23 @@ class CsvSource(TextSource):
         delimiter: str | None,
         quoting: bool | None,
         skip_lines: int | None,
+        quotechar: str | None = None,
+        escapechar: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(paths, **options)
-        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-            raise ValueError(f"delimiter must be one ASCII character, got {delimiter!r}")
+        _check_signs(delimiter, quoting, quotechar, escapechar)
+        if escapechar or len((delimiter or "").encode()) > 1:
+            self.sequential = True
         self.names = None if names is None else as_names(names)
         self.types = checked_types(types)
         at_least(0, skip_lines=skip_lines)
         expected = [*(self.columns or ()), *self.types]
-        self._hints = Hints(self.names, expected, delimiter, quoting, skip_lines)
+        quoting = True if quotechar else quoting
+        typed = any(kind is not str for kind in self.types.values())
+        self._hints = Hints(
+            self.names, expected, delimiter, quoting, skip_lines, quotechar, escapechar, typed
+        )
 
     def peek_columns(self) -> Sequence[str] | None:
         return self.columns or self.names or super().peek_columns()
@@ -51,7 +59,19 @@ class CsvSource(TextSource):
     def _shared_setting(self, file: File) -> Setting:
         # An assumed cut is checked by the block before it, so both must have been cut alike.
         facts, implied = super()._shared_setting(file)
-        return Setting({**facts, "scanned": self._scans}, implied)
+        facts = {**facts, "scanned": self._scans}
+        if self._may_have_joined_lines(file):
+            return Setting({**facts, "quotes": "checked"}, False)
+        return Setting(facts, implied)
+
+    def _may_have_joined_lines(self, file: File) -> bool:
+        """Whether a cache entry that lacks the check for that is in doubt.
+
+        The usual names are let through, so that a cached file need not be opened.
+        """
+        if self._hints.quoting is not None or re.search(r"(?i)\.[ct]sv\b", file.name):
+            return False
+        return self._head(file).layout.dialect[:2] == (ord("\t"), ord('"'))
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
         return find_table(file.name, start, whole, self._hints)
@@ -63,20 +83,33 @@ class CsvSource(TextSource):
     def _parser(self, file: File, layout: Layout) -> Parser:
         assert isinstance(layout, CsvLayout)
         assert layout.names is not None
+        places = {name: index for index, name in enumerate(layout.names)}
         names, types = [name for name in layout.names if name], {}
+        spellings = Spellings(names)
         for name in self._hints.expected:
-            if spelling_of(name, names) is None:
+            if spellings.of(name) is None:
                 remedy = None if self.names else _OTHER_HEADER
+                if any(each.strip("'") == name for each in names):
+                    remedy = NAME_QUOTE
                 raise DataError._at(file.name, None, f"{no_such_column(name, names)}.", remedy)
-            types[spelling_of(name, names)] = self.types.get(name, str)
+            types[spellings.of(name)] = self.types.get(name, str)
         columns = {
-            name: (layout.names.index(spelling), types.get(spelling, str))
+            name: (places[spelling], types.get(spelling, str))
             for name, spelling in self._choose(file, names).items()
         }
-        unnamed = [i for i, name in enumerate(layout.names) if not name and not self.columns]
-        parser = CsvParser(layout.dialect, len(layout.names), columns, unnamed, layout.header)
-        guessed = self._hints.quoting is None and layout.dialect.delimiter == TAB
-        return partial(_doubting_quotes, file.name, parser) if guessed else parser
+        for doubt in layout.doubts:
+            warnings.warn(DataWarning._about(file.name, *doubt), stacklevel=1)
+        return CsvParser(
+            file.name,
+            layout.dialect,
+            len(layout.names),
+            columns,
+            unnamed=[i for i, name in enumerate(layout.names) if not name and not self.columns],
+            header=layout.header,
+            misfit=layout.misfit,
+            stated=self._hints.quoting is not None,
+            skips=self.skips_bad_records,
+        )
 
     def _looks_like_records(self, layout: Layout, text: Array) -> bool:
         fields = Fields.of(text, layout.dialect)
@@ -85,8 +118,18 @@ class CsvSource(TextSource):
         return bool(fitting >= max(min(8, len(widths)), 1, len(widths) * 2 / 3))
 
 
-def _doubting_quotes(file: str, parser: CsvParser, data: Array) -> Records:
-    """The first rows chose the quoting, and any later block may show that they misled."""
-    if doubt := doubt_of_quoting(data.tobytes(), parser.dialect):
-        warnings.warn(DataWarning._about(file, *doubt), stacklevel=1)
-    return parser(data)
+def _check_signs(
+    delimiter: str | None, quoting: bool | None, quotechar: str | None, escapechar: str | None
+) -> None:
+    for name, sign in {"quotechar": quotechar, "escapechar": escapechar}.items():
+        if sign is not None and (len(sign.encode()) != 1 or sign in " \r\n"):
+            raise ValueError(f"{name} must be one ASCII character, not a blank, got {sign!r}")
+    if quotechar and quoting is not None and not quoting:
+        raise ValueError("quotechar has no use with quoting=False. Leave one of them out.")
+    quote = quotechar or '"'
+    if escapechar == quote:
+        raise ValueError("escapechar must not be the quote. A doubled quote is read without it.")
+    if delimiter is not None and (not delimiter or {quote, escapechar, "\r", "\n"} & {*delimiter}):
+        raise ValueError(
+            f"delimiter must be text with no line end, quote or escapechar, got {delimiter!r}"
+        )
