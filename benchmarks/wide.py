@@ -8,7 +8,7 @@ import streamtext as st
 
 from .common import interleaved, made, report
 
-ROWS, FEW, MANY = 100, 1_000, 10_000
+ROWS, FEW, MANY = 5, 1_000, 10_000
 
 JOBS = {
     "rows": lambda path, names: st.read_csv(path),
