@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from ...._base.arrays import Array, Int64Grid, Int64s
 from ...._base.errors import DataError, DataWarning, quoted
@@ -48,8 +49,13 @@ class CsvParser:
             self._doubt_quoting(data, merged=_MERGED in faults.values())
         if faults:
             numbers = numbers[~np.isin(numbers, list(faults))]
-        columns = {}
+        columns: dict[str, pa.Array] = {}
+        first_of: dict[type, str] = {}
         for name, (index, kind) in self.columns.items():
+            # A wide table has many blocks in which no record starts.
+            if not len(numbers) and first_of.setdefault(kind, name) != name:
+                columns[name] = columns[first_of[kind]]
+                continue
             spans = fields.column(index, numbers)
             if kind is int and (values := plain_integers(spans)) is not None:
                 columns[name] = values
