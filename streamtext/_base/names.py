@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from .errors import quoted
+from .errors import no_such_column, quoted
 
 
 class Spellings:
@@ -17,6 +17,15 @@ class Spellings:
     def of(self, name: str) -> str | None:
         """`name` itself if present, else the only name that differs in case or outer spaces."""
         return name if name in self._exact else self._alike.get(name.strip().casefold())
+
+    def changes(self, names: Iterable[str]) -> dict[str, str]:
+        """What to rename so that these names, which must all be found, are spelt as given."""
+        changes = {}
+        for name in names:
+            if (spelling := self.of(name)) is None:
+                raise ValueError(no_such_column(name, self._present))
+            changes[spelling] = name
+        return {old: new for old, new in changes.items() if old != new}
 
     @cached_property
     def _alike(self) -> dict[str, str | None]:

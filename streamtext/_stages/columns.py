@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from .._base.errors import no_such_column, quoted
-from .._base.names import spelling_of
+from .._base.errors import quoted
+from .._base.names import Spellings
 
 Kind = Literal["unknown", "text", "tokens", "ids", "label", "matrix", "vector"]
 
@@ -80,12 +80,13 @@ class Columns:
 
     def require(self, label: str, names: Iterable[str], *kinds: Kind, hint: str = "") -> "Columns":
         """Check that the columns may exist and be of these kinds, and adopt the names' spelling."""
-        known = dict(self.known)
+        names = list(names)
+        try:
+            changes = Spellings(self.known).changes(names) if self.complete else {}
+        except ValueError as error:
+            raise ValueError(f"{label}: {error}") from None
+        known = {changes.get(each, each): value for each, value in self.known.items()}
         for name in names:
-            spelling = spelling_of(name, known) if self.complete else name
-            if spelling is None:
-                raise ValueError(f"{label}: {no_such_column(name, known)}")
-            known = {name if each == spelling else each: value for each, value in known.items()}
             kind = known.setdefault(name, Column()).kind
             if kinds and kind not in (*kinds, "unknown"):
                 holds = _DESCRIPTIONS[kind].partition(".")[0] if hint else _DESCRIPTIONS[kind]

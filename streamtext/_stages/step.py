@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from .._base.errors import StageError, listed, no_such_column, quoted
-from .._base.names import call, spelling_of
+from .._base.errors import StageError, listed, quoted
+from .._base.names import Spellings, call
 from .._base.randomness import key
 
 F = TypeVar("F", covariant=True)
@@ -69,13 +69,8 @@ BatchStep = Step[Callable[[Any, Context], Any]]
 
 def respelt(names: list[str], needs: Sequence[str]) -> list[str]:
     """Check that the columns are there, and give them the spelling that the stage uses."""
-    for name in needs:
-        spelling = spelling_of(name, names)
-        if spelling is None:
-            raise ValueError(no_such_column(name, names))
-        if spelling != name:
-            names = [name if each == spelling else each for each in names]
-    return names
+    changes = Spellings(names).changes(needs)
+    return [changes.get(each, each) for each in names] if changes else names
 
 
 def with_needs(rows: pa.RecordBatch, needs: Sequence[str]) -> pa.RecordBatch:
