@@ -15,13 +15,17 @@ if TYPE_CHECKING:
     from ._api.builders.translation import translation_pipeline as translation_pipeline
     from ._api.loader import DataLoader as DataLoader
     from ._api.pipe import DataPipe as DataPipe
+    from ._api.readers.columnar import read_arrow as read_arrow
     from ._api.readers.columnar import read_parquet as read_parquet
+    from ._api.readers.documents import read_documents as read_documents
     from ._api.readers.json import read_jsonl as read_jsonl
     from ._api.readers.python import from_iterable as from_iterable
     from ._api.readers.python import from_shards as from_shards
     from ._api.readers.python import mix as mix
     from ._api.readers.python import read_files as read_files
     from ._api.readers.tables import read_csv as read_csv
+    from ._api.readers.texts import read_conll as read_conll
+    from ._api.readers.texts import read_fasttext as read_fasttext
     from ._api.readers.texts import read_parallel as read_parallel
     from ._api.readers.texts import read_text as read_text
     from ._api.vocab import Vocab as Vocab
@@ -40,11 +44,12 @@ _EXPORTS = {
     "_api.builders.translation": "translation_pipeline",
     "_api.loader": "DataLoader",
     "_api.pipe": "DataPipe",
-    "_api.readers.columnar": "read_parquet",
+    "_api.readers.columnar": "read_parquet read_arrow",
+    "_api.readers.documents": "read_documents",
     "_api.readers.json": "read_jsonl",
     "_api.readers.python": "read_files from_shards from_iterable mix",
     "_api.readers.tables": "read_csv",
-    "_api.readers.texts": "read_text read_parallel",
+    "_api.readers.texts": "read_text read_parallel read_conll read_fasttext",
     "_api.vocab": "Vocab",
     "_base.errors": "DataError DataWarning StageError",
     "_stages.batches.batch": "Batch",

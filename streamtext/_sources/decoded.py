@@ -36,23 +36,24 @@ class DecodedSource(FileSource):
         return [file.size]
 
     def _read(self, file: File, part: int, block_size: int) -> Generator[Block, None, None]:
-        opened, counted = _Opened(Unpacked(file, file.size)), 0
-        with io.BufferedReader(opened, _BUFFER) as buffered:
+        counted = 0
+        with opened(file, file.size) as buffered:
+            raw = buffered.raw
             decode = partial(self._decode, buffered, file.name)
             try:
                 with closing(self._blocks.of(file.name, decode, block_size)) as blocks:
                     for block in blocks:
-                        if opened.failure:
+                        if raw.failure:
                             break
-                        consumed = min(opened.consumed, file.size)
+                        consumed = min(raw.consumed, file.size)
                         yield block._replace(stored=consumed - counted)
                         counted = consumed
             except Exception:
-                if not opened.failure:
+                if not raw.failure:
                     raise
         # `decode` may have caught it, or taken it for a fault in the format.
-        if opened.failure:
-            raise opened.failure
+        if raw.failure:
+            raise raw.failure
 
 
 class UserFileSource(DecodedSource):
@@ -66,6 +67,11 @@ class UserFileSource(DecodedSource):
 
     def readers(self) -> int:
         return 1  # the function may not be thread-safe
+
+
+def opened(file: File, ahead: int) -> "io.BufferedReader[_Opened]":
+    """The file, unpacked. `ahead` bytes are fetched before they are asked for."""
+    return io.BufferedReader(_Opened(Unpacked(file, ahead)), _BUFFER)
 
 
 class _Opened(io.RawIOBase):

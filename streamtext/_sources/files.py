@@ -41,6 +41,24 @@ class _RunTable(NamedTuple):
     first: Array  # the number of each file's first run
 
 
+class Listing(NamedTuple):
+    root: str  # the deepest folder that holds all the files, with its slash
+    files: list[File]  # named from there
+
+    @classmethod
+    def of(cls, files: Sequence[File]) -> "Listing":
+        root = posixpath.commonprefix([file.name for file in files]).rfind("/") + 1
+        seen: dict[str, int] = {}
+        named = []
+        for file in files:
+            name = file.name[root:]
+            # URLs may differ in their queries alone, which names leave out.
+            count = seen[name] = seen.get(name, 0) + 1
+            name = name if count == 1 else f"{name}#{count}"
+            named.append(File(name, file.size, file.version, file.path, file.store))
+        return cls(files[0].name[:root], named)
+
+
 class FileSource(Source):
     smallest_block, unit, cacheable = 1024, "B", True
 
@@ -77,7 +95,20 @@ class FileSource(Source):
     @property
     def files(self) -> Sequence[File]:
         """Listed once, on first use."""
-        return self._memo.get("files", lambda: list_files(self._stores))
+        return self._listing.files
+
+    @property
+    def _listing(self) -> Listing:
+        return self._memo.get("files", self._list)
+
+    def _list(self) -> Listing:
+        return Listing.of(found_in(self._stores))
+
+    def _full_name(self, file: File) -> str:
+        return self._listing.root + file.name
+
+    def _named(self, name: str) -> File:
+        return self._memo.get("by name", lambda: {each.name: each for each in self.files})[name]
 
     def readers(self) -> int:
         return _LOCAL_READERS if self.local else _REMOTE_READERS
@@ -116,6 +147,11 @@ class FileSource(Source):
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         """JSON values that name the run and its file's version, to key a cache. See `setting`."""
         file, part = self.locate(run, block_size)
+        # The number of files decides how each is divided, and the first one names the columns.
+        context = [len(self.files) <= FEW_FILES, self.columns or self.files[0].version]
+        return [*self._version(file), part, *context]
+
+    def _version(self, file: File) -> list[Any]:
         if not file.version:
             cause = (
                 f"cache cannot tell when {file.name} changes, as its server gives no ETag or"
@@ -123,9 +159,7 @@ class FileSource(Source):
             )
             remedy = "Download the file, or leave cache out."
             raise DataError._of(cause, cause, remedy, file=file.name)
-        # The number of files decides how each is divided, and the first one names the columns.
-        context = [len(self.files) <= FEW_FILES, self.columns or self.files[0].version]
-        return [file.path, file.name, file.size, file.version, part, *context]
+        return [file.path, file.name, file.size, file.version]
 
     def setting(self, file: File) -> Setting:
         """The part that other files play. A cache entry holds only while it stays the same."""
@@ -148,9 +182,13 @@ class FileSource(Source):
         if self.columns is not None or not self.local:
             return self.columns
         try:
-            return self._names_in(self._stores[0].first())
+            return self._names_in(self._first_file())
         except (OSError, DataError):
             return None  # the file may yet be written; if not, iterating gives the error
+
+    def _first_file(self) -> File:
+        """As it is at this moment. No listing is kept."""
+        return self._stores[0].first()
 
     def _choose(self, file: File, names: Sequence[str]) -> dict[str, str]:
         """Map each column to be delivered to the file's spelling of it."""
@@ -172,6 +210,15 @@ class FileSource(Source):
             raise DataError._about(file.name, cause, advice)
         return chosen
 
+    def _among(self, reader: str, names: Sequence[str]) -> dict[str, str]:
+        """The same, for a format whose columns are fixed."""
+        chosen = {}
+        for name in self.columns or names:
+            if (spelling := spelling_of(name, names)) is None:
+                raise ValueError(f"{reader}: {no_such_column(name, names)}")
+            chosen[name] = spelling
+        return chosen
+
     def _first_names(self) -> Sequence[str]:
         return next((names for file in self.files if (names := self._names_in(file))), ())
 
@@ -186,6 +233,11 @@ def stores_for(paths: Paths, options: Mapping[str, Any] | None) -> list[Store]:
 
 def list_files(stores: Sequence[Store]) -> list[File]:
     """Every file, named from the deepest folder that holds them all."""
+    return Listing.of(found_in(stores)).files
+
+
+def found_in(stores: Sequence[Store]) -> list[File]:
+    """Every file, under its full name."""
     waits = not all(store.local for store in stores)
     files = [file for found in _each(lambda store: store.list(), stores, waits) for file in found]
     paths = [os.path.normpath(file.path) if file.store.local else file.path for file in files]
@@ -196,15 +248,7 @@ def list_files(stores: Sequence[Store]) -> list[File]:
                 f"{escaped(file.name)} is listed twice, so its rows would be read twice. Remove"
                 " one, or use mix to give it more weight."
             )
-    root = posixpath.commonprefix([file.name for file in files]).rfind("/") + 1
-    seen: Counter[str] = Counter()
-    named = []
-    for file in files:
-        name = file.name[root:]
-        seen[name] += 1  # URLs may differ in their queries alone, which names leave out
-        name = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        named.append(File(name, file.size, file.version, file.path, file.store))
-    return named
+    return files
 
 
 def _each(function: Callable[[T], U], items: Sequence[T], waits: bool) -> list[U]:

@@ -9,13 +9,27 @@ import pyarrow as pa
 from .._base.errors import DataError
 from .storage import File, Reader, is_storage_failure
 
-_CODECS = {
-    "gzip": re.compile(rb"\x1f\x8b\x08"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
-    "xz": re.compile(rb"\xfd7zXZ\x00"),
-}
+_CODECS = re.compile(
+    rb"(?P<gzip>\x1f\x8b\x08)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+    rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))"
+    rb"|(?P<xz>\xfd7zXZ\x00)"
+)
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _XZ_READ = 16 << 10
+
+
+def codec_of(start: bytes) -> str | None:
+    found = _CODECS.match(start)
+    return found.lastgroup if found else None
+
+
+def unreadable(file: File, kind: str, reason: object) -> DataError:
+    """The error for a file that is not of a binary format, or not all of it."""
+    if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
+        return DataError._about(file.name, "is a Git LFS pointer.", "Run git lfs pull.")
+    cause = f"cannot be read as {kind} ({str(reason).strip()})."
+    return DataError._about(file.name, cause, "Check its format, and that it was copied whole.")
 
 
 class Unpacked:
@@ -30,7 +44,7 @@ class Unpacked:
             self.raw.close()
             raise
         self.raw.seek(0)
-        self.codec = next((name for name, magic in _CODECS.items() if magic.match(start)), None)
+        self.codec = codec_of(start)
         self._bytes: Any = self.raw
         if self.codec == "xz":
             self._bytes = _XzStream(self.raw)

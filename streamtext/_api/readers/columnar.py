@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._base.names import call
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
+from ..._sources.formats.arrow import ArrowSource
 from ..._sources.formats.parquet import ParquetSource
 from ..._stages.recipe import Recipe
 from ..pipe import DataPipe
@@ -17,8 +18,12 @@ def read_parquet(
     storage_options: Mapping[str, Any] | None = None,
     on_error: OnError = "raise",
     window_size: int = WINDOW_SIZE,
+    partitions: bool = False,
 ) -> DataPipe:
     """Read Parquet from a path, URL, glob, folder or list of them. Only `columns` are fetched.
+
+    With `partitions`, folder names such as `lang=de` become string columns. Naming one in `columns`
+    does that too.
 
     >>> import pyarrow as pa, pyarrow.parquet as pq
     >>> pq.write_table(pa.table({"id": [7], "text": ["hello"]}), "notes.parquet")
@@ -26,4 +31,24 @@ def read_parquet(
     [{'text': 'hello'}]
     """
     source = ParquetSource(**locals())
-    return DataPipe(Recipe.of(source, call("read_parquet", columns=source.columns)))
+    label = call("read_parquet", columns=source.columns, partitions=partitions)
+    return DataPipe(Recipe.of(source, label))
+
+
+def read_arrow(
+    paths: Paths,
+    *,
+    columns: str | Iterable[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read Arrow IPC files or streams, or a folder that `save_to_disk` of `datasets` wrote.
+
+    >>> import pyarrow as pa, pyarrow.feather as feather
+    >>> feather.write_feather(pa.table({"id": [7], "text": ["hello"]}), "notes.arrow")
+    >>> list(st.read_arrow("notes.arrow"))
+    [{'id': 7, 'text': 'hello'}]
+    """
+    source = ArrowSource(**locals())
+    return DataPipe(Recipe.of(source, source.label))

@@ -1,11 +1,15 @@
 """The readers of running text."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
+from ..._base.errors import one_of
 from ..._base.names import call
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
+from ..._sources.formats.conll import ConllSource
+from ..._sources.formats.fasttext import LABEL_PREFIX, FastTextSource
 from ..._sources.formats.lines import LineSource
+from ..._sources.formats.paragraphs import ParagraphSource
 from ..._sources.formats.parallel import ParallelSource
 from ..._sources.text.source import MAX_RECORD_SIZE
 from ..._stages.recipe import Recipe
@@ -22,17 +26,32 @@ def read_text(
     storage_options: Mapping[str, Any] | None = None,
     on_error: OnError = "raise",
     window_size: int = WINDOW_SIZE,
+    keep_ends: bool = False,
+    by: Literal["line", "paragraph"] = "line",
+    encoding_errors: str = "strict",
 ) -> DataPipe:
     """Read each line as a row with the column "text". Only LF, CRLF and CR end a line.
 
-    Lines of nothing but spaces and tabs are passed over, unless `keep_blank`.
+    Lines of nothing but spaces and tabs are passed over, unless `keep_blank`. With
+    `by="paragraph"` they divide the rows, and a row's lines are joined by LF. `keep_ends` leaves
+    each line its own end. `encoding_errors` is as `errors` in Python's `open`.
 
     >>> _ = open("poem.txt", "w").write("One fish\\n\\nTwo fish\\n")
     >>> list(st.read_text("poem.txt"))
     [{'text': 'One fish'}, {'text': 'Two fish'}]
     """
-    source = LineSource(**locals())
-    label = call("read_text", keep_blank=keep_blank, encoding=source.encoding)
+    options = dict(locals())
+    one_of(("line", "paragraph"), by=options.pop("by"))
+    if keep_blank and by == "paragraph":
+        raise ValueError("read_text: blank lines divide paragraphs, so leave keep_blank out")
+    source = (LineSource if by == "line" else ParagraphSource)(**options)
+    label = call(
+        "read_text",
+        keep_blank=keep_blank,
+        keep_ends=keep_ends,
+        by=None if by == "line" else by,
+        **decoding(source.encoding, encoding_errors),
+    )
     return DataPipe(Recipe.of(source, label))
 
 
@@ -45,6 +64,7 @@ def read_parallel(
     storage_options: Mapping[str, Any] | None = None,
     on_error: OnError = "raise",
     window_size: int = WINDOW_SIZE,
+    encoding_errors: str = "strict",
 ) -> DataPipe:
     """Read text files that are aligned line by line, each into the column that `paths` names.
 
@@ -58,5 +78,66 @@ def read_parallel(
     options = dict(locals())
     source = ParallelSource(options.pop("paths"), **options)
     chosen = None if columns is None else source.columns
-    label = call("read_parallel", list(paths), columns=chosen, encoding=source.encoding)
+    how = decoding(source.encoding, encoding_errors)
+    return DataPipe(Recipe.of(source, call("read_parallel", list(paths), columns=chosen, **how)))
+
+
+def read_conll(
+    paths: Paths,
+    *,
+    names: Iterable[str] | None = None,
+    columns: str | Iterable[str] | None = None,
+    encoding: str | None = None,
+    max_record_size: int = MAX_RECORD_SIZE,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+    encoding_errors: str = "strict",
+) -> DataPipe:
+    """Read text with a token on each line and a blank line after each sentence, as a row each.
+
+    `names` has a name for each field of a line, and by default those of CoNLL-U. Each column is a
+    list of strings. `-DOCSTART-` lines, comments, and CoNLL-U's multiword ranges and empty nodes
+    are left out.
+
+    >>> _ = open("a.conll", "w").write("Oslo B-LOC\\nsleeps O\\n\\nHush O\\n")
+    >>> next(iter(st.read_conll("a.conll", names=["tokens", "tags"])))
+    {'tokens': ['Oslo', 'sleeps'], 'tags': ['B-LOC', 'O']}
+    """
+    source = ConllSource(**locals())
+    how = decoding(source.encoding, encoding_errors)
+    label = call("read_conll", names=source.names, columns=source.columns, **how)
     return DataPipe(Recipe.of(source, label))
+
+
+def read_fasttext(
+    paths: Paths,
+    *,
+    label_prefix: str = LABEL_PREFIX,
+    columns: str | Iterable[str] | None = None,
+    encoding: str | None = None,
+    max_record_size: int = MAX_RECORD_SIZE,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+    encoding_errors: str = "strict",
+) -> DataPipe:
+    """Read each line as its "labels", the words that start with `label_prefix`, and its "text".
+
+    >>> _ = open("a.txt", "w").write("__label__tea __label__milk Which goes in first?\\n")
+    >>> list(st.read_fasttext("a.txt"))
+    [{'labels': ['tea', 'milk'], 'text': 'Which goes in first?'}]
+    """
+    source = FastTextSource(**locals())
+    label = call(
+        "read_fasttext",
+        label_prefix=None if label_prefix == LABEL_PREFIX else label_prefix,
+        columns=source.columns,
+        **decoding(source.encoding, encoding_errors),
+    )
+    return DataPipe(Recipe.of(source, label))
+
+
+def decoding(encoding: str | None, errors: str) -> dict[str, str | None]:
+    """The part of a reader's label that says how bytes become text."""
+    return {"encoding": encoding, "encoding_errors": None if errors == "strict" else errors}

@@ -8,9 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, Bools, Bytes, Int32s, Spans
-from ..._base.errors import no_such_column
 from ..._base.jit import find, kernel
-from ..._base.names import spelling_of
 from ..base import Records
 from ..files import Paths, Setting
 from ..storage import File
@@ -21,13 +19,14 @@ from ..text.source import Layout, TextSource
 
 class LineSource(TextSource):
     format = "text"
+    keep_ends = False
 
-    def __init__(self, paths: Paths, *, keep_blank: bool, **options: Any) -> None:
+    def __init__(
+        self, paths: Paths, *, keep_blank: bool, keep_ends: bool = False, **options: Any
+    ) -> None:
         super().__init__(paths, **options)
-        for name in self.columns or ():
-            if spelling_of(name, ["text"]) is None:
-                raise ValueError(f"read_text: {no_such_column(name, ['text'])}")
-        self.keep_blank = keep_blank
+        self._among("read_text", ["text"])
+        self.keep_blank, self.keep_ends = keep_blank, keep_ends
 
     def peek_columns(self) -> Sequence[str]:
         return self.columns or ("text",)
@@ -39,18 +38,19 @@ class LineSource(TextSource):
         return Layout(0, ["text"])
 
     def _parser(self, file: File, layout: Layout) -> Parser:
-        return LineParser(self.peek_columns()[0], self.keep_blank)
+        return LineParser(self.peek_columns()[0], self.keep_blank, self.keep_ends)
 
 
 @dataclass(frozen=True)
 class LineParser:
     column: str
     keep_blank: bool
+    keep_ends: bool = False
 
     def __call__(self, data: Array) -> Records:
         lines = Lines.of(data)
         numbers = np.flatnonzero(lines.filled | self.keep_blank)
-        columns = {self.column: lines.text(data, numbers)}
+        columns = {self.column: lines.text(data, numbers, self.keep_ends)}
         return sound_records(columns, numbers, lines.starts, encoding_faults(data, lines.starts))
 
 
@@ -69,8 +69,9 @@ class Lines(NamedTuple):
         count = _split(data, CR if lone_cr else LF, lines)
         return cls(*(each[:count] for each in lines))
 
-    def text(self, data: Array, numbers: Array) -> pa.Array:
-        return Spans.over(data, self.starts[numbers], self.ends[numbers]).to_arrow()
+    def text(self, data: Array, numbers: Array, keep_ends: bool = False) -> pa.Array:
+        ends = self.nexts if keep_ends else self.ends
+        return Spans.over(data, self.starts[numbers], ends[numbers]).to_arrow()
 
 
 @kernel

@@ -30,6 +30,7 @@ class ParallelSource(FileSource):
         columns: Any,
         encoding: str | None,
         max_record_size: int,
+        encoding_errors: str = "strict",
         **options: Any,
     ) -> None:
         if not isinstance(sides, Mapping):
@@ -39,6 +40,7 @@ class ParallelSource(FileSource):
         }
         super().__init__(next(iter(paths.values())), columns=columns or paths, **options)
         options |= {"encoding": encoding, "max_record_size": max_record_size, "sequential": True}
+        options["encoding_errors"] = encoding_errors
         self._sides = {
             name: LineSource(each, columns=None, keep_blank=True, **options)
             for name, each in paths.items()
@@ -102,7 +104,7 @@ class ParallelSource(FileSource):
         with ExitStack() as stack:
             sides = {}
             for name, each in self._partners(file).items():
-                stream = stack.enter_context(closing(TextStream(each, self.encoding)))
+                stream = stack.enter_context(closing(self._first._stream(each)))
                 sides[name] = _Side(each.name, stream, self._first.max_record_size)
             line = counted = 0
             while count := _lines_in_block(list(sides.values()), block_size):

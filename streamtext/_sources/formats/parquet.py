@@ -1,25 +1,33 @@
 """Parquet. A run is a row group, or a whole file when there are too many footers to read."""
 
+import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import filterfalse
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..._base.arrays import Spans, is_list, is_number, plain_type, to_arrow
+from ..._base.arrays import Spans, is_list, is_number, plain_type, strings, to_arrow
 from ..._base.errors import DataError, quoted
+from ..._base.names import spelling_of
 from ..base import Block, Records
-from ..files import FEW_FILES, FileSource
+from ..files import FEW_FILES, FileSource, Paths
 from ..storage import File, Reader, is_storage_failure
 from ..text.parsing import is_valid, sound_records
+from ..unpacking import unreadable
 
 # A footer gives encoded sizes, and dictionary-encoded rows can be far larger once decoded.
 _MAX_BLOCK_ROWS = 4096
 _MOST_DECODED = 16 << 20  # by a column at once, before its size is known
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 _TEXT = (pa.string(), pa.binary())
 _SIGNATURE_SIZE = 28  # after the plain footer of a file that has encrypted columns
@@ -30,11 +38,47 @@ _DECRYPT = (
 
 
 class ParquetSource(FileSource):
+    partitions = False
+
+    def __init__(self, paths: Paths, *, partitions: bool = False, **options: Any) -> None:
+        super().__init__(paths, **options)
+        self.partitions = partitions
+
     def _names_in(self, file: File) -> Sequence[str] | None:
         if not file.size:
             return None
         with _opened(file, None) as (parquet, _):
-            return parquet.schema_arrow.names
+            stored = parquet.schema_arrow.names
+        return [*stored, *self._folder_values(file, stored)]
+
+    def _folder_values(self, file: File, stored: Sequence[str]) -> dict[str, str | None]:
+        """What folders named like `lang=de` say of the file. Its own columns come first."""
+        if not (self.partitions or self.columns):
+            return {}
+        folders = file.path.rpartition("\0")[2].split("/")[:-1]
+        pairs = (map(unquote, each.split("=", 1)) for each in folders if "=" in each[1:])
+        return {
+            key: None if value == _NO_VALUE else value
+            for key, value in pairs
+            if spelling_of(key, stored) is None
+        }
+
+    def _first_names(self) -> Sequence[str]:
+        """pandas saves an index only for some frames, so it is a column only if others have it."""
+        names = super()._first_names()
+        for file in self.files[:FEW_FILES]:
+            if not any(map(_PANDAS_INDEX.fullmatch, names)):
+                break
+            theirs = self._names_in(file) or names
+            names = [name for name in names if name in theirs or not _PANDAS_INDEX.fullmatch(name)]
+        return names
+
+    def _with_first_index(self, names: Sequence[str]) -> Sequence[str]:
+        """A file's columns, but with pandas' index as the first files have it."""
+        if self.columns:
+            return names
+        index = filter(_PANDAS_INDEX.fullmatch, self._memo.get("names", self._first_names))
+        return [*filterfalse(_PANDAS_INDEX.fullmatch, names), *index]
 
     def describe(self) -> dict[str, Any]:
         file = next((each for each in self.files if each.size), None)
@@ -65,10 +109,18 @@ class ParquetSource(FileSource):
         known = self._footer(file)
         with _opened(file, known) as (parquet, reader):
             footer, schema = parquet.metadata, parquet.schema_arrow
-            chosen = self._choose(file, schema.names)
-            spellings = list(chosen.values())
-            kinds = [plain_type(schema.field(each).type) for each in spellings]
-            simple = [each for each, kind in zip(spellings, kinds, strict=True) if _is_simple(kind)]
+            stored_names = schema.names
+            folders = self._folder_values(file, stored_names)
+            chosen = self._choose(file, self._with_first_index([*stored_names, *folders]))
+            # One value for all the rows: a folder's, or None for an index that the file lacks.
+            fixed = {
+                name: _constant(folders.get(name), name in folders)
+                for name in set(chosen.values()).difference(stored_names)
+            }
+            spellings = [each for each in chosen.values() if each not in fixed]
+            types = {each: plain_type(schema.field(each).type) for each in spellings}
+            simple = [each for each in spellings if _is_simple(types[each])]
+            kinds = [types[each] if each in types else fixed[each].type for each in chosen.values()]
             numbers = range(footer.num_row_groups) if known is None else [part]
             groups = {number: footer.row_group(number) for number in numbers}
             chunks = {number: _chunks(group, spellings) for number, group in groups.items()}
@@ -81,7 +133,9 @@ class ParquetSource(FileSource):
                 coded = [c.path_in_schema for c in _chunks(group, simple) if _may_swell(c, count)]
                 opened = _parquet(reader, footer, coded) if coded else parquet
                 for batch in opened.iter_batches(count, [number], spellings, use_threads=False):
-                    batch = batch.select(spellings).rename_columns(list(chosen))
+                    for name, value in fixed.items():
+                        batch = batch.append_column(name, pa.repeat(value, len(batch)))
+                    batch = batch.select(list(chosen.values())).rename_columns(list(chosen))
                     for rows, size in _divided(batch, kinds, block_size):
                         stored = total * len(rows) // group.num_rows
                         yield Block(file.name, size, stored, partial(_checked, rows, position))
@@ -126,9 +180,13 @@ def _opened(file: File, footer: pq.FileMetaData | None) -> Iterator[tuple[pq.Par
         except (pa.ArrowException, OSError) as error:
             if is_storage_failure(error):
                 raise
-            cause = f"cannot be read as Parquet ({str(error).strip()})."
-            remedy = "Check its format, and that it was copied whole."
-            raise DataError._about(file.name, cause, remedy) from None
+            raise unreadable(file, "Parquet", error) from None
+
+
+def _constant(value: str | None, is_text: bool) -> pa.Scalar:
+    if value is None:
+        return pa.nulls(1, pa.string() if is_text else pa.null())[0]
+    return strings([value])[0]
 
 
 def _leaves(kind: pa.DataType) -> list[pa.DataType]:

@@ -1,0 +1,298 @@
+"""A row for each file, loose or in an archive.
+
+Neighbouring files share a run, and so do neighbouring members of a zip archive. A tar archive can
+be entered only at its start, and is one run.
+"""
+
+import codecs
+import os
+import zlib
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import strings
+from ..._base.errors import DataError, at_least
+from ..._base.stopping import Helpers, until_stopped
+from .. import archives
+from ..base import Block, Problem, Records, Setting
+from ..files import FEW_FILES, FileSource, Paths
+from ..storage import File, Store
+from ..storage.base import split_pattern
+from ..text.parsing import NAME_ENCODING, not_utf8
+from ..text.streams import TextStream, checked_errors
+from ..unpacking import LFS_POINTER, Unpacked, codec_of
+
+T = TypeVar("T")
+
+_COLUMNS = ("text", "path", "folder")
+# Neighbours are mostly of one class, so a run is kept short for a window to mix many.
+_MOST_IN_RUN = 64
+_FETCHES = 4  # at once, in each run of remote files
+_UNUSUAL_STARTS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, LFS_POINTER)
+# Stands for the file in blocks of loose ones. `split` hashes it, so it cannot follow the runs.
+_LOOSE = "the documents"
+
+
+class _Document(NamedTuple):
+    number: int  # among the files, or in its archive
+    position: int  # for `split`
+    path: str
+    folder: str
+    data: bytes | None
+    stored: int  # of its run, up to its end
+
+
+class DocumentSource(FileSource):
+    """The first file of a run of loose files stands for them all. The others have no runs."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        encoding: str | None,
+        encoding_errors: str,
+        max_record_size: int,
+        **options: Any,
+    ) -> None:
+        super().__init__(paths, **options)
+        self.encoding = encoding and codecs.lookup(encoding).name
+        self.encoding_errors = checked_errors(encoding_errors)
+        self.max_record_size = max_record_size
+        at_least(1, max_record_size=max_record_size)
+        if max_record_size > 1 << 30:
+            raise ValueError(f"max_record_size must be at most 2**30, got {max_record_size}")
+        self._chosen = self._among("read_documents", _COLUMNS)
+
+    def peek_columns(self) -> Sequence[str]:
+        return list(self._chosen)
+
+    def _names_in(self, file: File) -> Sequence[str]:
+        return _COLUMNS
+
+    def describe(self) -> dict[str, Any]:
+        codec, encoding = codec_of(self.files[0].read(0, 16)), self.encoding or "utf-8"
+        columns = self.peek_columns()
+        return {"format": "documents", "codec": codec, "encoding": encoding, "columns": columns}
+
+    def setting(self, file: File) -> Setting:
+        return Setting({"limit": self.max_record_size}, False)
+
+    def run_identity(self, run: int, block_size: int) -> list[Any]:
+        file, part = self.locate(run, block_size)
+        if self._kind(file):
+            return [*self._version(file), part, len(self.files) <= FEW_FILES]
+        return [
+            [number, self._path(self.files[number]), *self._version(self.files[number])]
+            for number in self._groups(block_size)[file.name]
+        ]
+
+    def place(self, file: str, position: int, *, quick: bool = False) -> str:
+        if file != _LOOSE and self._kind(self._named(file)):
+            return f"{file}, member {position + 1}"
+        loose = self.files[position]
+        text = self._text(loose.name, self._unpacked(loose.name, None, self._content(loose)))
+        return f"{loose.name}, {(isinstance(text, DataError) and text.place) or 'line 1'}"
+
+    def _kind(self, file: File) -> str | None:
+        """Which kind of archive it is. Of many files, only the names are looked at."""
+        if (kind := archives.kind_by_name(file.name)) or len(self.files) > 1:
+            return kind
+        return self._memo.get("kind", partial(archives.kind_by_content, file))
+
+    def _groups(self, block_size: int) -> dict[str, Sequence[int]]:
+        """The numbers of the files in each run of loose ones, by the name of its first."""
+
+        def build() -> dict[str, Sequence[int]]:
+            files, groups = self.files, []
+            for kind, numbers in groupby(range(len(files)), lambda n: self._kind(files[n])):
+                if not kind:
+                    groups += _in_runs(((n, files[n].size) for n in numbers), block_size)
+            return {files[group[0]].name: group for group in groups}
+
+        return self._memo.get(("groups", block_size), build)
+
+    def _zip_runs(self, file: File, block_size: int) -> Sequence[Sequence[archives.ZipEntry]]:
+        if len(self.files) > FEW_FILES:
+            return [archives.zip_entries(file)]
+
+        def build() -> Sequence[Sequence[archives.ZipEntry]]:
+            entries = archives.zip_entries(file)
+            return _in_runs(((each, each.info.file_size) for each in entries), block_size)
+
+        return self._memo.get(("zip", file.name, block_size), build)
+
+    def _divide(self, file: File, block_size: int) -> Sequence[int]:
+        if group := self._groups(block_size).get(file.name):
+            return [sum(self.files[number].size for number in group)]
+        if (kind := self._kind(file)) == "zip" and len(self.files) <= FEW_FILES:
+            runs = self._zip_runs(file, block_size)
+            return [sum(entry.info.compress_size for entry in run) for run in runs]
+        return [file.size] if kind else []
+
+    def _read(self, file: File, part: int, block_size: int) -> Generator[Block, None, None]:
+        if kind := self._kind(file):
+            name, documents = file.name, self._members(file, kind, part, block_size)
+        else:
+            name, documents = _LOOSE, self._loose(self._groups(block_size)[file.name])
+        held: list[tuple[_Document, str | DataError]] = []
+        size = counted = 0
+        with closing(documents):
+            for each in until_stopped(documents):
+                where = (name, each.path) if kind else (self.files[each.number].name, None)
+                data = each.data and self._unpacked(*where, each.data)
+                held.append((each._replace(data=None), self._text(each.path, data)))
+                size += len(data or b"") + len(each.path)
+                if size >= block_size:
+                    yield self._block(name, held, size, each.stored - counted)
+                    held, size, counted = [], 0, each.stored
+        if held:
+            yield self._block(name, held, size, held[-1][0].stored - counted)
+
+    def _members(
+        self, file: File, kind: str, part: int, block_size: int
+    ) -> Generator[_Document, None, None]:
+        limit = self.max_record_size
+        if kind == "zip":
+            members = archives.zip_members(file, self._zip_runs(file, block_size)[part], limit)
+        else:
+            members = archives.tar_members(file, limit)
+        with closing(members):
+            for number, name, data, stored in members:
+                yield _Document(number, number, name, _parent(name), data, stored)
+
+    def _loose(self, numbers: Sequence[int]) -> Generator[_Document, None, None]:
+        listed, root = self.files, self._listing.root
+        files, stored = [listed[number] for number in numbers], 0
+        if self.local:
+            contents: Iterable[bytes] = map(self._content, files)
+        else:
+            with closing(Helpers(_FETCHES)) as helpers:
+                contents = helpers.map(self._content, files)
+        for number, file, data in zip(numbers, files, contents, strict=True):
+            stored += file.size
+            position, folder = zlib.crc32(os.fsencode(file.name)), _parent(root + file.name)
+            yield _Document(number, position, self._path(file), folder, data, stored)
+
+    def _content(self, file: File) -> bytes:
+        if file.size > self.max_record_size:
+            raise archives.too_large(file.name, None, self.max_record_size)
+        return file.read(0, file.size)
+
+    def _path(self, file: File) -> str:
+        name = self._full_name(file)
+        for root in self._memo.get(("roots", id(file.store)), lambda: _roots(file.store)):
+            if name.startswith(root):
+                return name[len(root) :]
+        return file.name
+
+    def _unpacked(self, file: str, member: str | None, data: bytes) -> bytes:
+        if codec_of(data):
+            unpacked, parts, size = Unpacked(_Held.file(member or file, data), 0), [], 0
+            while size <= self.max_record_size and (part := unpacked.read(1 << 16)):
+                parts.append(part)
+                size += len(part)
+            if size > self.max_record_size:
+                raise archives.too_large(file, member, self.max_record_size)
+            return b"".join(parts)
+        return data
+
+    def _text(self, name: str, data: bytes | None) -> str | DataError:
+        """The text, or what makes it a bad record."""
+        if data is None:
+            return DataError._about(
+                name, "is a link or a device, not a file.", "Unpack the archive."
+            )
+        try:
+            if not data.startswith(_UNUSUAL_STARTS) and data.find(0, 0, 512) < 0:
+                with suppress(UnicodeError):
+                    return data.decode(self.encoding or "utf-8", self.encoding_errors)
+            stream = TextStream(_Held.file(name, data), self.encoding, errors=self.encoding_errors)
+            data = b"".join(iter(partial(stream.read, len(data)), b""))
+            return data.decode().removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            line = f"line {len((data[: error.start] + b'.').splitlines())}"
+            return DataError._at(name, line, not_utf8(data[error.start]), NAME_ENCODING)
+        except DataError as error:
+            return error
+
+    def _block(
+        self, name: str, held: Sequence[tuple[_Document, str | DataError]], size: int, stored: int
+    ) -> Block:
+        good = [(each, text) for each, text in held if isinstance(text, str)]
+        problems = [
+            Problem(each.number, _cause(text, name != _LOOSE))
+            for each, text in held
+            if isinstance(text, DataError)
+        ]
+        values = {
+            "text": (text for _, text in good),
+            "path": (_printable(each.path) for each, _ in good),
+            "folder": (_printable(each.folder) for each, _ in good),
+        }
+        columns = {theirs: strings(values[theirs]) for theirs in set(self._chosen.values())}
+        arrays = [columns[theirs] for theirs in self._chosen.values()]
+        rows = pa.RecordBatch.from_arrays(arrays, list(self._chosen))
+        positions = np.array([each.position for each, _ in good], np.int64)
+        return Block(name, size, stored, partial(Records, rows, positions, problems))
+
+
+class _Held(Store):
+    """Bytes in memory, for code that reads files."""
+
+    local = True
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    @classmethod
+    def file(cls, name: str, data: bytes) -> File:
+        return File(name, len(data), "", name, cls(data))
+
+    def list(self) -> Sequence[File]:
+        raise NotImplementedError
+
+    def read(self, file: File, start: int, stop: int) -> bytes:
+        return self._data[start:stop]
+
+
+def _in_runs(items: Iterable[tuple[T, int]], block_size: int) -> list[list[T]]:
+    """Neighbours, given with their sizes, in groups of about a block."""
+    runs: list[list[T]] = []
+    filled = block_size
+    for item, size in items:
+        if filled >= block_size or len(runs[-1]) == _MOST_IN_RUN:
+            runs.append([])
+            filled = 0
+        runs[-1].append(item)
+        filled += size
+    return runs
+
+
+def _roots(store: Store) -> tuple[str, str]:
+    """What its files' names start with if it is a folder, and if it is a glob or one file."""
+    links = os.fspath(store).split("::")
+    url = next(link for link in links if not link.startswith("simplecache"))
+    path = os.fspath(store) if store.local else fsspec.core.strip_protocol(url)
+    return f"{path.rstrip('/')}/", split_pattern(path)[0]
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0].rpartition("/")[2]
+
+
+def _printable(name: str) -> str:
+    """A name's bytes that are not UTF-8 become escapes."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _cause(error: DataError, is_member: bool) -> str:
+    if is_member or not error.place:
+        return str(error)
+    return f"{error.cause} {error.remedy}"  # its place names the file and the line
