@@ -14,6 +14,8 @@ from .._base.arrays import Lists
 from .._base.stopping import Stop
 from .._base.threads import Background
 from .._sources.advice import refusal, skipping
+from .._sources.base import Source
+from .._sources.files import FileSource
 from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from .cache import through_cache
@@ -222,6 +224,11 @@ class LaneReader:
         self._latest = None
 
 
+def _readers_for(source: Source, stop: Stop) -> Readers:
+    count = source.readers()  # 1 for a function of the user's, which may be slow on any file
+    return Readers(count, stop, local=count > 1 and isinstance(source, FileSource) and source.local)
+
+
 def open_lanes(
     stack: ExitStack,
     plan: Plan,
@@ -231,7 +238,7 @@ def open_lanes(
 ) -> dict[int, list[LaneReader]]:
     """Start a reader for each source in each of these lanes. The stack stops them all."""
     branches, stop = plan.recipe.branches, Stop()
-    pools = [stack.enter_context(Readers(each.source.readers(), stop)) for each in branches]
+    pools = [stack.enter_context(_readers_for(each.source, stop)) for each in branches]
     readers: dict[int, list[LaneReader]] = {lane: [] for lane in cursors}
     for lane, starts in cursors.items():
         for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):

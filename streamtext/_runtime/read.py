@@ -2,9 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
+from functools import partial
 from typing import NamedTuple
 
 from .._base.stopping import Stop
@@ -16,11 +17,14 @@ from .state import Cursor, Slot
 Marked = tuple[Block | None, bool]
 OpenRun = Callable[[int, int], Generator[Marked, None, None]]
 
+# Waking a thread costs more than reading a local run this small, so several are read at a time.
+_SMALL_RUN, _TOGETHER = 16 << 10, 32
+
 
 class Readers(ThreadPoolExecutor):
-    def __init__(self, count: int, stop: Stop) -> None:
+    def __init__(self, count: int, stop: Stop, local: bool = False) -> None:
         super().__init__(count, "streamtext-reader", stop.heed)
-        self.count = count
+        self.count, self.local = count, local
 
 
 class Read(NamedTuple):
@@ -61,8 +65,10 @@ def read_lane(
             while opened < min(len(share.runs), started + pool.count) and (
                 share.edges[opened] < horizon or opened - started < slots.count(None)
             ):
-                readers[opened] = _Ahead(open_run(int(share.runs[opened]), 0), pool)
-                opened += 1
+                stop = _after_small_runs(share, opened) if pool.local else opened + 1
+                runs = [open_run(run, 0) for run in share.runs[opened:stop].tolist()]
+                readers.update(enumerate(_Ahead.together(runs, pool), opened))
+                opened = stop
             if slots[0] is None and started < len(share.runs):
                 slots[0], started = (started, 0), started + 1
             slot = slots.popleft()
@@ -84,12 +90,49 @@ def read_lane(
             reader.close()
 
 
+def _after_small_runs(share: Share, first: int) -> int:
+    """Where the runs end that are opened along with number `first`."""
+    stop, most = first + 1, min(first + _TOGETHER, len(share.runs))
+    while stop < most and max(share.size(first), share.size(stop)) <= _SMALL_RUN:
+        stop += 1
+    return stop
+
+
+def _read_firsts(
+    runs: Sequence[Generator[Marked, None, None]], firsts: Sequence[Future[Marked]]
+) -> None:
+    """No result is given until all are read, or the lane's thread would be woken for each."""
+    endings = []
+    for blocks, first in zip(runs, firsts, strict=True):
+        if first.set_running_or_notify_cancel():
+            try:
+                endings.append(partial(first.set_result, next(blocks)))
+            except BaseException as error:
+                endings.append(partial(first.set_exception, error))
+    for end in endings:
+        end()
+
+
 class _Ahead:
     """A run whose next block is always being read in the pool."""
 
-    def __init__(self, blocks: Generator[Marked, None, None], pool: Readers) -> None:
+    def __init__(
+        self,
+        blocks: Generator[Marked, None, None],
+        pool: Readers,
+        first: Future[Marked] | None = None,
+    ) -> None:
         self._blocks, self._pool = blocks, pool
-        self._next = pool.submit(next, blocks)
+        self._next = first or pool.submit(next, blocks)
+
+    @classmethod
+    def together(
+        cls, runs: Sequence[Generator[Marked, None, None]], pool: Readers
+    ) -> list["_Ahead"]:
+        """Their first blocks are read in one task."""
+        firsts = [Future[Marked]() for _ in runs]
+        pool.submit(_read_firsts, runs, firsts)
+        return [cls(blocks, pool, first) for blocks, first in zip(runs, firsts, strict=True)]
 
     def take(self) -> Marked:
         block, last = self._next.result()

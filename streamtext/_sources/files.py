@@ -104,9 +104,6 @@ class FileSource(Source):
     def _list(self) -> Listing:
         return Listing.of(found_in(self._stores))
 
-    def _full_name(self, file: File) -> str:
-        return self._listing.root + file.name
-
     def _named(self, name: str) -> File:
         return self._memo.get("by name", lambda: {each.name: each for each in self.files})[name]
 

@@ -88,10 +88,9 @@ class DocumentSource(FileSource):
         file, part = self.locate(run, block_size)
         if self._kind(file):
             return [*self._version(file), part, len(self.files) <= FEW_FILES]
-        return [
-            [number, self._path(self.files[number]), *self._version(self.files[number])]
-            for number in self._groups(block_size)[file.name]
-        ]
+        root, files = self._listing
+        group = [(number, files[number]) for number in self._groups(block_size)[file.name]]
+        return [[n, self._path(each, root + each.name), *self._version(each)] for n, each in group]
 
     def place(self, file: str, position: int, *, quick: bool = False) -> str:
         if file != _LOOSE and self._kind(self._named(file)):
@@ -111,7 +110,8 @@ class DocumentSource(FileSource):
 
         def build() -> dict[str, Sequence[int]]:
             files, groups = self.files, []
-            for kind, numbers in groupby(range(len(files)), lambda n: self._kind(files[n])):
+            kinds = [*map(self._kind, files)]
+            for kind, numbers in groupby(range(len(files)), kinds.__getitem__):
                 if not kind:
                     groups += _in_runs(((n, files[n].size) for n in numbers), block_size)
             return {files[group[0]].name: group for group in groups}
@@ -130,7 +130,7 @@ class DocumentSource(FileSource):
 
     def _divide(self, file: File, block_size: int) -> Sequence[int]:
         if group := self._groups(block_size).get(file.name):
-            return [sum(self.files[number].size for number in group)]
+            return [sum(each.size for each in self.files[group[0] : group[-1] + 1])]
         if (kind := self._kind(file)) == "zip" and len(self.files) <= FEW_FILES:
             runs = self._zip_runs(file, block_size)
             return [sum(entry.info.compress_size for entry in run) for run in runs]
@@ -142,12 +142,12 @@ class DocumentSource(FileSource):
         else:
             name, documents = _LOOSE, self._loose(self._groups(block_size)[file.name])
         held: list[tuple[_Document, str | DataError]] = []
-        size = counted = 0
+        files, size, counted = self.files, 0, 0
         with closing(documents):
             for each in until_stopped(documents):
-                where = (name, each.path) if kind else (self.files[each.number].name, None)
+                where = (name, each.path) if kind else (files[each.number].name, None)
                 data = each.data and self._unpacked(*where, each.data)
-                held.append((each._replace(data=None), self._text(each.path, data)))
+                held.append((each, self._text(each.path, data)))
                 size += len(data or b"") + len(each.path)
                 if size >= block_size:
                     yield self._block(name, held, size, each.stored - counted)
@@ -177,16 +177,16 @@ class DocumentSource(FileSource):
                 contents = helpers.map(self._content, files)
         for number, file, data in zip(numbers, files, contents, strict=True):
             stored += file.size
-            position, folder = zlib.crc32(os.fsencode(file.name)), _parent(root + file.name)
-            yield _Document(number, position, self._path(file), folder, data, stored)
+            position, name = zlib.crc32(file.name.encode(errors="replace")), root + file.name
+            yield _Document(number, position, self._path(file, name), _parent(name), data, stored)
 
     def _content(self, file: File) -> bytes:
         if file.size > self.max_record_size:
             raise archives.too_large(file.name, None, self.max_record_size)
         return file.read(0, file.size)
 
-    def _path(self, file: File) -> str:
-        name = self._full_name(file)
+    def _path(self, file: File, name: str) -> str:
+        """From its full `name`."""
         for root in self._memo.get(("roots", id(file.store)), lambda: _roots(file.store)):
             if name.startswith(root):
                 return name[len(root) :]

@@ -14,6 +14,7 @@ from .base import File, Store, is_pattern, no_match, split_pattern, visible
 
 # The last two are what a system says to a pattern that could not be a name.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENAMETOOLONG)
+_TO_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class LocalStore(Store):
@@ -50,12 +51,16 @@ class LocalStore(Store):
         raise FileNotFoundError(f"{escaped(self._url)}: no such file or folder")
 
     def read(self, file: File, start: int, stop: int) -> bytes:
-        with open(file.path, "rb", buffering=0) as opened:  # a buffer would cost two more calls
-            opened.seek(start)
-            data = opened.read(stop - start)
-            while len(data) < stop - start and (more := opened.read(stop - start - len(data))):
+        opened = os.open(file.path, _TO_READ)  # a file object would cost more calls
+        try:
+            if start:
+                os.lseek(opened, start, os.SEEK_SET)
+            data = os.read(opened, stop - start)
+            while len(data) < stop - start and (more := os.read(opened, stop - start - len(data))):
                 data += more
-            status = os.fstat(opened.fileno())
+            status = os.fstat(opened)
+        finally:
+            os.close(opened)
         if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.version):
             raise file.changed()
         return data
