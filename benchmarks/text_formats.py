@@ -65,8 +65,8 @@ def conll(folder: Path, runs: int) -> None:
     report("read_conll: speed, to a loop's", 1 / _ratio(ours, plain, 200_000, runs), least=0.5)
 
 
-def small_files(folder: Path, runs: int, count: int = 100_000) -> None:
-    """Each file holds one record. `read_csv` and `read_jsonl` read the same ones as the rest."""
+def small_files(names: Iterable[str], folder: Path, runs: int, count: int = 100_000) -> None:
+    """Each file holds one line, which every reader takes for a record."""
     rng, paths = random.Random(0), []
     for number in range(count):
         paths.append(path := folder / "small" / f"class{number % 20}" / f"{number}.txt")
@@ -80,7 +80,8 @@ def small_files(folder: Path, runs: int, count: int = 100_000) -> None:
 
     as_csv = partial(st.read_csv, names=["text"], delimiter="\t")
     readers = {"documents": st.read_documents, "text": st.read_text, "jsonl": st.read_jsonl}
-    for name, read in (readers | {"csv": as_csv}).items():
+    for name in names:
+        read: Any = (readers | {"csv": as_csv})[name]
         ratio = _ratio(partial(read, folder / "small"), plain, count, runs)
         report(f"read_{name}: time on {count:,} files, to a loop's", ratio, most=5)
 
@@ -118,7 +119,12 @@ def archives(folder: Path, runs: int) -> None:
 
 
 def main() -> None:
-    parts = {"conll": conll, "small-files": small_files, "archives": archives}
+    parts: dict[str, Callable[[Path, int], None]] = {
+        "conll": conll,
+        "documents": partial(small_files, ["documents"]),
+        "small-files": partial(small_files, ["text", "jsonl", "csv"]),
+        "archives": archives,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(parts))
     parser.add_argument("--runs", type=int, default=3, help="runs of each contender")

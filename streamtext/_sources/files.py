@@ -237,6 +237,8 @@ def found_in(stores: Sequence[Store]) -> list[File]:
     """Every file, under its full name."""
     waits = not all(store.local for store in stores)
     files = [file for found in _each(lambda store: store.list(), stores, waits) for file in found]
+    if len(stores) == 1 and ".." not in os.fspath(stores[0]):  # then no file has two names
+        return files
     paths = [os.path.normpath(file.path) if file.store.local else file.path for file in files]
     places = Counter(paths)
     for file, path in zip(files, paths, strict=True):

@@ -9,7 +9,7 @@ import os
 import zlib
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
@@ -100,19 +100,25 @@ class DocumentSource(FileSource):
         return f"{loose.name}, {(isinstance(text, DataError) and text.place) or 'line 1'}"
 
     def _kind(self, file: File) -> str | None:
-        """Which kind of archive it is. Of many files, only the names are looked at."""
-        if (kind := archives.kind_by_name(file.name)) or len(self.files) > 1:
-            return kind
-        return self._memo.get("kind", partial(archives.kind_by_content, file))
+        """Which kind of archive it is, if any."""
+        return self._memo.get("kinds", self._archives).get(file.name)
+
+    def _archives(self) -> dict[str, str]:
+        """Of several files, only the names are looked at."""
+        files = self.files
+        kinds = {each.name: kind for each in files if (kind := archives.kind_by_name(each.name))}
+        if not kinds and len(files) == 1 and (kind := archives.kind_by_content(files[0])):
+            return {files[0].name: kind}
+        return kinds
 
     def _groups(self, block_size: int) -> dict[str, Sequence[int]]:
         """The numbers of the files in each run of loose ones, by the name of its first."""
 
         def build() -> dict[str, Sequence[int]]:
             files, groups = self.files, []
-            kinds = [*map(self._kind, files)]
-            for kind, numbers in groupby(range(len(files)), kinds.__getitem__):
-                if not kind:
+            kinds = self._memo.get("kinds", self._archives)
+            for packed, numbers in groupby(range(len(files)), lambda n: files[n].name in kinds):
+                if not packed:
                     groups += _in_runs(((n, files[n].size) for n in numbers), block_size)
             return {files[group[0]].name: group for group in groups}
 
@@ -187,7 +193,7 @@ class DocumentSource(FileSource):
 
     def _path(self, file: File, name: str) -> str:
         """From its full `name`."""
-        for root in self._memo.get(("roots", id(file.store)), lambda: _roots(file.store)):
+        for root in _roots(os.fspath(file.store), file.store.local):
             if name.startswith(root):
                 return name[len(root) :]
         return file.name
@@ -275,11 +281,12 @@ def _in_runs(items: Iterable[tuple[T, int]], block_size: int) -> list[list[T]]:
     return runs
 
 
-def _roots(store: Store) -> tuple[str, str]:
+@lru_cache(64)
+def _roots(path: str, local: bool) -> tuple[str, str]:
     """What its files' names start with if it is a folder, and if it is a glob or one file."""
-    links = os.fspath(store).split("::")
-    url = next(link for link in links if not link.startswith("simplecache"))
-    path = os.fspath(store) if store.local else fsspec.core.strip_protocol(url)
+    if not local:
+        url = next(link for link in path.split("::") if not link.startswith("simplecache"))
+        path = fsspec.core.strip_protocol(url)
     return f"{path.rstrip('/')}/", split_pattern(path)[0]
 
 
