@@ -151,8 +151,8 @@ class DocumentSource(FileSource):
         files, size, counted = self.files, 0, 0
         with closing(documents):
             for each in until_stopped(documents):
-                where = (name, each.path) if kind else (files[each.number].name, None)
-                data = each.data and self._unpacked(*where, each.data)
+                outer, member = (name, each.path) if kind else (files[each.number].name, None)
+                data = each.data and self._unpacked(outer, member, each.data)
                 held.append((each, self._text(each.path, data)))
                 size += len(data or b"") + len(each.path)
                 if size >= block_size:
