@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._api.readers.columnar import read_arrow as read_arrow
     from ._api.readers.columnar import read_parquet as read_parquet
     from ._api.readers.documents import read_documents as read_documents
+    from ._api.readers.json import read_json as read_json
     from ._api.readers.json import read_jsonl as read_jsonl
     from ._api.readers.python import from_iterable as from_iterable
     from ._api.readers.python import from_shards as from_shards
@@ -46,7 +47,7 @@ _EXPORTS = {
     "_api.pipe": "DataPipe",
     "_api.readers.columnar": "read_parquet read_arrow",
     "_api.readers.documents": "read_documents",
-    "_api.readers.json": "read_jsonl",
+    "_api.readers.json": "read_json read_jsonl",
     "_api.readers.python": "read_files from_shards from_iterable mix",
     "_api.readers.tables": "read_csv",
     "_api.readers.texts": "read_text read_parallel read_conll read_fasttext",

@@ -6,12 +6,12 @@ The property tests and `fuzz_records` share these checks.
 import codecs
 import csv
 import json
-import math
 import re
 from itertools import accumulate, zip_longest
 
 from streamtext._base.errors import DataError
 from streamtext._sources.formats.csv.source import CsvSource
+from streamtext._sources.formats.jsonl.array import JsonSource
 from streamtext._sources.formats.jsonl.source import JsonlSource
 from streamtext._sources.formats.lines import LineSource
 from streamtext._sources.formats.parallel import ParallelSource
@@ -191,7 +191,7 @@ def check_parallel(left, right, block_size, store=bytes):
 
 
 def check_jsonl(body, block_size, as_text=True, store=bytes):
-    """Fields "a" and "b.c": as text, so that any value will do, or as the records type them."""
+    """Fields "a" and "b.c": as text, so that any value will do, or as they are."""
     data = b'{"a": null, "b": {"c": null}}\n' + body
     records = {at: _json(_bare(line)) for at, line in lines_of(data) if _bare(line).strip(b" \t")}
     if any(key.strip().casefold() == "b.c" for each in records.values() for key in each or ()):
@@ -206,16 +206,29 @@ def check_jsonl(body, block_size, as_text=True, store=bytes):
             continue
         inner = record.get("b")
         values = [record.get("a"), inner.get("c") if isinstance(inner, dict) else None]
-        if any(isinstance(each, str) and re.search("[\ud800-\udfff]", each) for each in values):
+        texts = [each for each in values if isinstance(each, str) or not as_text]
+        if _has_half_a_pair(texts):
             del problems[at]
-        elif not as_text and at in problems:
-            assert re.search("others have|too large|surrogate", problems.pop(at))
         else:
             for value, found in zip(values, rows.pop(at).values(), strict=True):
                 if as_text and not isinstance(value, str | None):
                     found = json.loads(found)
-                assert _same(value, found), (value, found)
+                assert repr(found) == repr(value)
     assert (rows, problems) == ({}, {})
+
+
+def check_json(text, block_size, field=None, store=bytes):
+    """`text` is an array of objects with the field "a", or an object that holds one."""
+    options = {"columns": ["a"], "types": None, "max_depth": 128, **OPTIONS}
+    source = JsonSource(Bytes(store(text.encode())), field=field, **options)
+    items = json.loads(text) if field is None else json.loads(text)[field]
+    rows, problems = read_blocks(source, block_size)
+    assert repr(list(rows.values())) == repr([{"a": item.get("a")} for item in items])
+    assert not problems
+
+
+def _has_half_a_pair(value):
+    return re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False))
 
 
 def _json(line):
@@ -230,14 +243,3 @@ def _json(line):
         level = [item for each in level if isinstance(each, list) for item in each]
     too_deep = any(isinstance(each, list) for each in level)
     return record if isinstance(record, dict) and not too_deep else None
-
-
-def _same(value, found):
-    """Equal, except that an absent key is None and a whole number may have become a float."""
-    if isinstance(value, dict):
-        return all(_same(value.get(key), found.get(key)) for key in {*value, *found})
-    if isinstance(value, list):
-        return len(value) == len(found) and all(map(_same, value, found))
-    if isinstance(found, float) and not isinstance(value, bool):
-        return found == float(str(value)) or (math.isnan(found) and math.isnan(value))
-    return value == found and isinstance(value, bool) == isinstance(found, bool)

@@ -4,7 +4,7 @@ Views are read-only whatever their origin, as other arrays may share their memor
 """
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
@@ -15,6 +15,7 @@ from numba import types
 from numpy.typing import DTypeLike, NDArray
 
 from .jit import ONE, WIDTH, brief_kernel, copy_bytes, kernel, load_word
+from .json_values import decoded, exact_array, is_json
 
 Array = NDArray[Any]
 
@@ -105,6 +106,8 @@ def lengths_of(array: pa.Array) -> Array:
     """Items in each list, or characters in each string. A null has none."""
     if is_list(array.type):
         return Lists.of(array).lengths
+    if is_json(array.type):
+        return np.array([len(value or ()) for value in array.to_pylist()], np.int32)
     return to_numpy(pc.utf8_length(as_text(array)).fill_null(0))
 
 
@@ -226,14 +229,17 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 def admitted(rows: pa.RecordBatch) -> pa.RecordBatch:
     """Rows from outside, made plain and checked, as kernels trust their offsets and UTF-8."""
     columns = [c if c.type == (kind := plain_type(c.type)) else c.cast(kind) for c in rows.columns]
-    for name, column in zip(rows.schema.names, columns, strict=True):
+    for number, (name, column) in enumerate(zip(rows.schema.names, columns, strict=True)):
         try:
             column.validate(full=True)
+            columns[number] = decoded(column)
         except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
             raise TypeError(
                 f"column {name!r} is not valid Arrow data ({error}). Decode text that is not"
                 " UTF-8, or keep it as binary"
             ) from None
+        except ValueError as error:
+            raise TypeError(f"column {name!r} holds invalid JSON ({error})") from None
     return pa.RecordBatch.from_arrays(columns, rows.schema.names)
 
 
@@ -253,7 +259,9 @@ def snapshot(value: Any) -> Any:
     return value.clone() if hasattr(value, "clone") else value  # a tensor
 
 
-def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+def from_rows(
+    rows: Sequence[Mapping[str, Any]], convert: Callable[[list[Any]], pa.Array] = exact_array
+) -> pa.RecordBatch:
     """Rows from Python. A key that some rows lack is null in those."""
     columns = {}
     for name in dict.fromkeys(chain.from_iterable(rows)):
@@ -261,7 +269,7 @@ def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
         if hasattr(values[0], "tolist"):  # tensors and NumPy arrays
             values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
         try:
-            columns[name] = pa.array(values)
+            columns[name] = convert(values)
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise TypeError(
                 f"the values of column {name!r} do not fit one Arrow type ({error})"
@@ -271,6 +279,8 @@ def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
 
 def digest(array: pa.Array) -> int:
     """A checksum of the values, the same however they are sliced or stored."""
+    if is_json(array.type):
+        array = array.storage
     if array.null_count:
         array = array.drop_null()
     kind = array.type

@@ -25,9 +25,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .._base.json_values import has_json_text, parts_of
 from .._base.names import key_of
 from .._base.threads import Memo
-from .._sources.base import Block, Problem, Records
+from .._sources.base import Block, Problem, Records, Source
+from .._sources.formats.jsonl.source import JsonlSource
 from .._stages.recipe import Branch, Cache
 from .read import Marked
 
@@ -102,7 +104,8 @@ def through_cache(
         for number in count(start):
             path = f"{stem}-{number}{_SUFFIX}"
             hit = _load(path)
-            if hit and hit.notes.get("setting", implied and setting) == setting:
+            fits = hit and hit.notes.get("setting", implied and setting) == setting
+            if hit and fits and not _altered(hit, branch.source, run, block_size):
                 file, size, stored = hit.notes["block"]
                 block: Block | None = Block(file, size, stored, hit)
                 last, passed = hit.notes["last"], passed + (blocks is not None)
@@ -115,6 +118,19 @@ def through_cache(
             yield block, last
             if last:
                 return
+
+
+def _altered(hit: Hit, source: Source, run: int, block_size: int) -> bool:
+    """Whether the entry shows signs of JSON that release 0.1.0 forced into one type."""
+    if "met_json" in hit.notes:
+        return False
+    parts = [part for kind in hit.rows.schema.types for part in parts_of(kind)]
+    if any(pa.types.is_struct(part) or has_json_text(part) for part in parts):
+        return True
+    return isinstance(source, JsonlSource) and (
+        any("Read it as text with types=" in cause for _, cause, *_ in hit.notes["problems"])
+        or source.starts_with_json(source.locate(run, block_size)[0])
+    )
 
 
 def _stem(branch: Branch, cache: Cache, place: list[Any]) -> str:

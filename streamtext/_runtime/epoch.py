@@ -151,9 +151,7 @@ class Epoch:
         for number in count(start.window):
             cursors = tuple(reader.cursor for reader in readers)
             window = self._window(lane, number, readers, self._counts, start.digest if first else 0)
-            if first and not (
-                window and start.digest in (0, window.digest) and window.size >= first
-            ):
+            if first and not (window and window.matches(start.digest) and window.size >= first):
                 raise StageError(
                     "the window being resumed holds other rows than when the state was saved. The"
                     " files' contents have changed, or an iterable or a function in the pipe is not"

@@ -42,6 +42,7 @@ class Piece(NamedTuple):
     digest: int
     of_tokens: bool  # it divides between any two tokens, as packing does, and not between rows
     crowding: float = 0  # its share of the tiny rows that a window may hold
+    met_json: bool = False
 
     def part(self, start: int, stop: int) -> "Piece":
         if self.rows is None:
@@ -182,11 +183,9 @@ class LaneReader:
         if rows is not None:
             self._check_columns(rows, pending.file)
             size = len(rows) if packed is None else len(Lists.of(rows[packed]).values)
-        fill = pending.size / self._sizes.window
-        of_tokens, crowding = packed is not None, self._crowding(chunk, pending.size)
-        return Piece(
-            rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens, crowding
-        )
+        fill, of_tokens = pending.size / self._sizes.window, packed is not None
+        piece = Piece(rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens)
+        return piece._replace(crowding=self._crowding(chunk, pending.size), met_json=chunk.met_json)
 
     def _check_columns(self, rows: pa.RecordBatch, file: str) -> None:
         """Here, as no worker process sees every block."""

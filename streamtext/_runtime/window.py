@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from .._base.arrays import Array, lengths_of
 from .._base.errors import DataError, StageError, listed
+from .._base.json_values import is_json
+from .._sources.json_columns import joined
 from .._stages.batches.collate import Item, StoredRows, items_of
 from .._stages.recipe import Mix, Recipe
 from .._stages.step import Context, Counts, Step, respelt
@@ -23,6 +25,7 @@ from .plan import Plan
 from .state import Cursor
 
 _PIECES_BITS = 20  # of a window's digest. Any above them come from the user's window functions
+_MET_JSON = 1 << 40  # above those, it marks a window whose rows were JSON at some stage
 FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
 
 
@@ -155,12 +158,14 @@ class WindowBatches:
             digest_of(pieces),
             0,
         )
+        self.digest |= _MET_JSON * any(piece.met_json for piece in every)
         if not (filled := [piece for piece in every if piece.rows]):
             return
         rows, sizes = _columns_of(filled), [sum(len(p.rows or ()) for p in each) for each in pieces]
         seed = plan.seed("window", lane, number)
         window = Window(rows, np.arange(sum(sizes)), seed, self._blend(rows, sizes))
         place = (plan.recipe.seed, plan.epoch, "window", lane, number)
+        self.digest |= _MET_JSON * any(is_json(each.type) for each in rows.columns.values())
         for index, step in enumerate(plan.recipe.window_steps):
             if len(window.order):
                 context = Context(counts, (*place, index), step.label)
@@ -170,6 +175,13 @@ class WindowBatches:
         if window.batches is not None:
             counts["rows_dropped"] += max(self.size - len(window.batches.order), 0)
             self.size = window.batches.size
+
+    def matches(self, saved: int) -> bool:
+        """Whether this is the window that a state's digest was made from.
+
+        Release 0.1.0 held JSON as structs, whose digest says nothing of the exact rows.
+        """
+        return saved in (0, self.digest) or saved < _MET_JSON <= self.digest
 
     def _blend(self, rows: StoredRows, sizes: Sequence[int]) -> Blend | None:
         if not (mix := self._recipe.mix):
@@ -222,8 +234,7 @@ def _columns_of(pieces: Sequence[Piece]) -> StoredRows:
                 " select, rename or map."
             )
     try:
-        tables = [pa.Table.from_batches([chunk]) for chunk in chunks]
-        table = pa.concat_tables(tables, promote_options="permissive")
+        table = joined([pa.Table.from_batches([chunk]) for chunk in chunks])
     except pa.ArrowException as error:
         files = listed(dict.fromkeys(piece.file for piece in pieces), 4)
         raise StageError(

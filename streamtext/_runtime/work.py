@@ -6,19 +6,25 @@ cannot affect the batches.
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from .._base.arrays import digest, is_number
-from .._base.errors import StageError, quoted
+from .._base.arrays import Array, digest, is_number, to_arrow
+from .._base.errors import DataWarning, StageError, quoted
+from .._base.json_values import has_json
 from .._base.stopping import heeding
 from .._base.threads import Cleanup, closed_at_exit, usable_cores
 from .._sources.base import Block, Problem
+from .._sources.json_columns import as_numbers
+from .._stages.one_type import with_one_type
 from .._stages.recipe import Branch, Recipe, Split
 from .._stages.rows.fusing import fuse
 from .._stages.rows.split import own_part
@@ -36,6 +42,7 @@ class Chunk(NamedTuple):
     digest: int
     problems: Sequence[Problem]
     counts: Counts
+    met_json: bool = False  # a column was JSON at some stage
 
 
 class Program(NamedTuple):
@@ -84,60 +91,103 @@ class Program(NamedTuple):
         if problems and not self.skips_bad_records:
             return Chunk(None, 0, problems[:1], counts)
         counts[SECONDS + "parsing"] += perf_counter() - began
+        work = _Work(rows, positions, list(problems), block.file, self.skips_bad_records, context)
         if isinstance(block.decode, Hit):
             counts.update(block.decode.notes["counts"])
+            work.met_json = block.decode.notes.get("met_json", False)
         else:
-            rows = own_part(self.splits, rows, positions, block.file)
-            rows = _run_steps(self.cached_steps, rows, block.file, context, turn)
-        if isinstance(block.decode, Miss):
+            work.met_json = has_json(rows)
+            work.rows, work.positions = own_part(self.splits, rows, positions, block.file)
+            work.run(self.cached_steps, turn)
+        if isinstance(block.decode, Miss) and not work.failed:
             kept = {name: n for name, n in counts.items() if not name.startswith(SECONDS)}
-            block.decode.entry.write(block, rows, {"counts": kept, "problems": problems})
-        rows = _run_steps(self.steps, rows, block.file, context, turn)
-        if not len(rows):
-            return Chunk(None, 0, problems, counts)
-        rows = self._checked(rows, block.file)
-        checksum = sum(digest(column) for column in rows.columns)
-        return Chunk(rows, checksum, problems, counts)
-
-    def _checked(self, rows: pa.RecordBatch, file: str) -> pa.RecordBatch:
+            notes = {"counts": kept, "problems": work.problems, "met_json": work.met_json}
+            block.decode.entry.write(block, work.rows, notes)
+        work.run(self.steps, turn)
         for step in self.later:
-            try:
-                rows = with_needs(rows, step.needs)
-            except ValueError as error:
-                raise step.failure(error, file, file) from None
-        for name, column in zip(rows.schema.names, rows.columns, strict=True):
-            if self.makes_tensors and column.null_count and is_number(column.type):
-                raise StageError._at(
-                    file,
-                    None,
-                    f"column {quoted(name)} has null values, which a tensor cannot hold.",
-                    "Drop those rows with filter, fill them with map, or leave the column out.",
-                )
-        return rows
+            work.meet_needs(step)
+        if work.failed or not len(work.rows):
+            return Chunk(None, 0, work.problems, counts, work.met_json)
+        if self.makes_tensors:
+            _refuse_null_numbers(work.rows, block.file)
+        checksum = sum(digest(column) for column in work.rows.columns)
+        return Chunk(work.rows, checksum, work.problems, counts, work.met_json)
 
 
-def _run_steps(
-    steps: Sequence[RowStep],
-    rows: pa.RecordBatch,
-    file: str,
-    context: Context,
-    turn: "_Turn | None",
-) -> pa.RecordBatch:
-    random_steps = 0  # numbering these alone keeps their draws the same however others are fused
-    for step in steps:
-        if not len(rows):
-            break
-        random_steps += step.random
-        own = Context(context.counts, (*context.place, random_steps), step.label)
-        run = partial(_run_step, step, rows, file, own)
-        rows = turn.take(step, run) if turn and step.foreign else run()
-    return rows
+def _refuse_null_numbers(rows: pa.RecordBatch, file: str) -> None:
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        if column.null_count and is_number(as_numbers(column).type):
+            raise StageError._at(
+                file,
+                None,
+                f"column {quoted(name)} has null values, which a tensor cannot hold.",
+                "Drop those rows with filter, fill them with map, or leave the column out.",
+            )
+
+
+@dataclass
+class _Work:
+    """One block's rows, on their way through the stages."""
+
+    rows: pa.RecordBatch
+    positions: Array  # they hold while there is one for each row
+    problems: list[Problem]
+    file: str
+    skips: bool
+    context: Context
+    met_json: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.problems) and not self.skips
+
+    def run(self, steps: Sequence[RowStep], turn: "_Turn | None") -> None:
+        random_steps = 0  # numbering these alone keeps their draws the same under any fusing
+        for step in steps:
+            self.meet_needs(step)
+            if self.failed or not len(self.rows):
+                break
+            random_steps += step.random
+            own = Context(self.context.counts, (*self.context.place, random_steps), step.label)
+            run = partial(_run_step, step, self.rows, self.file, own)
+            self.rows = turn.take(step, run) if turn and step.foreign else run()
+            if step.foreign:
+                self.positions = self.positions[:0]
+                self.met_json |= has_json(self.rows)
+
+    def meet_needs(self, step: Step[Any]) -> None:
+        """A record is bad if a stage needs a field to have one type, and it has another."""
+        if self.failed or not len(self.rows):
+            return
+        try:
+            self.rows = with_needs(self.rows, step.needs)
+        except ValueError as error:
+            raise step.failure(error, self.file, self.file) from None
+        if not self.met_json:
+            return
+        placed = len(self.positions) == len(self.rows)
+        self.rows, misfits = with_one_type(step, self.rows, as_read=placed)
+        if not misfits:
+            return
+        kept = ~np.isin(np.arange(len(self.rows)), list(misfits))
+        if placed:
+            found = [Problem(int(self.positions[row]), cause) for row, cause in misfits.items()]
+            self.problems, self.positions = sorted(self.problems + found), self.positions[kept]
+        elif self.skips:
+            self.context.counts["rows_skipped"] += len(misfits)
+            effect = "Such rows are being skipped; loader.stats counts them."
+            warning = DataWarning._at(self.file, None, misfits[min(misfits)], effect)
+            warnings.warn(warning, stacklevel=1)
+        else:
+            cause = f"{misfits[min(misfits)]} Or give it one type with map."
+            raise StageError._in(step.label, self.file, cause, self.file)
+        self.rows = self.rows.filter(to_arrow(kept))
 
 
 def _run_step(step: RowStep, rows: pa.RecordBatch, file: str, context: Context) -> pa.RecordBatch:
     with context.timing():
         try:
-            return step.run(with_needs(rows, step.needs), context)
+            return step.run(rows, context)
         except Exception as error:
             raise step.failure(error, file, file) from error
 

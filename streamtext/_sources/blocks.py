@@ -17,6 +17,7 @@ from .._base.names import as_names, spelling_of
 from .._base.stopping import pause, until_stopped
 from .._base.threads import Memo
 from .base import Block, Problem, Records
+from .json_columns import joined
 
 Item: TypeAlias = Mapping[str, Any] | pa.RecordBatch | pa.Table
 _Part: TypeAlias = dict[str, Any] | pa.RecordBatch | DataError  # our copy, of a block at most
@@ -134,7 +135,7 @@ def _block(name: str, parts: Sequence[_Part], size: int, position: int) -> tuple
         group: list[Any] = list(alike)
         batches += [from_rows(group)] if kind is dict else group
     if len(batches) > 1:
-        batches = [copied(pa.concat_tables(map(pa.table, batches), promote_options="permissive"))]
+        batches = [copied(joined(list(map(pa.table, batches))))]
     rows = batches[0] if batches else from_rows([])
     decode = partial(Records, rows, np.array(positions, np.int64), problems)
     return Block(name, size, size, decode), position

@@ -57,13 +57,19 @@ class IterableSource(Source):
         """The ends of a list tell it from another rank's slice of the same length."""
         items, last = self._items, (self._length or 0) - 1
         if last >= 0 and isinstance(items, list | tuple):
-            ends = [self._converted([self._row(items[n], n)], n) for n in (0, len(items) - 1)]
+            ends = [self._end(self._row(items[n], n), n) for n in (0, len(items) - 1)]
         elif last >= 0 and huggingface.is_map_style(items):
             ends = [items.with_format("arrow")[[0, last]]]
         else:
             return {"rows": self._length}
         text = ascii([end.to_pylist() for end in ends])
         return {"rows": self._length, "as the checksum of its ends": zlib.crc32(text.encode())}
+
+    def _end(self, row: Mapping[str, Any], position: int) -> pa.RecordBatch:
+        """In Arrow's own types where it has them, since saved states hold their checksum."""
+        with suppress(TypeError):
+            return from_rows([row], pa.array)
+        return self._converted([row], position)
 
     def size(self) -> int:
         return 1 << 40 if self._length is None else self._length

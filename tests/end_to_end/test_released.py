@@ -19,12 +19,18 @@ from tests.support import batches_of, plain
 
 INTERFACE = json.loads((FIXTURES / "interface.json").read_text())
 CORRECTED = {"bpe-pairs": "text_type_ids"}  # other tests say what is right
+RAGGED = {"nested-and-ragged": "call", "nested-and-mapped": "call"}  # the file says what is right
+CORRECTED |= RAGGED
 
 
 def recorded(name, corrected=True):
     """With the right values where the release gave wrong ones."""
     found = json.loads((FIXTURES / "states" / f"{name}.json").read_text())
-    if corrected and name in CORRECTED:
+    if name in RAGGED:
+        rows = list(map(json.loads, (CORPUS / "ragged.jsonl").read_text().splitlines()))
+        for batch in found["batches"]:
+            batch[RAGGED[name]] = [rows[number][RAGGED[name]] for number in batch["id"]]
+    elif corrected and name in CORRECTED:
         right, column = batches_of(loader_of(PIPES[name](CORPUS))), CORRECTED[name]
         assert right != found["batches"]
         for batch, new in zip(found["batches"], right, strict=True):

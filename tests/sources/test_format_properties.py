@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as s
 
+from streamtext._sources.text.streams import TextStream
 from tests import records
 from tests.archives import CODECS
 
@@ -124,3 +126,25 @@ def json_lines(draw):
 @given(body=json_lines() | soup(JSON_PARTS), block_size=block_sizes, store=stores)
 def test_jsonl(body, block_size, as_text, store):
     records.check_jsonl(body, block_size, as_text, store)
+
+
+@given(
+    items=s.lists(s.fixed_dictionaries({"a": values}, optional={"data": values}), max_size=6),
+    others=s.none() | s.tuples(values, values),
+    indent=s.sampled_from([None, 0, 2, "\r\t"]),
+    escapes=s.booleans(),
+    sizes=s.tuples(block_sizes, block_sizes),
+    store=stores,
+)
+def test_json(items, others, indent, escapes, sizes, store):
+    whole = others and {'"data":': others[0], "inner": {"data": [1]}, "data": items, "z": others[1]}
+    text = json.dumps(whole or items, indent=indent, ensure_ascii=escapes)
+    read = TextStream.read
+
+    def read_a_little(stream, size):
+        held = vars(stream).get("held") or read(stream, size)
+        stream.held = held[sizes[0] :]
+        return held[: sizes[0]]
+
+    with mock.patch.object(TextStream, "read", read_a_little):
+        records.check_json(text, sizes[1], whole and "data", store)

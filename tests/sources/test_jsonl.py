@@ -50,12 +50,12 @@ def test_dotted_paths_while_other_fields_change(pipe_of):
 
 
 @pytest.mark.parametrize("window_size", [1 << 16, 1 << 25])
-def test_types_widen_after_the_first_records(pipe_of, window_size):
+def test_types_may_change_after_the_first_records(pipe_of, window_size):
     early = {"n": 1, "note": None, "ids": [], "meta": {"a": 1}, "pad": PADDING}
     late = {"n": 2.5, "note": "hi", "ids": [7], "meta": {"b": "x"}, "pad": ""}
     rows = list(pipe_of([early] * MANY + [late], window_size=window_size).shuffle())
     (last,) = (row for row in rows if not row["pad"])
-    assert last == late | {"meta": {"a": None, "b": "x"}}
+    assert last == late
     assert sum(row["n"] == 1 and row["meta"]["a"] == 1 for row in rows) == MANY
 
 
@@ -104,8 +104,8 @@ def test_whole_numbers_among_floats_are_never_rounded(pipe_of, first):
     exact = [{"n": 2**53 - 1}, {"n": 1e30}, {"n": None}]
     assert list(pipe_of(start + exact, columns="n"))[-3:] == exact
     rounded = [*start, {"n": -(2**53) - 1}]
-    with pytest.raises(st.DataError, match=rf"line {MANY + 2}: -9007199254740993 .* too large"):
-        list(pipe_of(rounded, columns="n"))
+    assert list(pipe_of(rounded, columns="n"))[-1] == rounded[-1]
+    assert batches_of(pipe_of(rounded, columns="n").batch(1000))[-1]["n"][-1] == -(2**53) - 1
     assert list(pipe_of(rounded, columns="n", types={"n": float}))[-1] == {"n": -(2.0**53)}
 
 
@@ -124,9 +124,8 @@ BAD = {
     '{"id": 1} {"id": 2}': "invalid JSON at character 11",
     '{"id": 1, "other": tru}': "invalid JSON",
     "[1, 2]": "expected a JSON object",
-    '{"id": "one"}': 'field "id" has text where others have a number.*types=',
+    '{"id": 1, "text": ["\\ud83d"]}': 'field "text" holds half of a surrogate pair',
     '{"id": 1, "text": ["x"]}': 'field "text" has a list where others have text',
-    '{"id": 18446744073709551615}': '18446744073709551615 in field "id" is too large',
     '{"id": 1, "text": "\\ud83d"}': 'field "text" holds half of a surrogate pair',
     '{"id": 1, "other": ' + "[" * 100_000: "the JSON is nested more than 128 deep.*max_depth",
 }
@@ -137,8 +136,8 @@ def test_bad_lines_are_named_or_skipped(pipe_of, line):
     good = [{"id": i, "text": "x"} for i in range(6)]
     lines = [*good[:3], "", line, *good[3:]]
     with pytest.raises(st.DataError, match=rf"a\.jsonl, line 5: {BAD[line]}"):
-        list(pipe_of(lines))
-    loader = st.DataLoader(pipe_of(lines, on_error="skip"))
+        list(pipe_of(lines).tokenize("text"))
+    loader = st.DataLoader(pipe_of(lines, on_error="skip").tokenize("text"))
     with pytest.warns(st.DataWarning, match="line 5"):
         assert ids_of(loader) == list(range(6))
     assert loader.stats.rows_skipped == 1
@@ -156,7 +155,7 @@ def test_the_depth_limit_is_adjustable(pipe_of):
 @pytest.mark.parametrize("indent", [None, 2])
 def test_one_json_array_is_not_an_empty_epoch(pipe_of, on_error, columns, indent):
     saved = json.dumps([{"text": "x"}, {"text": "y"}], indent=indent)
-    with pytest.raises(st.DataError, match=r"a\.jsonl.*one whole object on each line"):
+    with pytest.raises(st.DataError, match=r"a\.jsonl.*one whole object on each line.*read_json\."):
         list(pipe_of([saved], columns=columns, on_error=on_error))
 
 

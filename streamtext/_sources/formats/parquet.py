@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import filterfalse
 from typing import Any
@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from ..._base.arrays import Spans, is_list, is_number, plain_type, strings, to_arrow
 from ..._base.errors import DataError, quoted
 from ..._base.names import spelling_of
+from ..._base.json_values import decoded
 from ..base import Block, Records
 from ..files import FEW_FILES, FileSource, Paths
 from ..storage import File, Reader, is_storage_failure
@@ -252,8 +253,22 @@ def _checked(rows: pa.RecordBatch, first: int) -> Records:
         if not is_valid(column):
             cause = f"column {quoted(name)} holds text that is not valid UTF-8."
             faults |= {row: cause for row in range(len(rows)) if not is_valid(column.take([row]))}
+        columns[name] = _with_json(column, name, faults)
     numbers = np.arange(len(rows))
     return sound_records(columns, numbers, first + numbers, faults)
+
+
+def _with_json(column: pa.Array, name: str, faults: dict[int, str]) -> pa.Array:
+    """Its JSON decoded. The rows where that fails are added to `faults`."""
+    with suppress(ValueError):
+        return decoded(column)
+    for row in range(len(column)):
+        try:
+            decoded(column[row : row + 1])
+        except ValueError as error:
+            faults.setdefault(row, f"column {quoted(name)} holds invalid JSON ({error}).")
+    sound = [None if row in faults else row for row in range(len(column))]
+    return decoded(column.take(pa.array(sound, pa.int64())))
 
 
 def _chunks(group: pq.RowGroupMetaData, names: Sequence[str]) -> list[pq.ColumnChunkMetaData]:

@@ -96,6 +96,7 @@ class StoredRows(NamedTuple):
 
 def as_stored(name: str, column: Chunked, batches: Grouping) -> Collated:
     """For a column that no stage lays out: numbers as tensors, and anything else as lists."""
+    exact, column = column, column.for_tensors
     kind, bounds = column.type, batches.bounds.tolist()
     if is_number(kind):
         numbers = column.numbers.take(batches.order)
@@ -110,7 +111,7 @@ def as_stored(name: str, column: Chunked, batches: Grouping) -> Collated:
             return Collated({name: matrices(ids, np.diff(batches.bounds), widths)}, tokens, tokens)
         each = vectors(ids, offsets)
         return Collated({name: [each[a:b] for a, b in pairwise(bounds)]}, tokens, tokens)
-    items = column.whole.take(to_arrow(batches.order)).to_pylist()
+    items = exact.whole.take(to_arrow(batches.order)).to_pylist()
     return Collated({name: [items[a:b] for a, b in pairwise(bounds)]})
 
 

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import admitted, from_rows, snapshot, to_arrow
+from ..._base.json_values import exact_array
 from ..._base.stopping import until_stopped
+from ..arrow_functions import as_structs, restored
 from ..recipe import Recipe
 from ..step import Context, SameColumns, UserFunction, user_step
 
@@ -62,17 +64,19 @@ def flat_map_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) ->
 
 
 def map_chunk(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-    result = user.bind(context)(rows)
+    result = user.bind(context)(given := as_structs(rows))
     if not isinstance(result, Mapping | pa.RecordBatch | pa.Table):
         raise TypeError(
             "the function must return a pyarrow RecordBatch or Table, or a dict of columns,"
             f" but gave a {type(result).__name__}"
         )
-    table = pa.table(dict(result) if isinstance(result, Mapping) else result)
+    if isinstance(result, Mapping):
+        result = {k: exact_array(v) if isinstance(v, list) else v for k, v in result.items()}
+    table = pa.table(result)
     if not table.num_columns:
         raise TypeError("the function gave no columns. It must return all those to keep")
-    columns = [column.combine_chunks() for column in table.columns]
-    return admitted(pa.RecordBatch.from_arrays(columns, table.column_names))
+    columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    return admitted(restored(pa.RecordBatch.from_arrays(columns, table.column_names), given, rows))
 
 
 def filter_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
@@ -81,7 +85,7 @@ def filter_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> p
 
 
 def filter_chunk(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-    return keep(rows, user.bind(context)(rows), context)
+    return keep(rows, user.bind(context)(as_structs(rows)), context)
 
 
 def keep(rows: pa.RecordBatch, keeps: Any, context: Context) -> pa.RecordBatch:

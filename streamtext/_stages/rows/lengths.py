@@ -19,6 +19,7 @@ from ..._base.arrays import (
     with_column,
 )
 from ..._base.errors import DataWarning, at_least, one_of
+from ..._base.json_values import encoded, is_json
 from ..._base.names import call, shown
 from ..._base.ranges import Ranges
 from ..recipe import Recipe
@@ -74,6 +75,12 @@ class Truncate:
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         shortened = np.zeros(len(rows), np.bool_)
         for name in self.columns:
+            if is_json(rows[name].type):
+                shortened |= lengths_of(rows[name]) > self.length
+                kept = slice(-self.length, None) if self.side == "left" else slice(self.length)
+                values = [each and each[kept] for each in rows[name].to_pylist()]
+                rows = with_column(rows, name, encoded(values, rows[name].type))
+                continue
             lists = Lists.of(rows[name])
             excess = np.maximum(lists.lengths - self.length, 0)
             if excess.any():

@@ -35,9 +35,9 @@ def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]
 
 def own_part(
     splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, file: str
-) -> pa.RecordBatch:
+) -> tuple[pa.RecordBatch, Array]:
     for split in splits:
         draws = uniform(key(split.seed, file), positions)
         kept = (split.low <= draws) & (draws < split.high)
         rows, positions = rows.filter(to_arrow(kept)), positions[kept]
-    return rows
+    return rows, positions

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, admitted, digest, offsets_of
+from ..arrow_functions import as_structs, restored
 from ..batches.collate import StoredRows
 from ..recipe import Phase, Recipe
 from ..step import Context, SameColumns, UserFunction, user_step
@@ -27,14 +28,16 @@ class MapWindow:
     grain = None
 
     def __call__(self, window: Window, context: Context) -> Window:
-        result = self.user.bind(context)(_table(window))
+        exact = _rows(window)
+        result = self.user.bind(context)(pa.table(given := as_structs(exact)))
         if not isinstance(result, pa.Table | pa.RecordBatch):
             raise TypeError(f"the function must return a pyarrow Table, but gave {result!r:.60}")
         context.counts["rows_filtered"] += max(len(window.order) - len(result), 0)
         if not result.num_rows:
             return replace(window, order=window.order[:0])
         self.columns.check(result.schema.names)
-        [rows] = map(admitted, pa.table(result).combine_chunks().to_batches())
+        [rows] = pa.table(result).combine_chunks().to_batches()
+        rows = admitted(restored(rows, given, exact))
         checksum = zlib.crc32(repr(list(map(digest, rows.columns))).encode(), window.digest)
         stored = StoredRows.of(pa.table(rows))
         return Window(stored, np.arange(len(rows)), window.seed, digest=checksum)
@@ -53,7 +56,8 @@ class BatchBy:
     grain = None
 
     def __call__(self, window: Window, context: Context) -> Window:
-        result, count = self.user.bind(context)(_table(window)), len(window.order)
+        result = self.user.bind(context)(pa.table(as_structs(_rows(window))))
+        count = len(window.order)
         if isinstance(result, Mapping | str) or not isinstance(result, Iterable):
             raise TypeError(f"the function must give a list for each batch, got {result!r:.60}")
         groups = [_row_numbers(batch) for batch in result]
@@ -74,5 +78,5 @@ def _row_numbers(batch: Any) -> Array:
     return numbers.astype(np.int64)  # a copy, as a generator may fill the same array again
 
 
-def _table(window: Window) -> pa.Table:
-    return pa.table(StoredRows(window.rows.columns).taken(window.order))
+def _rows(window: Window) -> pa.RecordBatch:
+    return StoredRows(window.rows.columns).taken(window.order)

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from ..._base.arrays import Array, Lists, is_number, lengths_of, offsets_of, to_numpy
 from ..._base.errors import StageError
+from ..._base.json_values import is_json
 from ..._base.randomness import key, permutation
 from ..._base.ranges import Ranges
+from ..._sources.json_columns import as_numbers
 from ..step import Context, Step
 from .blend import Blend
 
@@ -35,6 +37,11 @@ class Chunked:
         return self._chunks.chunk(0)
 
     @cached_property
+    def for_tensors(self) -> "Chunked":
+        """With JSON as numbers, or lists of them, if that is all that it holds."""
+        return Chunked(pa.chunked_array([as_numbers(self.whole)])) if is_json(self.type) else self
+
+    @cached_property
     def numbers(self) -> Array:
         return _numbers(self.whole)
 
@@ -46,11 +53,13 @@ class Chunked:
     @cached_property
     def ranges(self) -> Ranges:
         """The rows of a column of lists of numbers."""
-        return Ranges.across(list(map(numbers_in, self._chunks.chunks)), self.lengths)
+        return Ranges.across(list(map(numbers_in, self.for_tensors._chunks.chunks)), self.lengths)
 
 
 def numbers_in(column: pa.Array) -> tuple[Array, Array]:
     """The values and offsets of a column of lists of numbers."""
+    if is_json(column.type):
+        raise TypeError("the column holds values of several types. Give it one with map")
     values, offsets = Lists.of(column)
     if pa.types.is_null(values.type):
         values = values.cast(pa.int64())

@@ -13,12 +13,13 @@ import pyarrow as pa
 
 from ...._base.arrays import Array
 from ...._base.errors import DataError, DataWarning, at_least, listed, quoted
+from ...._base.json_values import has_json
 from ...._base.names import spelling_of
 from ...base import Records
 from ...files import Paths, Setting
 from ...storage import File
 from ...text.boundaries import as_array
-from ...text.parsing import TYPE_NAMES, Parser, checked_types, encoding_faults, sound_records
+from ...text.parsing import TYPE_NAMES, checked_types, encoding_faults, sound_records
 from ...text.source import Layout, TextSource
 from .tape import NOT_OBJECT, TOO_DEEP, Lines, scan
 from .values import Values
@@ -36,6 +37,7 @@ class JsonLayout(Layout):
 
 class JsonlSource(TextSource):
     format = "jsonl"
+    form = "JSON Lines has one whole object on each line. For one JSON document, use read_json."
 
     def __init__(
         self, paths: Paths, *, types: Mapping[str, type] | None, max_depth: int, **options: Any
@@ -50,10 +52,7 @@ class JsonlSource(TextSource):
         records, lines = _records(as_array(start), self.max_depth)
         if not len(lines.starts):
             return Layout(0, None) if whole else None
-        if _ARRAY.match(start):
-            cause = "starts with a JSON array, but JSON Lines has one whole object on each line."
-            remedy = "Convert it, or load it with json and pass it to from_iterable."
-            raise DataError._about(file.name, cause, remedy)
+        self._refuse_array(file, start)
         paths = {name: records.path_to(name) for name in self.columns or ()}
         unseen = [name for name in paths if not paths[name]]
         in_first_line = len(lines.starts) == 1 and not records.keys
@@ -66,6 +65,22 @@ class JsonlSource(TextSource):
             remedy = "If it is rare, name its type in types= as well."
             raise DataError._at(file.name, None, cause, remedy)
         return JsonLayout(0, records.keys, paths=paths)
+
+    def _refuse_array(self, file: File, start: bytes) -> None:
+        if _ARRAY.match(start):
+            cause = "starts with a JSON array, but JSON Lines has one whole object on each line."
+            raise DataError._about(file.name, cause, "Read it with read_json.")
+
+    def starts_with_json(self, file: File) -> bool:
+        """Whether the file's first records have values that only a column of JSON holds exactly."""
+
+        def look() -> bool:
+            with closing(self._stream(file)) as stream:
+                layout, start = self._read_layout(file, stream, _SAMPLE)
+            parser = layout.names and replace(self._parser(file, layout), chosen=True)
+            return bool(parser and has_json(parser(as_array(start)).rows))
+
+        return self._memo.get(("starts with JSON", file.name), look)
 
     def _names_in(self, file: File) -> Sequence[str] | None:
         return list(self._types_in(file)) or None
@@ -97,12 +112,12 @@ class JsonlSource(TextSource):
         implied = first_has_them and (not self.columns or file is self.files[0])
         return Setting({"types": [[name, str(kind)] for name, kind in types.items()]}, implied)
 
-    def _parser(self, file: File, layout: Layout) -> Parser:
+    def _parser(self, file: File, layout: Layout) -> "JsonParser":
         assert isinstance(layout, JsonLayout)
         types = self._memo.get("types", self._first_types)
         if not (types or self.columns) and self.skips_bad_records:
-            cause = "does not start with JSON objects, one on each line."
-            remedy = "Check its format, or name its fields in columns=."
+            cause = "does not start with JSON objects."
+            remedy = f"Check its format, or name its fields in columns=. {self.form}"
             raise DataError._about(file.name, cause, remedy)
         names, given = self.columns or list(types), {}
         for name, kind in self.types.items():
@@ -119,7 +134,7 @@ class JsonlSource(TextSource):
             unseen = name.split(".") if self.columns or name in self.types else [name]
             path = layout.paths.get(name) or (unseen if key is None else [key])
             fields[name] = Field(path, given.get(name), types.get(name, pa.null()))
-        return JsonParser(fields, self.max_depth, chosen=self.columns is not None)
+        return JsonParser(fields, self.max_depth, self.columns is not None, self.format, self.form)
 
 
 class Field(NamedTuple):
@@ -133,15 +148,17 @@ class JsonParser:
     fields: Mapping[str, Field]
     max_depth: int
     chosen: bool  # the user named the fields, and so expects others to be left out
+    format: str
+    form: str  # what the format expects, as a sentence
 
     def __call__(self, data: Array) -> Records:
-        records, lines = _records(data, self.max_depth)
+        records, lines = _records(data, self.max_depth, self.form)
         columns = {}
         for name, (path, given, seen) in self.fields.items():
             values = replace(records.at(path), column=name)
-            columns[name] = values.converted(given) if given else values.to_arrow(seen)
+            columns[name] = values.converted(given) if given else values.exact(seen)
             if self.chosen and not values.nodes.all():
-                _warn_of_respelling(path, records.without(values))
+                _warn_of_respelling(path, records.without(values), self.format)
         if not self.fields:
             cause = "the first records have no fields. Name the fields in columns= and types=."
             records.faults.update(dict.fromkeys(records.records.tolist(), cause))
@@ -152,16 +169,17 @@ class JsonParser:
     def _warn_of_others(self, keys: Sequence[str]) -> None:
         known = {each.path[0] for each in self.fields.values()}
         if others := [key for key in keys if key not in known]:
-            cause = f"read_jsonl leaves out the field {quoted(others[0])}, which appears late."
+            name = quoted(others[0])
+            cause = f"read_{self.format} leaves out the field {name}, which appears late."
             remedy = "To read it, name its type in types=. To leave it quietly, pass columns=."
             warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
 
 
-def _warn_of_respelling(path: Sequence[str], lacking: Values) -> None:
+def _warn_of_respelling(path: Sequence[str], lacking: Values, format: str) -> None:
     """The start of a file settles a field's spelling. Another could as well be another field."""
     if other := lacking.path_to(name := ".".join(path)):
         spellings = f"{quoted('.'.join(other))} in place of {quoted(name)}"
-        cause = f"read_jsonl gives None for records that have {spellings}."
+        cause = f"read_{format} gives None for records that have {spellings}."
         remedy = "Spell the field one way in each file."
         warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
 
@@ -173,23 +191,22 @@ def _warn_of_unseen(file: File, name: str) -> None:
     warnings.warn(DataWarning._about(file.name, cause, remedy), stacklevel=1)
 
 
-def _records(data: Array, max_depth: int) -> tuple[Values, Lines]:
+def _records(data: Array, max_depth: int, form: str = "") -> tuple[Values, Lines]:
     """The lines that hold an object. The others are among the faults."""
     tape, lines = scan(data, max_depth)
     faults, sound = encoding_faults(data, lines.starts), lines.roots > 0
     for number in np.flatnonzero(~sound).tolist():
         start, stop, fault = (int(each[number]) for each in lines)
         before, after = data[start:stop].tobytes(), data[stop : stop + 20].tobytes()
-        faults.setdefault(number, _cause(fault, before, after, max_depth))
+        faults.setdefault(number, _cause(fault, before, after, max_depth, form))
     sound[list(faults)] = False
     return Values(tape, lines.roots[sound], np.flatnonzero(sound), faults), lines
 
 
-def _cause(fault: int, before: bytes, after: bytes, max_depth: int) -> str:
+def _cause(fault: int, before: bytes, after: bytes, max_depth: int, form: str) -> str:
     if fault == TOO_DEEP:
         return f"the JSON is nested more than {max_depth} deep. Pass a larger max_depth to read it."
     rest = b"".join(after.splitlines()[:1]).decode(errors="replace")
-    form = "JSON Lines has one whole object on each line."
     if fault == NOT_OBJECT:
         return f"expected a JSON object, found {quoted(rest)}. {form}"
     if not rest:

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from ...._base.arrays import Array, Spans, to_arrow, to_numpy
 from ...._base.errors import quoted
+from ...._base.json_values import JsonType
 from ...._base.names import spelling_of
 from ...text.parsing import TYPE_NAMES, convert, plain_integers
-from .tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, Tape
+from .tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, STRING, Tape
 
 MAX_KEYS = 4096  # each distinct key of a column of objects costs a value in every row
 
@@ -72,7 +73,8 @@ class Values:
     def converted(self, kind: type) -> pa.Array:
         """As `types=` asks. Like a cell of CSV, a value is converted from its text."""
         if kind in (list, dict):
-            return self.to_arrow(_TYPES[ARRAY if kind is list else OBJECT])
+            wanted = ARRAY if kind is list else OBJECT
+            return self._without_others(_SORT_OF[wanted]).exact(_TYPES[wanted])
         if kind is int and (values := self._plain_integers()) is not None:
             return values
         values, wrong = convert(text := self._text(), kind)
@@ -81,19 +83,59 @@ class Values:
             self._fault(row, f"{quoted(text[row])} in field {name} is not {TYPE_NAMES[kind]}.")
         return values
 
+    def exact(self, usual: pa.DataType) -> pa.Array:
+        """Of the `usual` type if that alters no value, and otherwise as JSON."""
+        native = self._native(usual)
+        return JsonType.usually(usual).wrap_array(self._written()) if native is None else native
+
+    def _native(self, usual: pa.DataType) -> pa.Array | None:
+        found = np.flatnonzero(np.bincount(self._kinds)).tolist()
+        kinds = {ESCAPED if kind == STRING else kind for kind in found} - {NULL}
+        kind = _KIND_OF[usual.id] or max(kinds, default=NULL)
+        if kind == OBJECT or kinds - {kind}:
+            return None
+        if kind == NULL:
+            return pa.nulls(len(self.nodes))
+        if kind == ARRAY:
+            items, offsets = self._items()
+            values = items._native(usual.value_type if usual.num_fields else usual)
+            return None if values is None else self._lists(values, offsets)
+        if kind == INT:
+            if (values := self._plain_integers()) is not None:
+                return values
+            values, wrong = convert(self._text(), int)
+            return None if len(wrong) else values
+        return self._text() if kind == ESCAPED else self._text().cast(_TYPES[kind])
+
+    def _written(self) -> pa.Array:
+        """Each value's JSON, as the file has it."""
+        tape, quotes = self.tape, (self._kinds == STRING) | (self._kinds == ESCAPED)
+        escaped = np.flatnonzero(tape.kinds == ESCAPED).astype(np.int32)
+        if len(broken := escaped[tape.text(escaped)[1]]):
+            ends = tape.after.take(self.nodes)
+            self._refuse_halves(broken.searchsorted(self.nodes) < broken.searchsorted(ends))
+        starts, ends = tape.starts.take(self.nodes) - quotes, tape.ends.take(self.nodes) + quotes
+        return self._with_nulls(Spans.over(tape.data, starts, ends).to_arrow())
+
+    def commonest(self, usual: pa.DataType) -> pa.DataType:
+        """The `usual` type, or if that is null, the one that most of the values have."""
+        if not pa.types.is_null(usual) or not self._kinds.any():
+            return usual
+        counts = np.bincount(self._kinds, minlength=len(_TYPES))
+        commonest = 1 + np.bincount(_SORT_OF, counts)[1:].argmax()
+        return _TYPES[np.flatnonzero((commonest == _SORT_OF) & (counts > 0))[-1]]
+
     def to_arrow(self, expected: pa.DataType) -> pa.Array:
         """As `expected`, widened where these values need it: from null, to floats, by new keys."""
         counts = np.bincount(self._kinds, minlength=len(_TYPES))
-        if pa.types.is_null(expected):
-            if counts[NULL] == len(self.nodes):
-                return pa.nulls(len(self.nodes))
-            commonest = 1 + np.bincount(_SORT_OF, counts)[1:].argmax()
-            expected = _TYPES[np.flatnonzero((commonest == _SORT_OF) & (counts > 0))[-1]]
+        if pa.types.is_null(expected := self.commonest(expected)):
+            return pa.nulls(len(self.nodes))
         kind = _KIND_OF[expected.id]
         if counts[NULL] + counts[_SORT_OF[kind] == _SORT_OF].sum() < len(self.nodes):
             return self._without_others(_SORT_OF[kind]).to_arrow(expected)
         if kind == ARRAY:
-            return self._lists(expected.value_type)
+            items, offsets = self._items()
+            return self._lists(items.to_arrow(expected.value_type), offsets)
         if kind == OBJECT:
             return self._structs({field.name: field.type for field in expected})
         if kind == INT:
@@ -137,10 +179,12 @@ class Values:
         starts, ends = tape.starts.take(self.nodes), tape.ends.take(self.nodes)
         return plain_integers(Spans.over(tape.data, starts, ends))
 
-    def _lists(self, expected: pa.DataType) -> pa.Array:
+    def _items(self) -> tuple["Values", Array]:
         nodes, offsets = self.tape.children(self.nodes, ARRAY)
         records = np.repeat(self.records, offsets[1:] - offsets[:-1])
-        items = replace(self, nodes=nodes, records=records).to_arrow(expected)
+        return replace(self, nodes=nodes, records=records), offsets
+
+    def _lists(self, items: pa.Array, offsets: Array) -> pa.Array:
         buffers = [self._validity(), pa.py_buffer(offsets)]
         return pa.Array.from_buffers(
             pa.list_(items.type), len(self.nodes), buffers, children=[items]
@@ -161,9 +205,15 @@ class Values:
 
     def _text(self) -> pa.Array:
         text, broken = self.tape.text(self.nodes)
+        self._refuse_halves(broken)
+        return self._with_nulls(text)
+
+    def _refuse_halves(self, broken: Array) -> None:
         for row in np.flatnonzero(broken).tolist():
             name = quoted(self.column)
             self._fault(row, f"field {name} holds half of a surrogate pair, which is not text.")
+
+    def _with_nulls(self, text: pa.Array) -> pa.Array:
         if validity := self._validity():
             return pa.Array.from_buffers(text.type, len(text), [validity, *text.buffers()[1:]])
         return text
