@@ -47,6 +47,9 @@ class JsonType(pa.ExtensionType):
             return pa.null()
         return pa.ipc.read_schema(pa.py_buffer(self._serialized)).types[0]
 
+    def __hash__(self) -> int:
+        return hash(self.extension_name)
+
     def __arrow_ext_serialize__(self) -> bytes:
         return self._serialized
 

@@ -38,7 +38,7 @@ def restored(result: pa.RecordBatch, given: pa.RecordBatch, rows: pa.RecordBatch
 def _is_same(column: pa.Array, other: pa.Array) -> bool:
     """By memory, as two columns may be equal as structs and not as JSON."""
     a, b = (
-        (each.type, each.offset, len(each), [part and part.address for part in each.buffers()])
+        (each.type, each.offset, len(each), [part.address for part in each.buffers() if part])
         for each in (column, other)
     )
     return a == b

@@ -102,7 +102,7 @@ def test_a_bad_row_is_named():
     with pytest.raises(st.DataError, match=r"row 2: got a tuple of 2 values.*names="):
         list(st.from_iterable(["a", (1, "b"), "c"]))
     with pytest.raises(st.DataError, match=r"row 1 onwards.*'x'"):
-        list(st.from_iterable(lambda: [{"x": 1}, {"x": "a"}]))
+        list(st.from_iterable(lambda: [{"x": 1}, {"x": b"a"}]))
 
 
 @pytest.mark.parametrize("wrap", [lambda it: it, lambda it: lambda: it], ids=["bare", "function"])

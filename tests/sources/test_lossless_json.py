@@ -82,14 +82,14 @@ def test_values_that_json_lacks_stay_as_arrow_has_them():
 
 
 def test_it_resumes_and_notices_other_rows(tmp_path):
-    pipe = written(tmp_path, ROWS, window_size=4096).shuffle().batch(16)
+    pipe = written(tmp_path, ROWS, window_size=4096).select("call").shuffle().batch(16)
     assert_resumes(lambda: st.DataLoader(pipe), every=3)
     loader = st.DataLoader(pipe)
     next(iter(loader))
     state = loader.state_dict()
     path = tmp_path / "a.jsonl"
     path.write_text(path.read_text().replace("Paris", "Turin"))
-    loader = st.DataLoader(st.read_jsonl(path, window_size=4096).shuffle().batch(16))
+    loader = st.DataLoader(st.read_jsonl(path, window_size=4096).select("call").shuffle().batch(16))
     loader.load_state_dict(state)
     with pytest.raises(st.StageError, match="other rows"):
         list(loader)
@@ -113,7 +113,7 @@ def test_a_batch_has_tensors_of_numbers_and_lists_of_the_rest(tmp_path):
         assert (batch["x"].tolist(), batch["xs"].tolist()) == ([1, 0.5], [[1, 0], [2, 0.5]])
         assert batch["id"] == [1, "b"]
     scores = written(tmp_path, ROWS, columns="score", window_size=2048).batch(4)
-    assert {batch["score"].dtype for batch in scores} == {torch.float32}
+    assert {batch["score"].dtype for batch in scores} == {torch.float64}
 
 
 def test_chats_are_measured_and_cut_as_they_are(tmp_path):

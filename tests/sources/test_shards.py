@@ -172,7 +172,7 @@ NOT_UTF8 = pa.array([b"\xff"]).view(pa.string())
         (lambda: [{"key": 1}], 'columns "key", after "id" in shard "a"'),
         (lambda: [{"id": 1}, {"id": 2, "more": 3}], 'columns "id", "more", after "id"'),
         (lambda: [pa.table({"key": [1]})], 'columns "key"'),
-        (lambda: [{"id": 1}, {"id": "one"}], "one Arrow type"),
+        (lambda: [{"id": 1}, {"id": b"one"}], "one Arrow type"),
         (lambda: [pa.table({"id": NOT_UTF8})], "not valid Arrow data"),
     ],
 )
