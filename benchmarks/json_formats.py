@@ -57,9 +57,9 @@ def _rows(how: str, path: str) -> Iterable[Any]:
 
 def measure(how: str, path: str, small: str) -> dict[str, float]:
     sum(1 for _ in _rows(how, small))  # loads the kernels
-    began = time.perf_counter()
+    began = time.process_time()  # on one core this is the time taken, less other programs' share
     steps = sum(1 for _ in _rows(how, path))
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
     return {"seconds": seconds, "steps": steps, "peak": peak}
 

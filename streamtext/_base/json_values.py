@@ -4,6 +4,7 @@ A struct would give each object its neighbours' keys, and a column of floats wou
 `to_pylist` gives the values of any column, one of these included.
 """
 
+import gc
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,8 +23,15 @@ class JsonArray(pa.ExtensionArray):
     """Each text is valid JSON on one line. JSON's null is Arrow's."""
 
     def to_pylist(self, **options: Any) -> list[Any]:
-        texts = self.storage.to_pylist()
-        return json.loads(f"[{','.join([text or 'null' for text in texts])}]")
+        text = f"[{','.join([each or 'null' for each in self.storage.to_pylist()])}]"
+        # Collections would free none of what this makes, and take a third of the time.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return json.loads(text)
+        finally:
+            if collects:
+                gc.enable()
 
 
 class JsonScalar(pa.ExtensionScalar):
