@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as s
 
 import streamtext as st
+from streamtext._runtime.cache import Entry
 from tests.sources.test_format_properties import values
 from tests.support import assert_resumes, batches_of
 
@@ -158,3 +159,22 @@ def test_invalid_json_in_parquet_is_a_bad_record(tmp_path):
         list(st.read_parquet(path))
     with pytest.warns(st.DataWarning):
         assert list(st.read_parquet(path, on_error="skip")) == [{"x": {"a": 1}}, {"x": None}]
+
+
+@pytest.mark.parametrize(("column", "used"), [("id", True), ("call", False)])
+def test_a_cache_from_before_exact_json_is_used_only_for_flat_fields(
+    tmp_path, monkeypatch, column, used
+):
+    seen, write = [], Entry.write
+    pipe = written(tmp_path, ROWS, columns=column).map(lambda row: seen.append(0) or {"n": 1})
+    pipe = pipe.cache(tmp_path / "cache", key="1")
+
+    def write_as_released(entry, block, rows, notes):
+        write(entry, block, rows, {name: notes[name] for name in ("counts", "problems")})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Entry, "write", write_as_released)
+        list(pipe)
+    list(pipe)
+    list(pipe)
+    assert len(seen) == len(ROWS) * (1 if used else 2)
