@@ -36,10 +36,14 @@ class Chunked:
                 ) from None
         return self._chunks.chunk(0)
 
-    @cached_property
+    @property
     def for_tensors(self) -> "Chunked":
         """With JSON as numbers, or lists of them, if that is all that it holds."""
-        return Chunked(pa.chunked_array([as_numbers(self.whole)])) if is_json(self.type) else self
+        return self._as_numbers if is_json(self.type) else self
+
+    @cached_property
+    def _as_numbers(self) -> "Chunked":
+        return Chunked(pa.chunked_array([as_numbers(self.whole)]))
 
     @cached_property
     def numbers(self) -> Array:
