@@ -1,24 +1,34 @@
 """Choosing a reader, for callers that were given only a path."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ..._base.errors import one_of
 from ..._sources.files import Paths, stores_for
 from ..._sources.sniffing import format_of
 from ..pipe import DataPipe
-from .columnar import read_parquet
-from .json import read_jsonl
+from .columnar import read_arrow, read_parquet
+from .documents import read_documents
+from .json import read_json, read_jsonl
 from .tables import read_csv
-from .texts import read_text
+from .texts import read_conll, read_fasttext, read_text
 
 READERS: Mapping[str, Callable[..., DataPipe]] = {
     "csv": read_csv,
     "jsonl": read_jsonl,
+    "json": read_json,
     "parquet": read_parquet,
+    "arrow": read_arrow,
     "text": read_text,
+    "documents": read_documents,
+    "conll": read_conll,
+    "fasttext": read_fasttext,
 }
+
+
+def options_of(format: str) -> Collection[str]:
+    return inspect.signature(READERS[format]).parameters.keys()
 
 
 def read_any(paths: Paths, *, format: str | None = None, **options: Any) -> DataPipe:
@@ -29,6 +39,6 @@ def read_any(paths: Paths, *, format: str | None = None, **options: Any) -> Data
     format = format or format_of(stores, options)
     one_of(READERS, format=format)
     reader = READERS[format]
-    if unknown := options.keys() - inspect.signature(reader).parameters.keys():
+    if unknown := options.keys() - set(options_of(format)):
         raise TypeError(f"the files are read with {reader.__name__}, which has no {min(unknown)}=")
     return reader(stores, **options)
