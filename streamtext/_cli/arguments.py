@@ -4,6 +4,7 @@ import argparse
 import codecs
 import json
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -13,6 +14,19 @@ from .terminal import note
 
 _TYPES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict)}
 
+# Each is read by read_<name>, and has this title in a report.
+FORMATS = {
+    "csv": "CSV",
+    "jsonl": "JSON Lines",
+    "json": "JSON",
+    "parquet": "Parquet",
+    "arrow": "Arrow",
+    "text": "plain text",
+    "documents": "documents",
+    "conll": "CoNLL",
+    "fasttext": "fastText",
+}
+
 # The readers' options that have a flag of the same name.
 READ_OPTIONS = (
     "names",
@@ -20,15 +34,21 @@ READ_OPTIONS = (
     "types",
     "delimiter",
     "quoting",
+    "quotechar",
+    "escapechar",
     "skip_lines",
     "encoding",
+    "encoding_errors",
+    "field",
+    "by",
+    "partitions",
     "sequential",
     "max_record_size",
     "storage_options",
 )
 _KEYWORD = re.compile(
     r'"(?:[^"\\]|\\.)*"'  # quoted data, which is matched so as to be left alone
-    rf'|\b({"|".join(READ_OPTIONS)}|on_error|format)=(?:"([^"]*)"|(\w*))'
+    rf'|\b({"|".join(READ_OPTIONS)}|on_error|format)=("(?:[^"\\]|\\.)*"|\'"\'|\w*)'
 )
 
 
@@ -38,7 +58,10 @@ def in_flags(message: object) -> str:
     def flag(match: re.Match[str]) -> str:
         if not match[1]:
             return match[0]
-        name, value = match[1].replace("_", "-"), match[2] or match[3]
+        name, value = match[1].replace("_", "-"), match[2]
+        if value.startswith(('"', "'")):
+            value = re.sub(r'\\([\\"])', r"\1", value[1:-1])
+            value = '"\'"' if value == "'" else shlex.quote(value)
         if value in ("True", "False"):
             return f"--{name}" if value == "True" else f"--no-{name}"
         return f"--{name} {value}" if value else f"--{name}"
@@ -85,26 +108,25 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 Add = Callable[..., Any]
 
 
-def _add_text(add: Add) -> None:
+def _add_text(add: Add, default: str) -> None:
     add("--text", type=_names, metavar="A,B", help="the text columns (default: guessed)")
     add(
         "--tokenizer",
         choices=["basic_english", "whitespace", "characters"],
-        default="basic_english",
         metavar="NAME",
-        help="basic_english (default), whitespace or characters",
+        help=f"basic_english, whitespace or characters (default: {default})",
     )
 
 
 def _add_inspect(add: Add) -> None:
-    _add_text(add)
+    _add_text(add, "one that suits the text")
     add("--batch-size", type=_number(1), default=64, metavar="N", help="rows in a batch (64)")
     add("--rows", type=_number(0), default=3, metavar="N", help="first rows to show (3)")
     add("--plot", metavar="FILE", help="draw lengths and padding in a .png, .svg or .pdf file")
 
 
 def _add_vocab(add: Add) -> None:
-    _add_text(add)
+    _add_text(add, "basic_english")
     add("-o", "--output", metavar="FILE", help="a path or URL to save to (vocab.json)")
     add("--min-freq", type=_number(1), default=1, metavar="N", help="leave out rarer tokens")
     add("--max-tokens", type=_number(1), metavar="N", help="the largest size, with the specials")
@@ -123,16 +145,23 @@ def _add_check(add: Add) -> None:
 
 
 def _add_reading(add: Add) -> None:
-    formats = ["csv", "jsonl", "parquet", "text"]
-    add("--format", choices=formats, metavar="NAME", help=f"{', '.join(formats)} (default: found)")
+    add("--format", choices=FORMATS, metavar="NAME", help=f"{', '.join(FORMATS)} (default: found)")
     add("--parallel", action="store_true", help="the paths are aligned texts, each [NAME=]PATH")
-    add("--names", type=_names, metavar="A,B", help="the columns of a CSV file with no header")
+    add(
+        "--names", type=_names, metavar="A,B", help="the columns of CoNLL, or of CSV with no header"
+    )
     add("--columns", type=_names, metavar="A,B", help="read only these columns")
     add("--types", type=_types, metavar="A=int,B=float", help="types for CSV or JSONL columns")
     add("--delimiter", type=_delimiter, metavar="C", help="between CSV fields; \\t is a tab")
     add("--quoting", action=argparse.BooleanOptionalAction, help="whether quotes enclose fields")
+    add("--quotechar", metavar="C", help="what encloses a CSV field (default: a double quote)")
+    add("--escapechar", metavar="C", help="makes the next character of a CSV field plain text")
     add("--skip-lines", type=_number(0), metavar="N", help="lines above a CSV table")
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 (default: UTF-8)")
+    add("--encoding-errors", metavar="NAME", help="such as replace, for bytes that do not decode")
+    add("--field", metavar="KEY", help="the key of a JSON file's array")
+    add("--by", choices=["line", "paragraph"], help="what makes a row of plain text (line)")
+    add("--partitions", action="store_true", default=None, help="make lang=de folders columns")
     add("--sequential", action="store_true", default=None, help="read CSV only from its start")
     add("--max-record-size", type=_number(1), metavar="N", help="the longest record, in bytes")
     add("--storage-options", type=_object, metavar="JSON", help="options for remote storage")

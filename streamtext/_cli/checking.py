@@ -15,6 +15,7 @@ from .._base.stopping import Helpers, pause
 from .._runtime.stats import progress_bar
 from .._sources.base import Problem
 from .._sources.files import FileSource
+from .._sources.formats.documents import DocumentSource
 from .._sources.storage import File
 from .._sources.text.source import TextSource
 from .arguments import in_flags
@@ -92,7 +93,7 @@ class _Checker:
         for file, schema in run.schemas:
             try:
                 if schema != self._columns.schema:
-                    self._columns = joined([self._columns, schema.empty_table()])
+                    self._columns = joined(self._source, [self._columns, schema.empty_table()])
             except DataError as error:
                 run.failures.setdefault(file, f"{file}: {error}")
 
@@ -145,6 +146,9 @@ def _placed(source: FileSource, listed: list[tuple[File, Problem]]) -> Iterator[
             places = [source.place(file.name, position) for position in positions]
         for line, place, (_, cause, records) in zip(lines, places, problems, strict=True):
             where = {"file": file.name, "line": line, "place": place}
+            if isinstance(source, DocumentSource):  # a run has many files
+                name, _, number = place.rpartition(", ")
+                where |= {"file": name, "line": int(number.split()[-1])}
             yield where | {"cause": cause, "records": records}
 
 

@@ -8,16 +8,17 @@ from functools import cached_property
 from typing import Any
 
 from .._api.pipe import DataPipe
-from .._api.readers.choosing import read_any
+from .._api.readers.choosing import options_of, read_any
 from .._api.readers.texts import read_parallel
-from .._base.errors import DataError
+from .._base.errors import DataError, listed
 from .._sources.base import Source
 from .._sources.files import stores_for
 from .._sources.formats.csv.table import NoHeader
-from .._sources.sniffing import format_of
 from .._sources.storage import Store
 from .arguments import READ_OPTIONS
-from .sampling import SAMPLE_SIZE, label_column, profiles_of, sample_of, text_columns
+from .columns import label_columns, profiles_of, single_types, text_columns
+from .guessing import guess, numbered
+from .sampling import SAMPLE_SIZE, Sample, sample_of
 from .terminal import note
 
 GLANCE = SAMPLE_SIZE // 8  # enough to tell which column is which
@@ -31,6 +32,7 @@ class Corpus:
     paths: list[str] | dict[str, str]
     options: dict[str, Any]
     stores: Sequence[Store] = ()  # for a list of paths, so that the files are listed only once
+    doubts: Sequence[str] = ()  # about what was guessed
 
     @cached_property
     def pipe(self) -> DataPipe:
@@ -61,13 +63,29 @@ def open_corpus(arguments: Namespace) -> Corpus:
         corpus = Corpus("parallel", _sides(arguments.paths), options)
     else:
         stores = stores_for(arguments.paths, arguments.storage_options)
-        form = arguments.format or format_of(stores, options)
-        corpus = Corpus(form, arguments.paths, options, stores)
+        form, guessed, doubt = guess(stores, arguments.format, options)
+        corpus = Corpus(form, arguments.paths, guessed | options, stores, [doubt] if doubt else [])
     try:
         corpus.pipe  # noqa: B018
     except TypeError as error:  # an option that this format does not have
         raise ValueError(str(error)) from None
-    return _named(corpus) if _lacks_header(corpus) else corpus
+    unnamed = corpus.format == "csv" and corpus.options.get("names") != options.get("names")
+    corpus = _named(corpus) if unnamed or _lacks_header(corpus) else corpus
+    for doubt in corpus.doubts:
+        note(doubt)
+    return corpus
+
+
+def sampled(corpus: Corpus, size: int) -> tuple[Corpus, Sample]:
+    """A sample in which each column that could be a text or a label has one type."""
+    sample = sample_of(corpus.source, size)
+    if not (types := single_types(sample.rows)) or "types" not in options_of(corpus.format):
+        return corpus, sample
+    corpus = corpus.with_options(types=types | corpus.options.get("types", {}))
+    if texts := [name for name, kind in types.items() if kind is str]:
+        doubt = f"Some values of {listed(texts, 8)} are not text, and are read as their JSON."
+        corpus = replace(corpus, doubts=[*corpus.doubts, doubt])
+    return corpus, sample_of(corpus.source, size)
 
 
 def _sides(paths: list[str]) -> dict[str, str]:
@@ -94,16 +112,15 @@ def _lacks_header(corpus: Corpus) -> bool:
 
 def _named(corpus: Corpus) -> Corpus:
     """Name the columns for what they seem to hold."""
-    width = len(corpus.with_options(skip_lines=0).source.describe()["columns"])
-    numbered = [f"column_{n + 1}" for n in range(width)]
-    rows = sample_of(corpus.with_options(names=numbered).source, GLANCE).rows
-    profiles = profiles_of(rows)
-    texts = text_columns(profiles, None)
-    better = {name: f"text_{n}" if texts[1:] else "text" for n, name in enumerate(texts, 1)}
-    better[label_column(profiles, texts, len(rows)) or ""] = "label"
-    names = [better.get(name, name) for name in numbered]
-    note(
-        f"the first row looks like data, so this assumes --names {','.join(names)}"
-        " (for a header, pass --skip-lines 0)"
+    names = numbered(len(corpus.with_options(skip_lines=0).source.describe()["columns"]))
+    if rows := sample_of(corpus.with_options(names=names).source, GLANCE).rows:
+        columns = profiles_of(rows)
+        texts = text_columns(columns)
+        better = {name: f"text_{n}" if texts[1:] else "text" for n, name in enumerate(texts, 1)}
+        better |= dict.fromkeys(label_columns(columns, texts, len(rows))[:1], "label")
+        names = [better.get(name, name) for name in names]
+    doubt = (
+        f"The first row looks like data, so this assumes --names {','.join(names)}."
+        " For a header, pass --skip-lines 0."
     )
-    return corpus.with_options(names=names)
+    return replace(corpus.with_options(names=names), doubts=[*corpus.doubts, doubt])

@@ -1,27 +1,40 @@
 """`streamtext inspect`: gathering the facts, which are also its JSON, and laying them out."""
 
 import json
+import textwrap
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._base.errors import DataError
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._base.errors import DataError, DataWarning, quoted
 from .._base.redaction import shown
-from .arguments import in_flags
-from .corpus import Corpus, open_corpus
+from .arguments import FORMATS, in_flags
+from .columns import profiles_of, tokenizer_for
+from .corpus import Corpus, open_corpus, sampled
 from .lengths import check_plot, draw_plot, measure, padding_share, summary
-from .sampling import SAMPLE_SIZE, Sample, label_column, profiles_of, sample_of, text_columns
-from .snippet import pipeline_for
+from .sampling import SAMPLE_SIZE, Sample
+from .snippet import Plan, pipeline_for
+from .tasks import Task, task_of
 from .terminal import counted, fitted, in_bytes, note, present, safe, screen_width, table, width_of
 
 Facts = Mapping[str, Any]
 
-_FORMATS = {
-    "csv": "CSV",
-    "jsonl": "JSON Lines",
-    "parquet": "Parquet",
-    "text": "plain text",
-    "parallel": "parallel text",
+_FORMATS = FORMATS | {"parallel": "parallel text"}
+_KINDS = {
+    "texts": "texts",
+    "labelled": "texts with a label",
+    "multilabel": "texts with several labels",
+    "pairs": "pairs of texts",
+    "parallel": "a source and a target",
+    "chats": "chats",
+    "preferences": "chosen and rejected answers",
+    "tagged": "tokens with tags",
+    "tokens": "lists of tokens",
+    "other": "",
 }
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
 _NAME_WIDTH, _BAR_WIDTH = 28, 40
@@ -30,33 +43,70 @@ _NAME_WIDTH, _BAR_WIDTH = 28, 40
 def run(arguments: Namespace) -> int:
     if arguments.plot:
         check_plot(arguments.plot)
-    corpus = open_corpus(arguments)
-    sample = sample_of(corpus.source, SAMPLE_SIZE)
-    facts = _about_files(corpus, sample)
-    rows, apart = sample.rows, corpus.format == "parallel"
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always", DataWarning)
+        corpus, sample = sampled(open_corpus(arguments), SAMPLE_SIZE)
+    told = list(dict.fromkeys(in_flags(each.message) for each in warned))
+    for warning in told:
+        note(f"warning: {warning}")
+    facts, rows = _about_files(corpus, sample), sample.rows
     if not len(rows):
         raise DataError(facts["sample"]["first_bad_record"] or "the corpus has no rows")
-    profiles = profiles_of(rows)
-    texts = text_columns(profiles, arguments.text or (rows.column_names if apart else None))
-    label = None if apart or not texts else label_column(profiles, texts, len(rows))
-    roles = dict.fromkeys(texts, "text") | {label or "": "label"}
+    columns = profiles_of(rows)
+    task, flat = task_of(rows, columns, arguments.text, corpus.format == "parallel")
+    read = task.unnesting.reads if task.unnesting else task.texts
+    roles = dict.fromkeys(read, "text") | dict.fromkeys(task.labels, "label")
+    facts["kind"] = task.kind
     facts["columns"] = [
         {"name": name, "type": kind, "empty": empty, "distinct": distinct, "role": roles.get(name)}
-        for name, kind, empty, distinct, *_ in profiles
+        for name, kind, empty, distinct, *_ in columns.values()
     ]
     facts["first_rows"] = [_jsonable(row) for row in rows.slice(0, arguments.rows).to_pylist()]
-    settings = {"tokenizer": arguments.tokenizer, "batch_size": arguments.batch_size}
-    lengths, batches = measure(rows, texts, apart, **settings) if texts else ({}, {})
-    facts |= settings
-    facts["lengths"] = {name: summary(each) for name, each in lengths.items()}
+    texts, size = _texts(task, flat), arguments.batch_size
+    tokenizers, unsuited = _tokenizers(task, texts, arguments.tokenizer)
+    lengths, batches = measure(texts, tokenizers, size) if task.texts else ({}, {})
+    facts["tokenizer"] = next(iter(tokenizers.values()), arguments.tokenizer or "basic_english")
+    facts["batch_size"] = size
+    facts["lengths"] = {n: summary(v) | {"tokenizer": tokenizers[n]} for n, v in lengths.items()}
     facts["padding"] = {way: round(padding_share(each), 4) for way, each in batches.items()}
-    readable = corpus.with_options(on_error="skip") if sample.bad_records else corpus
-    facts["pipeline"] = pipeline_for(readable, profiles, texts, label, **settings)
+    facts["unsure"] = [*corpus.doubts, *told, *task.doubts, *unsuited]
+    if sample.bad_records:
+        share = sample.bad_records / (sample.bad_records + len(rows))
+        facts["unsure"].append(
+            f"The pipeline skips bad records, which are {share * 100:.3g}% of those read. See"
+            " whether a reading option would save them."
+        )
+        corpus = corpus.with_options(on_error="skip")
+    facts["pipeline"] = pipeline_for(corpus, columns, Plan(task, tokenizers, size))
     present(facts, _report, arguments.json)
     if arguments.plot:
         draw_plot(arguments.plot, facts, lengths, batches)
         note(f"saved {arguments.plot}")
     return 0
+
+
+def _texts(task: Task, rows: pa.Table) -> pa.Table:
+    """The columns that the pipeline tokenizes."""
+    if task.apart or not task.texts:
+        return rows.select(task.texts)
+    parts = [rows[name].cast(pa.string()) for name in task.texts]
+    joined = pc.binary_join_element_wise(*parts, " ", null_handling="replace")
+    return pa.table({" + ".join(task.texts): joined})
+
+
+def _tokenizers(task: Task, texts: pa.Table, asked: str | None) -> tuple[dict[str, Any], list[str]]:
+    """Each column's, and the doubts about them."""
+    if task.tokenized:
+        return dict.fromkeys(task.texts), []
+    tokenizers, doubts = {}, []
+    for name in texts.column_names:
+        tokenizers[name], finding = (asked, None) if asked else tokenizer_for(texts[name])
+        if finding:
+            doubts.append(
+                f"{quoted(name)} {finding}. The pipeline uses {tokenizers[name]}, but a subword"
+                " tokenizer would suit it better."
+            )
+    return tokenizers, doubts
 
 
 def _about_files(corpus: Corpus, sample: Sample) -> dict[str, Any]:
@@ -103,13 +153,19 @@ def _report(facts: Facts) -> Iterator[str]:
     if facts["first_rows"]:
         yield from ("", "First rows", *_first_rows(facts))
     for name, lengths in facts["lengths"].items():
-        yield from ("", f"Length of {name}, in {facts['tokenizer']} tokens", *_histogram(lengths))
+        unit = f"{lengths['tokenizer'] or ''} tokens".lstrip()
+        yield from ("", f"Length of {name}, in {unit}", *_histogram(lengths))
     if not facts["lengths"]:
         yield from ("", "No column holds text. For a nested JSON field, pass --columns outer.inner")
     if facts["padding"]:
         yield from ("", f"Padding, in batches of {facts['batch_size']}")
         shares = facts["padding"].items()
         yield from table([[way, f"{n:.1%}", _bar(n)] for way, n in shares], right=[1])
+    if facts["unsure"]:
+        yield from ("", "Unsure")
+    for doubt in facts["unsure"]:
+        indents: Any = {"initial_indent": "  - ", "subsequent_indent": "    "}
+        yield from textwrap.wrap(safe(doubt), screen_width(), break_on_hyphens=False, **indents)
     yield from ("", "Pipeline", "", *facts["pipeline"].rstrip().split("\n"))
 
 
@@ -131,6 +187,7 @@ def _overview(facts: Facts) -> Iterator[str]:
         ["Encoding", (facts["encoding"] or "").upper()],
         ["Size", f"{in_bytes(facts['bytes'])} in {counted(facts['files'], 'file')}"],
         ["Rows", rows],
+        ["Holds", _KINDS[facts["kind"]]],
     ]
     if sample["bad_records"]:
         count = counted(sample["bad_records"], "record")

@@ -1,63 +1,133 @@
 """A pipeline for a corpus, written as Python for the user to paste."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from .._api.readers.choosing import options_of
 from .._base.redaction import options_to_fill_in, url_to_fill_in
+from .columns import Profile
 from .corpus import Corpus
-from .sampling import Profile
+from .literals import call, literal
+from .nesting import AS_JSON
+from .tasks import Task
 
-_LINE = 80
 _FILL_IN = "# Fill in each <blank> with what you typed. It is left out, as it may be secret."
+_VOCAB = {"min_freq": 2, "specials": ["<unk>", "<pad>"]}
+_IGNORED = -100  # by torch's losses
 
 
-def pipeline_for(
-    corpus: Corpus,
-    profiles: Sequence[Profile],
-    texts: Sequence[str],
-    label: str | None,
-    tokenizer: str,
-    batch_size: int,
-) -> str:
-    options = dict(corpus.options)
-    used = [each.name for each in profiles if each.name in (*texts, label)]
-    if texts and len(used) < len(profiles):
+class Plan(NamedTuple):
+    task: Task
+    tokenizers: Mapping[str, str]  # for each text that is kept apart, or for all of them joined
+    batch_size: int
+    named_labels: Sequence[str] = ()  # those that need a vocabulary
+
+
+def pipeline_for(corpus: Corpus, columns: Mapping[str, Profile], plan: Plan) -> str:
+    task, options = plan.task, dict(corpus.options)
+    reads = task.unnesting.reads if task.unnesting else (*task.texts, *task.labels)
+    used = [name for name in columns if name in reads]
+    if task.texts and len(used) < len(columns):
         options["columns"] = used
         if types := options.pop("types", None):
             options["types"] = {name: kind for name, kind in types.items() if name in used}
-    labels = next((each for each in profiles if each.name == label), None)
-    if labels and labels.digits and corpus.format in ("csv", "jsonl"):
-        options["types"] = {**options.get("types", {}), label: int}
-        labels = None
+    named = []
+    for name in task.labels:
+        label = columns[name] if name in used else None  # else it is a nested text
+        if label and label.number and "types" in options_of(corpus.format):
+            options["types"] = {**options.get("types", {}), name: label.number}
+        elif not label or label.type == "string" or str in label.items:
+            named.append(name)
     lines = ["import streamtext as st", "", *_reading(corpus, options)]
-    if not texts:
-        return "\n".join([*lines, "loader = st.DataLoader(rows.shuffle(seed=0))", ""])
+    if task.unnesting:
+        code = task.unnesting.code
+        lines[:0] = ["import json", ""] if any(AS_JSON in line for line in code) else []
+        lines += ["", *code, "", "rows = rows.flat_map(unnest)"]
+    return "\n".join([*lines, *_SNIPPETS[task.kind](plan._replace(named_labels=named)), ""])
 
-    source, names = "rows", list(texts)
-    if corpus.format != "parallel" and len(texts) > 1:
-        into = texts[0] if label == "text" else "text"
-        lines.append(_call("rows = rows.join_columns", names, {"into": into}))
-        names = [into]
-    for name in names:
-        lines.append(f"words = {source}.tokenize({_literal(name)}, {_literal(tokenizer)})")
-        source = "words"
-    vocabs = {name: _variable(name, n) if names[1:] else "vocab" for n, name in enumerate(names, 1)}
-    for name, vocab in vocabs.items():
-        choices = {"min_freq": 2, "specials": ["<unk>", "<pad>"]}
-        lines.append(_call(f"{vocab} = words.build_vocab", name, choices))
-    if labels and labels.type == "string":
-        lines.append(f"labels = rows.build_vocab({_literal(label)})")
-        vocabs[labels.name] = "labels"
-    columns = _literal(names if names[1:] else names[0])
-    stages = [f".to_ids({_literal(name)}, {vocab})" for name, vocab in vocabs.items()]
-    stages[0] = f"words{stages[0]}"
-    stages += [
-        ".shuffle(seed=0)",
-        f".bucket_by_length({columns}, batch_size={batch_size})",
-        f".pad({columns})",
-    ]
-    lines += ["pipe = (", *(f"    {stage}" for stage in stages), ")"]
-    return "\n".join([*lines, "loader = st.DataLoader(pipe)", ""])
+
+def _rows(plan: Plan) -> list[str]:
+    return ["loader = st.DataLoader(rows.shuffle(seed=0))"]
+
+
+def _joined(plan: Plan, separator: str = " ") -> list[str]:
+    texts, [tokenizer] = plan.task.texts, plan.tokenizers.values()
+    if not texts[1:]:
+        return _words(plan, {texts[0]: tokenizer})
+    into = texts[0] if "text" in plan.task.labels else "text"
+    options = {} if separator == " " else {"separator": separator}
+    joining = call("rows = rows.join_columns", texts, into=into, **options)
+    return [joining, *_words(plan, {into: tokenizer})]
+
+
+def _chats(plan: Plan) -> list[str]:
+    return _joined(plan, "\n")
+
+
+def _sides(plan: Plan) -> list[str]:
+    """A vocabulary for each, as they may be in different languages."""
+    return _words(plan, plan.tokenizers, shared=False)
+
+
+def _pairs(plan: Plan) -> list[str]:
+    return _words(plan, plan.tokenizers)
+
+
+def _several_labels(plan: Plan) -> list[str]:
+    *start, end, loader = _joined(plan)
+    [label, *others] = plan.task.labels
+    padding = [] if others else [call("    .pad", label, value=_IGNORED)]
+    return [*start, *padding, end, loader]
+
+
+def _tagged(plan: Plan) -> list[str]:
+    return _tokens(plan, call(".pad", plan.task.labels[0], value=_IGNORED))
+
+
+def _tokens(plan: Plan, *padding: str) -> list[str]:
+    [tokens] = plan.task.texts
+    batches = _batches(plan, "rows", {tokens: "vocab"}, [call(".pad", tokens), *padding])
+    return [call("vocab = rows.build_vocab", tokens, **_VOCAB), *batches]
+
+
+def _words(plan: Plan, tokenizers: Mapping[str, str], shared: bool = True) -> list[str]:
+    names, lines = list(tokenizers), list[str]()
+    for name, tokenizer in tokenizers.items():
+        source = "words" if lines else "rows"
+        lines.append(f"words = {source}.tokenize({literal(name)}, {literal(tokenizer)})")
+    if shared or not names[1:]:
+        vocabs = dict.fromkeys(names, "vocab")
+        lines.append(call("vocab = words.build_vocab", _one_or_all(names), **_VOCAB))
+    else:
+        vocabs = {name: _variable(name, n) for n, name in enumerate(names, 1)}
+        lines += [call(f"{v} = words.build_vocab", name, **_VOCAB) for name, v in vocabs.items()]
+    return [*lines, *_batches(plan, "words", vocabs, [call(".pad", _one_or_all(names))])]
+
+
+def _batches(plan: Plan, rows: str, vocabs: Mapping[str, str], padding: list[str]) -> list[str]:
+    labels = dict.fromkeys(plan.named_labels, "labels")
+    lines = [call("labels = rows.build_vocab", _one_or_all(list(labels)))] if labels else []
+    stages = [f".to_ids({literal(name)}, {v})" for name, v in {**vocabs, **labels}.items()]
+    stages[0] = rows + stages[0]
+    texts = literal(_one_or_all(list(vocabs)))
+    stages += [".shuffle(seed=0)", f".bucket_by_length({texts}, batch_size={plan.batch_size})"]
+    chain = [f"    {stage}" for stage in (*stages, *padding)]
+    return [*lines, "pipe = (", *chain, ")", "loader = st.DataLoader(pipe)"]
+
+
+# For each kind of task: the lines that turn `rows` into a `loader`.
+_SNIPPETS: dict[str, Callable[[Plan], list[str]]] = {
+    "texts": _joined,
+    "labelled": _joined,
+    "multilabel": _several_labels,
+    "pairs": _pairs,
+    "parallel": _sides,
+    "chats": _chats,
+    "preferences": _pairs,
+    "tagged": _tagged,
+    "tokens": _tokens,
+    "other": _rows,
+}
 
 
 def _reading(corpus: Corpus, options: dict[str, Any]) -> list[str]:
@@ -68,32 +138,14 @@ def _reading(corpus: Corpus, options: dict[str, Any]) -> list[str]:
     else:
         paths = [url_to_fill_in(path) for path in corpus.paths]
     public = {k: options_to_fill_in(v) if k == "storage_options" else v for k, v in options.items()}
-    first = paths[0] if isinstance(paths, list) and len(paths) == 1 else paths
-    call = _call(f"rows = st.read_{corpus.format}", first, public)
-    return [call] if (paths, public) == (corpus.paths, options) else [_FILL_IN, call]
+    first = paths if isinstance(paths, dict) else _one_or_all(paths)
+    line = call(f"rows = st.read_{corpus.format}", first, **public)
+    return [line] if (paths, public) == (corpus.paths, options) else [_FILL_IN, line]
+
+
+def _one_or_all(names: list[str]) -> str | list[str]:
+    return names if names[1:] else names[0]
 
 
 def _variable(column: str, number: int) -> str:
     return f"{column}_vocab" if column.isascii() and column.isidentifier() else f"vocab_{number}"
-
-
-def _call(start: str, first: Any, options: Mapping[str, Any]) -> str:
-    parts = [_literal(first), *(f"{name}={_literal(value)}" for name, value in options.items())]
-    line = f"{start}({', '.join(parts)})"
-    if len(line) <= _LINE:
-        return line
-    if isinstance(first, Mapping) and len(parts[0]) > _LINE - 5:
-        pairs = "".join(f"        {_literal(k)}: {_literal(v)},\n" for k, v in first.items())
-        parts[0] = f"{{\n{pairs}    }}"
-    return "\n".join([f"{start}(", *(f"    {part}," for part in parts), ")"])
-
-
-def _literal(value: Any) -> str:
-    """Names come from the data, so they must reach the code as strings and nothing else."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, str) and '"' not in value:
-        return f'"{repr(value)[1:-1]}"'
-    return value.__name__ if isinstance(value, type) else repr(value)

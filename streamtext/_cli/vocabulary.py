@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._api.vocab import Vocab
-from .._base.errors import DataError, listed
+from .._base.errors import DataError, listed, quoted
 from .._base.redaction import shown
 from .._runtime.scans import count_tokens
 from .._text.words.counting import TokenCounts
-from .corpus import GLANCE, Corpus, open_corpus
-from .sampling import profiles_of, sample_of, text_columns
-from .terminal import counted, fitted, present, screen_width, table
+from .columns import profiles_of, tokenizer_for
+from .corpus import GLANCE, Corpus, open_corpus, sampled
+from .tasks import Task, task_of
+from .terminal import counted, fitted, note, present, screen_width, table
 
 _DEFAULT_OUTPUT = "vocab.json"
 _MIN_FREQS = (1, 2, 5, 10, 100)
@@ -30,10 +31,17 @@ def run(arguments: Namespace) -> int:
     corpus = open_corpus(arguments)
     if arguments.on_error == "skip":
         corpus = corpus.with_options(on_error="skip")
-    texts = _texts(corpus, arguments.text)
-    counts = _count(corpus, texts, arguments.tokenizer)
+    corpus, sample = sampled(corpus, GLANCE)
+    task, rows = _task(corpus, sample.rows, arguments.text)
+    # The saved file does not name its tokenizer, so the default must not depend on the text.
+    tokenizer = None if task.tokenized else arguments.tokenizer or "basic_english"
+    counts = _count(corpus, task, tokenizer)
+    for name in task.texts if tokenizer and not arguments.tokenizer else ():
+        better, finding = tokenizer_for(rows[name])
+        if better != tokenizer:
+            note(f"warning: {quoted(name)} {finding}. Try --tokenizer {better}.")
     vocab = Vocab(counts.ranked(arguments.min_freq, most, specials, True).to_pylist())
-    facts = {"output": shown(output), "columns": texts, "tokenizer": arguments.tokenizer}
+    facts = {"output": shown(output), "columns": task.texts, "tokenizer": tokenizer}
     facts |= _coverage(counts, vocab, specials)
     vocab.save(output, **(arguments.storage_options or {}) if "://" in output else {})
     present(facts, _report, arguments.json)
@@ -56,24 +64,24 @@ def _checked_output(arguments: Namespace) -> str:
     return output
 
 
-def _texts(corpus: Corpus, asked: Sequence[str] | None) -> list[str]:
-    sample = sample_of(corpus.source, GLANCE)
-    rows = sample.rows
+def _task(corpus: Corpus, rows: pa.Table, asked: Sequence[str] | None) -> tuple[Task, pa.Table]:
     if not len(rows):
         raise DataError("the corpus has no sound rows. streamtext check lists any bad ones.")
-    every = rows.column_names if corpus.format == "parallel" else None
-    if not (texts := text_columns(profiles_of(rows), asked or every)):
+    task, flat = task_of(rows, profiles_of(rows), asked, corpus.format == "parallel")
+    if not task.texts:
         raise DataError(f"no column holds text; the columns are {listed(rows.column_names)}")
-    return texts
+    return task, flat
 
 
-def _count(corpus: Corpus, texts: list[str], tokenizer: str) -> TokenCounts:
+def _count(corpus: Corpus, task: Task, tokenizer: str | None) -> TokenCounts:
     # Other columns are left unread, unless the user has said how to read them.
     chosen = corpus.options.keys() & {"columns", "types"}
-    pipe = (corpus if chosen else corpus.with_options(columns=texts)).pipe
-    for name in texts:
+    columns = task.unnesting.reads if task.unnesting else task.texts
+    pipe = (corpus if chosen else corpus.with_options(columns=columns)).pipe
+    pipe = pipe.flat_map(task.unnesting.function()) if task.unnesting else pipe
+    for name in task.texts if tokenizer else ():
         pipe = pipe.tokenize(name, tokenizer)
-    return count_tokens(pipe._recipe, tuple(texts))
+    return count_tokens(pipe._recipe, tuple(task.texts))
 
 
 def _coverage(counts: TokenCounts, vocab: Vocab, specials: Sequence[str]) -> dict[str, Any]:
@@ -109,7 +117,8 @@ def _percent(share: float) -> str:
 
 def _report(facts: dict[str, Any]) -> Iterator[str]:
     yield f"Saved {counted(facts['size'], 'token')} to {facts['output']}"
-    size = f"{facts['tokens']:,} {facts['tokenizer']} tokens, {facts['distinct']:,} distinct"
+    unit = f"{facts['tokenizer']} tokens" if facts["tokenizer"] else "tokens"
+    size = f"{facts['tokens']:,} {unit}, {facts['distinct']:,} distinct"
     overview = [
         ["Columns", ", ".join(facts["columns"])],
         ["Corpus", size],

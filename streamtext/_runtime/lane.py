@@ -15,7 +15,6 @@ from .._base.stopping import Stop
 from .._base.threads import Background
 from .._sources.advice import refusal, skipping
 from .._sources.base import Source
-from .._sources.files import FileSource
 from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from .cache import through_cache
@@ -225,7 +224,7 @@ class LaneReader:
 
 def _readers_for(source: Source, stop: Stop) -> Readers:
     count = source.readers()  # 1 for a function of the user's, which may be slow on any file
-    return Readers(count, stop, local=count > 1 and isinstance(source, FileSource) and source.local)
+    return Readers(count, stop, local=count > 1 and source.local)
 
 
 def open_lanes(

@@ -63,6 +63,7 @@ class Source(ABC):
     sized = True  # the runs' sizes are real
     sharded = False  # it divides itself among ranks and workers
     unit = " rows"  # of its sizes, as a progress bar shows it
+    local = False  # its runs are files on this machine, which take no time to open
     cacheable = False  # it has a `cache_identity`
     function: Callable[..., Any] | None = None  # the user's, which its label cannot pin down
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import DataError, at_least, escaped, no_such_column, one_of
-from .._base.names import Spellings, as_names
+from .._base.names import Spellings, as_names, spelling_of
 from .._base.stopping import Helpers
 from .._base.threads import Memo
 from .base import Block, Source

@@ -302,7 +302,7 @@ def test_control_characters_never_reach_the_terminal(run):
         ("inspect a.csv --encoding klingon", "no encoding"),
         ("inspect a.csv --format parquet", "cannot be read as Parquet"),
         ("inspect a.csv --format text --names a,b", "read_text, which has no --names"),
-        ('inspect a.csv --delimiter a"b', "no line end, quote or escapechar"),
+        ("inspect a.csv --quotechar ab", "quotechar"),
         ("inspect a.csv --plot a.bmp", ".png"),
         ("inspect a.csv --storage-options anon", "JSON object"),
         ("inspect a.csv --parallel", "two or more"),

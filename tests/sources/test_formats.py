@@ -124,7 +124,7 @@ def test_the_record_limit(tmp_path, format, codec):
             list(READERS[format](path, max_record_size=10_000, window_size=window_size))
 
 
-@pytest.mark.parametrize("format", READERS)
+@pytest.mark.parametrize("format", [*TEXT_FORMATS, "parquet"])
 def test_empty_files_markers_and_empty_globs(tmp_path, format):
     read = READERS[format]
     for name in ("0", "2", "_SUCCESS"):

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 
 from ..._base.arrays import Spans, is_list, is_number, plain_type, strings, to_arrow
 from ..._base.errors import DataError, quoted
-from ..._base.names import spelling_of
 from ..._base.json_values import decoded
+from ..._base.names import spelling_of
 from ..base import Block, Records
 from ..files import FEW_FILES, FileSource, Paths
 from ..storage import File, Reader, is_storage_failure

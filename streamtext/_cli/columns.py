@@ -1,0 +1,223 @@
+"""What each column of a sample holds, and which are its texts and its labels."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._base.arrays import is_list
+from .._base.errors import listed, no_such_column
+from .._base.json_values import is_json
+
+_LOOKED_AT, _LONGEST_LOOK = 1000, 2000  # rows, and the characters of each
+_MOST_LABELS = 100
+
+_TEXT_NAMES = ("text", "content")
+_LABEL_NAMES = [  # the likeliest first
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        "label|class|category|target|sentiment",
+        r".*[_ ]label|label[_ ].*|class[_ ].*|folder|polarity|topic|intent|emotion|stars|rating",
+    )
+]
+_ID_NAME = re.compile(r"(?i:(.*[_ .])?(id|uu?id|guid|url|uri|link|path|file_?name|hash))|.*[a-z]Id")
+
+_WHOLE_NUMBER = r"^ *(0|-?[1-9]\d{0,17})(\.0*)? *$"  # not "007", which is a name
+_NUMBER = r"^ *-?(0|[1-9]\d*)(\.\d+)? *$"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_CODE = "|".join(
+    [
+        r"[!-~]*[\d@/\\][!-~]*",  # an id, a hash, an address or a path
+        r"[!-~]+\.\w{1,5}",  # a file's name
+        r"\w+://\S+",
+        r"(\w:)?[/\\].*\.\w{1,5}|\S+[/\\].*\.\w{1,5}",  # a path with spaces
+        r"[\w ,./-]{6,20}\d:\d\d[\w :.+-]{0,20}",  # a date and time
+    ]
+)
+
+
+class Profile(NamedTuple):
+    name: str
+    type: str
+    empty: int  # nulls and empty strings
+    distinct: int | None  # None for lists and structs
+    some: Sequence[Any] = ()  # values from all over the sample, from the same rows in each column
+    characters: float = 0  # the means, for strings
+    words: float = 0
+    number: Any = None  # int or float, if they are strings and each spells one
+    is_code: bool = False  # ids, URLs, paths, hashes or times
+
+    @classmethod
+    def of(cls, name: str, values: pa.ChunkedArray) -> "Profile":
+        kind, some = values.type, spread(values).to_pylist()
+        held = {type(each) for each in some} - {type(None)}
+        if pa.types.is_nested(kind) or pa.types.is_null(kind):
+            shown = "list" if is_list(kind) else str(kind).partition("<")[0]
+            return cls(name, shown, values.null_count, None, some)
+        if is_json(kind):
+            shown = "list" if held == {list} else "struct" if held == {dict} else "mixed"
+            return cls(name, shown, values.null_count, None, some)
+        if isinstance(kind, pa.BaseExtensionType):
+            return cls(name, kind.extension_name, values.null_count, None, some)
+        distinct = pc.count_distinct(values).as_py()
+        try:
+            strings = values.cast(pa.string()) if kind == pa.binary() else values
+        except pa.ArrowInvalid:
+            strings = values
+        if strings.type != pa.string():
+            return cls(name, str(kind), values.null_count, distinct, some)
+        strings = strings.fill_null("")
+        lengths, seen = pc.utf8_length(strings), _filled(strings)
+        spelt = {int: _WHOLE_NUMBER, float: _NUMBER}
+        numbers = (t for t in spelt if pc.all(pc.match_substring_regex(strings, spelt[t])).as_py())
+        number, words, coded = next(numbers, None), 0, True
+        if not number:
+            words = (_count(seen, r"\S+") + _count(seen, _UNSPACED) / 2).sum() / max(len(seen), 1)
+            coded = int(np.count_nonzero(_count(seen, rf"^\s*({_CODE})\s*$"))) >= 0.8 * len(seen)
+        return cls(
+            name,
+            "string",
+            pc.sum(pc.equal(lengths, 0)).as_py(),
+            distinct,
+            some,
+            pc.mean(lengths).as_py(),
+            words,
+            number,
+            coded or bool(_ID_NAME.fullmatch(name)),
+        )
+
+    @property
+    def is_text(self) -> bool:
+        return self.type == "string" and not self.is_code
+
+    @property
+    def is_prose(self) -> bool:
+        return self.is_text and self.words >= 3
+
+    @property
+    def items(self) -> set[Any]:
+        """The types in its lists."""
+        lists = filter(None, self.some) if self.type == "list" else ()
+        return {type(item) for each in lists for item in each}
+
+
+def profiles_of(rows: pa.Table) -> dict[str, Profile]:
+    return {name: Profile.of(name, rows[name]) for name in rows.column_names}
+
+
+def spread(values: Any) -> Any:
+    """Some of a table's or a column's rows, from all parts."""
+    return values.take(np.linspace(0, len(values) - 1, min(len(values), _LOOKED_AT), dtype=int))
+
+
+def _filled(strings: pa.ChunkedArray) -> pa.ChunkedArray:
+    some = pc.utf8_slice_codeunits(spread(strings.cast(pa.string())), 0, _LONGEST_LOOK)
+    return some.filter(pc.not_equal(pc.utf8_trim_whitespace(some), ""))
+
+
+def _count(strings: pa.ChunkedArray, pattern: str) -> Any:
+    return pc.count_substring_regex(strings, pattern).to_numpy()
+
+
+def checked_texts(columns: dict[str, Profile], asked: Sequence[str]) -> list[str]:
+    strings = [each.name for each in columns.values() if each.type == "string"]
+    for name in asked:
+        if name not in columns:
+            raise ValueError(f"--text: {no_such_column(name, columns)}")
+        if name not in strings:
+            others = listed(strings) or "none"
+            raise ValueError(f"--text: {listed([name])} holds no text; those that do are {others}")
+    return list(asked)
+
+
+def text_columns(columns: dict[str, Profile]) -> list[str]:
+    """The one so named; else those of several words; else the longest."""
+    named = [c for c in columns.values() if c.name.lower() in _TEXT_NAMES and c.type == "string"]
+    texts = [each for each in columns.values() if each.is_text]
+    texts = [each for each in texts if each.is_prose or not is_named_label(each.name)]
+    texts = [each for each in texts if not _is_boilerplate(each)] or texts
+    longest = sorted(texts, key=lambda each: -each.characters)[:1]
+    # A category or an author's name may have several words too.
+    prose = [
+        each
+        for each in texts
+        if each.words >= min(max(longest[0].words / 2, 1.5), 3)
+        and each.characters >= longest[0].characters / 10
+        and (each.distinct or 0) >= (longest[0].distinct or 0) / 10
+    ]
+    chosen = [each for each in named if each.is_text][:1] or prose or named[:1] or longest
+    return [each.name for each in chosen]
+
+
+def _is_boilerplate(column: Profile) -> bool:
+    """As a licence or a credit is, whose first part is always the same."""
+    shared = os.path.commonprefix([each for each in column.some if each])  # noqa: RUF071
+    return len(shared) >= max(column.characters / 3, 20)
+
+
+def single_types(rows: pa.Table) -> dict[str, type]:
+    """One type for each column of JSON that has numbers of both kinds, or text and other values."""
+    types: dict[str, type] = {}
+    for name, values in zip(rows.column_names, rows.columns, strict=True):
+        if is_json(values.type) and not _ID_NAME.fullmatch(name):
+            held = Counter(map(type, values.drop_null().to_pylist()))
+            if held.keys() == {int, float}:
+                types[name] = float
+            elif held[str] > held[list] + held[dict]:
+                types[name] = str
+    return types
+
+
+def is_named_text(name: str) -> bool:
+    return name.lower() in _TEXT_NAMES
+
+
+def is_named_label(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in _LABEL_NAMES)
+
+
+def label_columns(columns: dict[str, Profile], texts: Sequence[str], rows: int) -> list[str]:
+    """Those that are always filled, and are named like a label or have few values. Best first."""
+    fitting = [
+        each
+        for each in columns.values()
+        if each.name not in texts
+        and not each.empty
+        and each.type.startswith(("string", "int", "uint", "bool"))
+        and not _ID_NAME.fullmatch(each.name)
+        and (each.name, each.distinct) != ("folder", 1)
+    ]
+    named = [each for names in _LABEL_NAMES for each in fitting if names.fullmatch(each.name)]
+    few = [each for each in fitting if 2 <= (each.distinct or 0) <= min(_MOST_LABELS, rows / 2)]
+    few.sort(key=lambda each: each.name.lower() not in ("score", "overall"))
+    return list(dict.fromkeys(each.name for each in (*named, *few)))
+
+
+def tokenizer_for(texts: pa.ChunkedArray) -> tuple[str, str | None]:
+    """The built-in tokenizer that suits best, and what speaks against basic_english."""
+    some = _filled(texts)
+    if not len(some):
+        return "basic_english", None
+    words, letters = _count(some, r"\S+"), _count(some, r"\pL")
+    in_script = _count(some, _UNSPACED) > letters / 3
+    divided = (words >= 3) & (letters < 3.5 * words) | (words >= 8) & (letters < 7 * words)
+    unspaced = np.mean(in_script & ~divided)
+    european = _count(some, r"[\p{Latin}\p{Cyrillic}\p{Greek}]").sum() >= letters.sum() / 2
+    signs = _count(some, r"[][{}=_;\\]").sum() / _count(some, r"\S").sum()
+    findings = [
+        (unspaced > 0.3, "characters", "is written without spaces"),
+        (np.mean(words == 1) > 0.8, "characters", "has one word to a row"),
+        (signs > 0.03, "whitespace", "looks like code or markup"),
+        (not european, "whitespace", "is in a script with its own punctuation"),
+        (
+            unspaced > 0.02,
+            "basic_english",
+            f"has {unspaced:.0%} of its rows written without spaces",
+        ),
+    ]
+    return next(((name, why) for holds, name, why in findings if holds), ("basic_english", None))

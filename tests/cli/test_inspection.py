@@ -1,0 +1,300 @@
+"""The pipeline that `inspect` prints runs, and suits the data."""
+
+import hashlib
+import json
+import random
+import warnings
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import streamtext as st
+from tests.cli.test_command import _in_a_folder, jsonl, run, write
+from tests.sources.test_cases import CASES, FOLDER
+from tests.support import SAMPLES
+
+__all__ = ["_in_a_folder", "run"]  # fixtures
+
+COUNT = 40
+WORDS = ["the", "a", "mill", "river", "grinds", "turns", "slowly", "rye", "boat", "lock", "old"]
+
+
+def say(n, length=8):
+    return " ".join(random.Random(n * 100 + length).choices(WORDS, k=length))
+
+
+def turns(n, who="role", what="content"):
+    return [{who: "user", what: say(n, 4)}, {who: "assistant", what: say(n, 6)}]
+
+
+def pasted(facts):
+    names = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", st.DataWarning)
+        exec(facts["pipeline"], names)
+        return names | {"batches": list(names["loader"])}
+
+
+def tokens_in(batches):
+    lengths = [v for batch in batches for k, v in batch.items() if k.endswith("_lengths")]
+    return sum(int(each.sum()) for each in lengths)
+
+
+def roles(facts, role):
+    return " ".join(each["name"] for each in facts["columns"] if each["role"] == role)
+
+
+def distractions(n):
+    digest = hashlib.sha256(bytes([n])).hexdigest()
+    return {
+        "key": digest * 2,
+        "page": f"https://example.com/{digest}",
+        "saved": f"/home/My Files/of the year/number {n} of many/{digest}.txt",
+        "when": f"Mon Apr 06 22:{n + 10}:45 PDT 2009",
+    }
+
+
+# A row's maker; then the kind, the texts, the labels, and the tokens in each row.
+KINDS = {
+    "ids, URLs and paths": (lambda n: distractions(n) | {"q": say(n, 2)}, "texts", "q", "", 2),
+    "content that is a URL": (
+        lambda n: {"content": f"https://example.com/{n}", "body": say(n), "label": n % 2},
+        *("labelled", "body", "label", 8),
+    ),
+    "a category of several words": (
+        lambda n: {"section": say(n % 2, 3), "body": say(n)},
+        *("labelled", "body", "section", 8),
+    ),
+    "a target that is a class": (
+        lambda n: {"input": say(n), "target": "ab"[n % 2]},
+        *("labelled", "input", "target", 8),
+    ),
+    "messages": (lambda n: {"title": say(n), "messages": turns(n)}, "chats", "messages", "", 12),
+    "ShareGPT": (
+        lambda n: {"id": n, "conversations": turns(n, "from", "value")},
+        *("chats", "conversations", "", 12),
+    ),
+    "Alpaca": (
+        lambda n: {"output": say(n), "input": "", "instruction": say(n, 3)},
+        *("chats", "output input instruction", "", 11),
+    ),
+    "prompt and completion": (
+        lambda n: {"prompt": say(n), "completion": "yes"},
+        *("chats", "prompt completion", "", 9),
+    ),
+    "preferences": (
+        lambda n: {"prompt": say(n), "chosen": turns(n), "rejected": turns(n + 1)},
+        *("preferences", "prompt chosen rejected", "", 32),
+    ),
+    "premise and hypothesis": (
+        lambda n: {"premise": say(n, 20), "hypothesis": say(n, 4), "label": n % 3},
+        *("pairs", "premise hypothesis", "label", 24),
+    ),
+    "scored sentences": (
+        lambda n: {
+            "genre": "ab"[n % 2],
+            "sentence1": say(n),
+            "sentence2": say(n, 4),
+            "score": n / 7,
+        },
+        *("pairs", "sentence1 sentence2", "score", 12),
+    ),
+    "summaries": (
+        lambda n: {"article": say(n, 90), "highlights": say(n, 5)},
+        *("parallel", "article highlights", "", 95),
+    ),
+    "a nested translation": (
+        lambda n: {"translation": {"de": say(n), "en": say(n, 5)}},
+        *("parallel", "translation", "", 13),
+    ),
+    "named tags": (
+        lambda n: {"tokens": say(n).split(), "ner": ["O", "B-x"] * 4, "pos": list("ABCDABCD")},
+        *("tagged", "tokens", "ner", 16),
+    ),
+    "numbered tags": (
+        lambda n: {"id": str(n), "tokens": say(n).split(), "ner_tags": [0, 1] * 4},
+        *("tagged", "tokens", "ner_tags", 16),
+    ),
+    "tokens and a label": (
+        lambda n: {"tokens": say(n).split(), "label": "ab"[n % 2]},
+        *("tokens", "tokens", "label", 8),
+    ),
+    "a list of labels": (
+        lambda n: {"text": say(n), "labels": ["abc"[n % 3], "d"]},
+        *("multilabel", "text", "labels", 10),
+    ),
+    "a column for each label": (
+        lambda n: {"comment": say(n), "rude": n % 2, "spam": n // 2 % 2, "old": n // 4 % 2},
+        *("multilabel", "comment", "rude spam old", 8),
+    ),
+}
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "json", "parquet"])
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_of_data(name, suffix, run):
+    make, kind, texts, labels, tokens = KINDS[name]
+    rows, path = [make(n) for n in range(COUNT)], f"a.{suffix}"
+    if suffix == "parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    else:
+        write(path, jsonl(rows) if suffix == "jsonl" else json.dumps({"v": [1], "rows": rows}))
+    facts = run("inspect", path, "--json")
+    assert (facts["kind"], roles(facts, "text"), roles(facts, "label")) == (kind, texts, labels)
+    batches = pasted(facts)["batches"]
+    assert tokens_in(batches) == tokens * COUNT
+    assert set(labels.split()) <= set(batches[0])
+    counted = run("vocab", path, "--json")["tokens"]
+    assert counted == sum(each["mean"] for each in facts["lengths"].values()) * COUNT
+
+
+@pytest.mark.parametrize(
+    ("line", "tokenizer"),
+    [
+        ("今天的天气很好，我们去公园散步。", "characters"),
+        ("私は毎朝 iPhone でニュースを読みます。", "characters"),
+        ("วันนี้อากาศดีมาก เราไปเดินเล่นที่สวน", "characters"),
+        ("今天 的 天气 很 好", "whitespace"),
+        ("आज मौसम बहुत अच्छा है।", "whitespace"),
+        ("if (a[i] == b_c) { x = 1; }", "whitespace"),
+        ("MKTAYIAKQRQISFVKSHFSRQ", "characters"),
+        ("Сегодня хорошая погода.", "basic_english"),
+        ("The sign read 北京, in red.", "basic_english"),
+    ],
+)
+def test_the_tokenizer_suits_the_text(line, tokenizer, run):
+    facts = run("inspect", write("a.txt", f"{line}\n" * 9), "--json")
+    assert facts["tokenizer"] == tokenizer
+    assert f'"{tokenizer}"' in facts["pipeline"]
+    assert bool(facts["unsure"]) == (tokenizer != "basic_english")
+    assert (f"--tokenizer {tokenizer}" in run("vocab", "a.txt")[1]) == bool(facts["unsure"])
+    asked = run("inspect", "a.txt", "--tokenizer", "basic_english", "--json")
+    assert (asked["tokenizer"], asked["unsure"]) == ("basic_english", [])
+
+
+def test_each_side_has_its_own_tokenizer(run):
+    sides = [f"{side}={SAMPLES}/parallel/phrases.{side}" for side in ("en", "zh")]
+    lengths = run("inspect", "--parallel", *sides, "--json")["lengths"]
+    assert [each["tokenizer"] for each in lengths.values()] == ["basic_english", "characters"]
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "kind"),
+    [
+        ("", lambda n: f"{say(n)}\t{n % 2}", "labelled"),
+        ("", lambda n: f"{'ham' if n % 3 else 'spam'}\t{say(n)}", "labelled"),
+        ("", lambda n: f"{say(n)}\t{say(n, 9)}", "parallel"),
+        ("", lambda n: f"{say(n, 2)}\t{say(n, 3)}\tCC-BY 2.0, with thanks to #{n}", "parallel"),
+        ("Quality\t#1 String\t#2 String\n", lambda n: f"{n % 2}\t{say(n)}\t{say(n, 9)}", "pairs"),
+        ("", lambda n: f"\t{say(n)}", "texts"),
+        ("", lambda n: say(n) + "\tand so on" * (n % 2), "texts"),
+    ],
+)
+def test_tabs_in_a_txt_file(header, line, kind, run):
+    write("a.txt", header + "".join(f"{line(n)}\n" for n in range(COUNT)))
+    facts = run("inspect", "a.txt", "--json")
+    assert (facts["kind"], facts["rows"]) == (kind, COUNT)
+    assert len(list(pasted(facts)["rows"])) == COUNT
+    assert ("--format text" in " ".join(facts["unsure"])) == (kind != "texts")
+    assert run("inspect", "a.txt", "--format", "text", "--json")["kind"] == "texts"
+
+
+def test_doubts_are_in_the_report_and_the_json(run):
+    rows = [{"title": say(n, 4), "body": say(n, 30), "site": "ab"[n % 2]} for n in range(COUNT)]
+    unsure = run("inspect", write("a.jsonl", jsonl(rows)), "--json")["unsure"]
+    assert ["--text" in unsure[0], '"site"' in unsure[1]] == [True, True]
+    report = " ".join(run("inspect", "a.jsonl")[0].split())
+    assert all(doubt in report for doubt in unsure)
+    assert run("inspect", SAMPLES / "topics.csv", "--json")["unsure"] == []
+
+
+def test_nested_keys_reach_the_code_only_as_strings(run):
+    key = "a\"']\n{1/0}\\"
+    write("a.jsonl", jsonl({key: [{key: say(n)}] * 2} for n in range(COUNT)))
+    assert tokens_in(pasted(run("inspect", "a.jsonl", "--json"))["batches"]) == 16 * COUNT
+
+
+def test_a_text_that_is_once_a_number_is_still_the_text(run):
+    rows = [{"text": say(n) if n != 7 else 1984, "label": [0, "1"][n % 2]} for n in range(COUNT)]
+    facts = run("inspect", write("a.jsonl", jsonl(rows)), "--json")
+    assert (facts["kind"], "not text" in facts["unsure"][0]) == ("labelled", True)
+    assert tokens_in(pasted(facts)["batches"]) == 8 * (COUNT - 1) + 1
+
+
+def test_files_that_look_aligned_are_pointed_out(run):
+    assert "--parallel" in run("inspect", SAMPLES / "parallel", "--json")["unsure"][0]
+
+
+def test_check_names_the_document_that_is_bad(run):
+    for name in ("a/1", "a/2", "b/1", "b/2"):
+        Path(name).parent.mkdir(exist_ok=True)
+        write(name, b"fine\ncaf\xe9" if name == "a/2" else b"fine")
+    (problem,) = run("check", ".", "--json", status=1)["problems"]
+    assert (problem["file"], problem["line"]) == ("a/2", 2)
+
+
+def test_a_tool_call_stays_in_the_text(run):
+    rows = pasted(run("inspect", FOLDER / "nested_keys_differ.jsonl", "--json"))["rows"]
+    assert "North Quay" in next(iter(rows))["messages"]
+
+
+def flags_for(options):
+    for name, value in options.items():
+        yield f"--{name.replace('_', '-')}"
+        if value is not True:
+            yield ",".join(value) if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if "or_error" not in case and "keep_ends" not in case["options"]],
+    ids=lambda case: case["name"],
+)
+def test_every_awkward_file(case, run):
+    format, flags = case["reader"].removeprefix("read_"), list(flags_for(case["options"]))
+    flags += ["--format", "csv"] if case["name"] == "tabs_with_lone_quotes" else []
+    facts = run("inspect", FOLDER / case["path"], *flags, "--rows", "99", "--json")
+    assert (facts["format"], facts["first_rows"]) == (format, case["rows"])
+    assert tokens_in(pasted(facts)["batches"]) > 0
+    assert run("check", FOLDER / case["path"], *flags, "--json")["rows"] == len(case["rows"])
+    assert run("vocab", FOLDER / case["path"], *flags, "--json")["tokens"] > 0
+
+
+@pytest.mark.parametrize(
+    ("path", "kind", "rows", "doubt"),
+    [
+        ("array_under_a_key.json", "pairs", 2, "--field"),
+        ("bilingual.txt", "parallel", 5, "--names"),
+        ("double_colon.dat", "texts", 3, '"::"'),
+        ("single_quotes_everywhere.csv", "texts", 3, """--quotechar "'\""""),
+        ("docstart.txt", "tagged", 3, "--names tokens,column_2,tags"),
+        ("tagged.conll", "tagged", 3, "--names tokens,tags"),
+        ("treebank.conllu", "tagged", 2, '"upos"'),
+        ("reviews", "labelled", 4, "--format text"),
+        ("paragraphs.txt", "texts", 5, "--by paragraph"),
+        ("partitioned", "texts", 4, "--partitions"),
+    ],
+)
+def test_awkward_files_with_no_flags(path, kind, rows, doubt, run):
+    facts = run("inspect", FOLDER / path, "--json")
+    assert (facts["kind"], facts["rows"]) == (kind, rows)
+    assert doubt in " ".join(facts["unsure"])
+    assert tokens_in(pasted(facts)["batches"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("paths", "kind", "rows", "examples"),
+    [
+        ("ag_news/test.csv", "labelled", 7600, 7600),
+        ("multi30k/val.de.gz multi30k/val.en.gz", "parallel", 1014, 1014),
+        ("wnut17/emerging.dev.conll.gz", "tagged", 1009, 1009),
+        ("xquad/xquad.en.json.gz", "pairs", 48, 1190),
+    ],
+)
+def test_public_data(paths, kind, rows, examples, run, shared):
+    files = [Path(shared, "data", path) for path in paths.split()]
+    facts = run("inspect", *files, *["--parallel"] * (len(files) - 1), "--json")
+    assert (facts["kind"], facts["rows"]) == (kind, rows)
+    assert sum(len(next(iter(each.values()))) for each in pasted(facts)["batches"]) == examples
