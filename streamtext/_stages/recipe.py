@@ -1,6 +1,6 @@
 """A pipe's recipe: plain data that says what to do, in the order that it happens."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
@@ -97,6 +97,15 @@ class Limits(NamedTuple):
         )
 
 
+class Call(NamedTuple):
+    """A call of a pipe's method, from which a preprocessor makes the same stage."""
+
+    name: str
+    arguments: Sequence[Any]
+    options: Mapping[str, Any]
+    on_batches: bool
+
+
 class Written(NamedTuple):
     label: str
     phase: Phase
@@ -119,11 +128,12 @@ class Recipe:
     pinned: bool = False
     device: torch.device | None = None
     limits: Limits = field(default_factory=Limits)
+    calls: tuple[Call, ...] | None = None  # None in a pickle of release 0.1.0
 
     @classmethod
     def of(cls, source: Source, label: str) -> "Recipe":
         columns = Columns.named(source.peek_columns())
-        return cls((Branch(source, label),), columns, (Written(label, Phase.ROWS),))
+        return cls((Branch(source, label),), columns, (Written(label, Phase.ROWS),), calls=())
 
     def then(self, label: str, phase: Phase, **changes: Any) -> "Recipe":
         """Add a stage, if it may come here."""
