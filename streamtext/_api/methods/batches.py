@@ -7,6 +7,7 @@ from typing_extensions import Self
 
 from ..._base.names import as_names
 from ..._stages.batches.functions import add_transpose
+from ..._stages.batches.model_inputs import add_model_inputs
 from ..._stages.batches.pad import add_flatten, add_pad
 from ..._stages.windows.batch import add_batch
 from ..._stages.windows.bucket import add_bucket
@@ -110,7 +111,7 @@ class BatchMethods(BasePipe):
         self,
         columns: Names,
         *,
-        value: float | None = None,
+        value: float | Mapping[str, float] | None = None,
         side: Side = "right",
         length: int | None = None,
         multiple_of: int = 1,
@@ -118,14 +119,29 @@ class BatchMethods(BasePipe):
     ) -> Self:
         """Pad each column into a [batch, length] tensor, and add `<column>_lengths`.
 
-        `value` defaults to the pad id of the column's vocabulary or tokenizer. `mask` adds
-        `<column>_mask`, true on real tokens.
+        `value` is one for all, or maps columns to theirs. It defaults to the pad id of the column's
+        vocabulary or tokenizer. `mask` adds `<column>_mask`, true on real tokens.
 
         >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).pad("x", value=0))
         [{'x': tensor([[5, 0], [6, 7]]), 'x_lengths': tensor([1, 2])}]
         """
         names = as_names(columns)
         return self._with(add_pad(self._recipe, names, value, side, length, multiple_of, mask))
+
+    def model_inputs(self, column: str, labels: str | None = None) -> Self:
+        """In place of `pad`, give just a transformers model's arguments, for `model(**batch)`.
+
+        They are "input_ids", "attention_mask", "token_type_ids" for pairs if the model takes them,
+        and "labels". `labels` names a column of class ids, of floats or lists of floats (given as
+        float32), or of lists of ids (padded with -100). Packed rows give what
+        `language_model_pipeline` does. All other columns are in the dict `batch.extras`.
+
+        >>> rows = st.from_iterable([{"x": [5], "y": 1, "n": "a"}, {"x": [6, 7], "y": 0, "n": "b"}])
+        >>> [batch] = rows.batch(2).model_inputs("x", labels="y")
+        >>> batch["attention_mask"], batch["labels"], batch.extras
+        (tensor([[1, 0], [1, 1]]), tensor([1, 0]), {'n': ['a', 'b']})
+        """
+        return self._with(add_model_inputs(self._recipe, column, labels))
 
     def flatten(self, column: str) -> Self:
         """Put a batch's ids end to end and add `<column>_offsets`, as `EmbeddingBag` takes them.

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from collections import UserDict
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, SupportsIndex
 
 import torch
@@ -22,11 +23,16 @@ class Batch(dict[str, Any]):
     """A dict of columns: numbers as tensors, strings as lists.
 
     `is_filler` is true for a repeat that only keeps this rank in step with the others.
+    `extras` is a dict of the columns that `model_inputs` has set aside.
 
     >>> batch = next(iter(st.from_iterable([{"x": 1}, {"x": 2}]).batch(2)))
     >>> batch, batch.is_filler
     ({'x': tensor([1, 2])}, False)
     """
+
+    @cached_property
+    def extras(self) -> dict[str, Any]:
+        return {}
 
     @property
     def is_filler(self) -> bool:
@@ -50,6 +56,18 @@ class Batch(dict[str, Any]):
         return _pickles.batch, (columns, self.is_filler, vars(self))
 
 
+def succeeding(batch: Any, columns: Mapping[str, Any]) -> Batch:
+    """The columns that a stage made of a batch, with their own extras or else with the batch's."""
+    result = Batch(columns)
+    if extras := _extras(columns) or _extras(batch):
+        result.extras = extras
+    return result
+
+
+def _extras(value: Any) -> dict[str, Any] | None:
+    return vars(value).get("extras") if isinstance(value, Batch) else None
+
+
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     """Rebuild nested mappings, sequences and dataclasses with `function` applied to each tensor."""
     if isinstance(value, torch.Tensor):
@@ -61,6 +79,8 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
         result = copy.copy(value)  # keeps the class and its attributes
         for name, item in value.items():
             result[name] = map_tensors(function, item)
+        if isinstance(result, Batch) and _extras(result):
+            result.extras = map_tensors(function, result.extras)
         return result
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         rebuilt = copy.copy(value)

@@ -13,7 +13,7 @@ from ..columns import Columns
 from ..recipe import Phase, Recipe
 from ..step import Context, Step, UserFunction, renamed, respelt, user_step
 from ..windows.window import Grain, Window
-from .batch import ROW_MASK, Batch
+from .batch import ROW_MASK, Batch, succeeding
 from .collate import StoredRows
 
 
@@ -26,7 +26,7 @@ def map_batch(user: UserFunction, batch: Any, context: Context) -> Any:
     result = user.bind(context)(batch)
     if result is None:
         raise TypeError("the function must return the batch, but gave None")
-    return Batch(result) if isinstance(result, Mapping) else result
+    return succeeding(batch, result) if isinstance(result, Mapping) else result
 
 
 def add_transpose(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
@@ -70,7 +70,7 @@ class Renaming:
     def on_batch(self, batch: Any, context: Context) -> Batch:
         if not isinstance(batch, Mapping):
             raise TypeError(f"the batch is a {type(batch).__name__}, which has no columns")
-        return Batch(self._applied(batch))
+        return succeeding(batch, self._applied(batch))
 
     def _applied(self, given: Mapping[str, Any]) -> dict[str, Any]:
         columns = dict(zip(respelt(list(given), list(self.names)), given.values(), strict=True))

@@ -1,13 +1,13 @@
 """`pad` and `flatten`: turning a column of lists into each batch's tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..._base.arrays import Array
-from ..._base.errors import at_least, one_of
+from ..._base.errors import at_least, one_of, quoted
 from ..._base.names import call, shown
 from ..columns import Column
 from ..recipe import Phase, Recipe
@@ -21,7 +21,7 @@ from .functions import Renaming
 def add_pad(
     recipe: Recipe,
     names: tuple[str, ...],
-    value: float | None,
+    value: float | Mapping[str, float] | None,
     side: str,
     length: int | None,
     multiple_of: int,
@@ -35,9 +35,13 @@ def add_pad(
     )
     recipe.allow(label, Phase.LAYOUT)
     known = recipe.columns.require(label, names, "ids")
+    values = value if isinstance(value, Mapping) else dict.fromkeys(names, value)
+    for name in values.keys() - set(names):
+        raise ValueError(f"{label}: {quoted(name)} has a value, but is not among the columns.")
     steps, windows = dict(recipe.layouts), recipe.window_steps
     for name in names:
-        layout = Pad(known[name].pad_value(label, name, value), side, length, multiple_of, mask)
+        padding = known[name].pad_value(label, name, values.get(name))
+        layout = Pad(padding, side, length, multiple_of, mask)
         steps[name] = Step(label, layout, (name,))
         added = {name: Column("matrix", known[name].codec), f"{name}_lengths": Column("vector")}
         known = known.updated(added | ({f"{name}_mask": Column("matrix")} if mask else {}))

@@ -91,6 +91,13 @@ class Engine(ABC):
         return self.eos_id if self.own_pad_id is None else self.own_pad_id
 
     @cached_property
+    def takes_type_ids(self) -> bool:
+        """Whether its model is given a pair's type ids. It is set where the tokenizer says so."""
+        # A pair that does not end with a special token has types only by its library's default.
+        token, kind = self.templates.pair[-1]
+        return token >= 0 and kind != 0
+
+    @cached_property
     def name(self) -> str:
         return self._name_with(self.templates)
 

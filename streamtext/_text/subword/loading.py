@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from .engine import Custom, Engine, SubwordTokenizer
 from .huggingface import Tokenizers, Transformers
 from .others import Gigatoken, SentencePiece, Tiktoken
 
-_FILE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
+_FILE, _SETTINGS, _MODEL = "tokenizer.json", "tokenizer_config.json", "config.json"
 
 
 def is_subword(tokenizer: Any) -> bool:
@@ -52,9 +53,12 @@ def _from_tokenizers(tokenizer: Any, parse_special: bool) -> Engine:
 def _from_transformers(tokenizer: Any, parse_special: bool) -> Engine:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
-        return Transformers(tokenizer, parse_special)
-    settings = tokenizer.pad_token, tokenizer.eos_token, tokenizer.truncation_side
-    return Tokenizers(backend.to_str(), parse_special, *settings, from_object=True)
+        engine: Engine = Transformers(tokenizer, parse_special)
+    else:
+        settings = tokenizer.pad_token, tokenizer.eos_token, tokenizer.truncation_side
+        engine = Tokenizers(backend.to_str(), parse_special, *settings, from_object=True)
+    engine.takes_type_ids = "token_type_ids" in tokenizer.model_input_names
+    return engine
 
 
 _LIBRARIES: dict[str, Any] = {
@@ -90,9 +94,11 @@ def _named(name: str | os.PathLike[str], parse_special: bool) -> Engine:
         )
     path = path if local else _download(str(name))
     try:
-        return Tokenizers(path.read_bytes(), parse_special, *_settings(path))
+        engine = Tokenizers(path.read_bytes(), parse_special, *_settings(path))
     except Exception as error:  # tokenizers 0.2x raises nothing narrower
         raise ValueError(f"{path} cannot be used as a {_FILE}: {error!r}") from error
+    engine.takes_type_ids = _takes_type_ids(engine, path, None if local else str(name))
+    return engine
 
 
 def _check_spelling(name: str) -> None:
@@ -123,7 +129,28 @@ def _download(name: str) -> Path:
 
 def _settings(path: Path) -> list[str | None]:
     """The pad and end tokens and the side to cut, if transformers saved them beside it."""
-    beside = path.with_name(_SETTINGS)
-    settings = json.loads(beside.read_bytes()) if path.name == _FILE and beside.exists() else {}
+    settings = _beside(path, _SETTINGS)
     tokens = (settings.get(role) for role in ("pad_token", "eos_token", "truncation_side"))
     return [token["content"] if isinstance(token, dict) else token for token in tokens]
+
+
+def _beside(path: Path, name: str) -> dict[str, Any]:
+    beside = path.with_name(name)
+    return json.loads(beside.read_bytes()) if path.name == _FILE and beside.exists() else {}
+
+
+def _takes_type_ids(engine: Engine, path: Path, on_hub: str | None) -> bool:
+    """DistilBERT has BERT's tokenizer.json and takes none, which only the files beside it tell."""
+    settings = _beside(path, _SETTINGS)
+    if "model_input_names" in settings:
+        return "token_type_ids" in settings["model_input_names"]
+    if not engine.takes_type_ids:
+        return False
+    kind = settings.get("tokenizer_class")
+    with suppress(Exception):  # the model's file is a hint, without which the template decides
+        if not kind and on_hub:
+            from huggingface_hub import hf_hub_download
+
+            hf_hub_download(on_hub, _MODEL, revision=path.parent.name)
+        kind = kind or _beside(path, _MODEL)["model_type"]
+    return not str(kind).lower().startswith("distilbert")
