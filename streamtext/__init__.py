@@ -12,6 +12,9 @@ from . import _pickles
 if TYPE_CHECKING:
     from ._api.builders.classification import classification_pipeline as classification_pipeline
     from ._api.builders.language_model import language_model_pipeline as language_model_pipeline
+    from ._api.builders.masked_lm import masked_lm_pipeline as masked_lm_pipeline
+    from ._api.builders.seq2seq import seq2seq_pipeline as seq2seq_pipeline
+    from ._api.builders.tagging import tagging_pipeline as tagging_pipeline
     from ._api.builders.translation import translation_pipeline as translation_pipeline
     from ._api.loader import DataLoader as DataLoader
     from ._api.pipe import DataPipe as DataPipe
@@ -42,6 +45,9 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "_api.builders.classification": "classification_pipeline",
     "_api.builders.language_model": "language_model_pipeline",
+    "_api.builders.masked_lm": "masked_lm_pipeline",
+    "_api.builders.seq2seq": "seq2seq_pipeline",
+    "_api.builders.tagging": "tagging_pipeline",
     "_api.builders.translation": "translation_pipeline",
     "_api.loader": "DataLoader",
     "_api.pipe": "DataPipe",

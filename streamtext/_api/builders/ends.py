@@ -1,42 +1,123 @@
 """How every builder starts and ends."""
 
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from ..._base.errors import quoted
+from ..._base.names import as_names
 from ..._sources.files import Paths, stores_for
+from ..._sources.huggingface import is_streaming
 from ..._sources.sniffing import format_of
+from ..._stages.rows.functions import add_map
+from ..._text.subword import Engine, engine_of, is_subword
 from ..pipe import DataPipe
 from ..readers.choosing import read_any
+from ..readers.python import from_iterable
 
 
-def rows_of(source: Paths | DataPipe, columns: list[str], options: dict[str, Any]) -> DataPipe:
+class Table(Protocol):
+    """A pandas or Polars frame, an Arrow table or a `datasets` dataset."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+
+Rows = Paths | DataPipe | Table
+Device = torch.device | str | None
+
+
+def rows_of(source: Any, columns: Sequence[str | None], options: dict[str, Any]) -> DataPipe:
+    """Just these columns, but for any that is None."""
+    names = [name for name in columns if name is not None]
+    shape = getattr(source, "shape", None)
+    if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):
+        source, options = from_iterable(source, **options), {}
     if isinstance(source, DataPipe):
         if options:
             raise TypeError(
                 f"unexpected arguments {list(options)}: a pipe needs no reading options"
             )
-        return source.select(columns)
+        return source.select(names)
     stores = stores_for(source, options.get("storage_options"))
-    format = options.get("format") or format_of(stores, options | {"columns": columns})
+    format = options.get("format") or format_of(stores, options | {"columns": names})
     options = options | {"format": format}
-    if format == "fasttext" and "label" in columns:
-        return read_any(stores, **options).map(only_label, batched=True).select(columns)
-    return read_any(stores, columns=columns, **options)
+    if format == "fasttext" and "label" in names:
+        return read_as(read_any(stores, **options), only_label).select(names)
+    return read_any(stores, columns=names, **options)
+
+
+def read_as(rows: DataPipe, convert: Callable[[pa.RecordBatch], pa.RecordBatch]) -> DataPipe:
+    """A conversion that belongs to the reading, as `types=` does, so no preprocessor repeats it."""
+    return DataPipe(add_map(rows._recipe, convert, True, False, 0))
 
 
 def only_label(rows: pa.RecordBatch) -> pa.RecordBatch:
     """fastText gives a list of labels, though most of its files have one to a row."""
     if odd := set(pc.unique(pc.list_value_length(rows["labels"])).to_pylist()) - {1}:
         raise ValueError(
-            f"a row has {max(odd)} labels. Pass a pipe from read_fasttext that maps them to one"
+            f"a row has {max(odd)} labels. Pass a pipe from read_fasttext that maps them to one,"
+            ' or label="labels" and task="multi_label"'
         )
     return rows.append_column("label", rows["labels"].flatten())
 
 
-def delivered(pipe: DataPipe, device: torch.device | str | None) -> DataPipe:
+def kept(keep: str | Iterable[str], *changed: str | None) -> tuple[str, ...]:
+    names = as_names(keep) if keep else ()
+    for name in set(names) & set(changed):
+        raise ValueError(
+            f"keep cannot name {quoted(name)}, which the builder changes. Pass a pipe that copies"
+            " it to another name with map."
+        )
+    return names
+
+
+def subword(builder: str, tokenizer: Any, parse_special_tokens: bool = False) -> Engine:
+    if not is_subword(tokenizer):
+        raise TypeError(f"{builder} needs a subword tokenizer, got {tokenizer!r}")
+    return engine_of(tokenizer, parse_special_tokens)
+
+
+def in_order(keep_order: bool | None, shuffle: bool, labelled: bool = True) -> bool:
+    """Predictions must line up with their rows, so those without labels are not shuffled."""
+    return not (shuffle and labelled) if keep_order is None else keep_order
+
+
+def warn_of_reordering(builder: str, how: str, remedy: str = "keep_order=True") -> None:
+    warnings.warn(
+        f"{builder}: with shuffle=False the rows are still {how}, so results will not line up with"
+        f" the source. Pass {remedy} for its order, or keep_order=False to accept this.",
+        stacklevel=3,
+    )
+
+
+def batched(
+    rows: DataPipe,
+    columns: str | Sequence[str],
+    size: int | None,
+    *,
+    ordered: bool,
+    shuffle: bool,
+    seed: int,
+    max_tokens: int | None = None,
+) -> DataPipe:
+    """In the source's order, or else by length."""
+    if not ordered:
+        rows = rows.shuffle(seed) if shuffle else rows
+        return rows.bucket_by_length(columns, size, max_tokens=max_tokens)
+    if max_tokens is not None or size is None:
+        raise ValueError(
+            "max_tokens sorts the rows by length. Give batch_size alone to keep their order, or"
+            " pass keep_order=False."
+        )
+    return rows.batch(size)
+
+
+def delivered(pipe: DataPipe, device: Device) -> DataPipe:
     if device is None or str(device) == "cpu":
         return pipe
     return pipe.pin_memory().to(device)

@@ -11,6 +11,7 @@ from ..._base.errors import quoted
 from ..._base.names import as_names, call
 from ..columns import Column, Columns
 from ..recipe import Phase, Recipe
+from ..rows.aligning import Labels
 from ..rows.subwords import TypeIds
 from ..step import Context, Step
 from ..windows.pack.rows import IGNORED, Pack
@@ -54,16 +55,22 @@ def _padded(
         layouts[types] = partial(padded_alone, 0)
         names |= {"token_type_ids": types} if getattr(codec, "takes_type_ids", True) else {}
     if labels is not None:
-        known.require(label, [labels], "ids", "label", hint="Call to_ids first.")
+        known.require(label, [labels], "ids", "label", "matrix", hint="Call to_ids first.")
         names["labels"] = labels
         layouts.setdefault(labels, as_labels)
     steps = {name: Step(label, layout, (name,)) for name, layout in layouts.items()}
-    return {"layouts": {**recipe.layouts, **steps}}, ModelInputs(names, packed=False)
+    # Extras that `tokenize` made for each token line up with the ids. A `map` may have dropped them.
+    companions = {
+        name: Step(label, partial(padded_alone, each.codec.pad_id))
+        for name, each in known.known.items()
+        if isinstance(each.codec, TypeIds | Labels)
+    }
+    return {"layouts": {**companions, **recipe.layouts, **steps}}, ModelInputs(names, packed=False)
 
 
 def _type_column(known: Columns, column: str) -> str | None:
     """The type ids that `tokenize` made with this column, which may have been renamed since."""
-    types = [name for name, each in known.known.items() if isinstance(each.codec, TypeIds)]
+    types = [name for name, each in known.known.items() if type(each.codec) is TypeIds]
     own = [name for name in types if name == f"{column}_type_ids"]
     orphans = [name for name in types if name.removesuffix("_type_ids") not in known.known]
     return next(iter(own + orphans), None)
