@@ -113,7 +113,8 @@ def forget_settings(folder):
 @pytest.mark.parametrize("recorded", [True, False])
 def test_the_first_file_gives_the_others_their_types(tmp_path, folder, recorded):
     def rows():
-        return st.read_jsonl(tmp_path / "*.jsonl", columns="v", on_error="skip")
+        pipe = st.read_jsonl(tmp_path / "*.jsonl", columns="v", on_error="skip")
+        return pipe.join_columns(["v"], into="v")  # which needs one type
 
     write(tmp_path / "a.jsonl", [{"v": 1}] * 5)
     write(tmp_path / "b.jsonl", [{"v": "b"}] * 5)
@@ -127,8 +128,8 @@ def test_the_first_file_gives_the_others_their_types(tmp_path, folder, recorded)
 @pytest.mark.filterwarnings("ignore::streamtext.DataWarning")
 def test_a_file_read_alone_has_its_own_types(tmp_path, folder):
     paths = [write(tmp_path / f"{value}.jsonl", [{"v": value}]) for value in (1, "b")]
-    for chosen, value in [(paths, 1), (paths[1:], "b")]:
-        rows = st.read_jsonl(chosen, columns="v", on_error="skip")
+    for chosen, value in [(paths, "1"), (paths[1:], "b")]:
+        rows = st.read_jsonl(chosen, columns="v", on_error="skip").join_columns(["v"], into="v")
         assert list(rows.cache(folder)) == [{"v": value}]
 
 
