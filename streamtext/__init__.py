@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ._api.builders.translation import translation_pipeline as translation_pipeline
     from ._api.loader import DataLoader as DataLoader
     from ._api.pipe import DataPipe as DataPipe
+    from ._api.preprocessor import Preprocessor as Preprocessor
     from ._api.readers.columnar import read_arrow as read_arrow
     from ._api.readers.columnar import read_parquet as read_parquet
     from ._api.readers.documents import read_documents as read_documents
@@ -45,6 +46,7 @@ _EXPORTS = {
     "_api.builders.translation": "translation_pipeline",
     "_api.loader": "DataLoader",
     "_api.pipe": "DataPipe",
+    "_api.preprocessor": "Preprocessor",
     "_api.readers.columnar": "read_parquet read_arrow",
     "_api.readers.documents": "read_documents",
     "_api.readers.json": "read_json read_jsonl",

@@ -16,6 +16,7 @@ from .loader import DataLoader
 from .methods.base import Names
 from .methods.batches import BatchMethods
 from .methods.rows import RowMethods
+from .preprocessor import Preprocessor
 from .preview import Preview
 from .vocab import Vocab
 
@@ -73,6 +74,19 @@ class DataPipe(RowMethods, BatchMethods):
             text  ["hi", ",", "you"]
         """
         return Preview.of(self._recipe)
+
+    def preprocessor(self) -> Preprocessor:
+        """This pipe's row and batch stages as a function, from strings or dicts to one batch.
+
+        Reading, filters, splits, window stages and random stages are left out. So is any stage
+        whose columns an input lacks, such as those for labels.
+
+        >>> st.from_iterable(["One"]).shuffle().tokenize("text").preprocessor()(["Hi, you"])
+        {'text': [['hi', ',', 'you']]}
+        """
+        if self._recipe.calls is None:
+            raise ValueError("preprocessor: release 0.1.0 pickled this pipe. Build it again.")
+        return Preprocessor(self._recipe.calls)
 
     def pipe(
         self, fn: Callable[Concatenate["DataPipe", P], T], *args: P.args, **kwargs: P.kwargs

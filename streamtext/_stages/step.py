@@ -38,6 +38,7 @@ class Step(Generic[F]):
     corrections: tuple[str, ...] = ()
     tokenizer: Any = None  # the subword engine that it runs, whose name is in the label
     same_columns: bool = False  # a row stage that must give the same ones for every block
+    optional: tuple[str, ...] = ()  # needs that it can do without, as a preprocessor may ask
     reshapes: bool = False  # a window stage, after which the columns are not those that were read
 
     def failure(self, error: Exception, where: str, file: str | None = None) -> StageError:
@@ -52,6 +53,7 @@ class Context:
         Any, ...
     ]  # the seed, the epoch, and which block, window or batch and stage this is
     label: str = ""
+    lenient: bool = False  # in a preprocessor, which passes over absent columns
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -71,6 +73,12 @@ def respelt(names: list[str], needs: Sequence[str]) -> list[str]:
     """Check that the columns are there, and give them the spelling that the stage uses."""
     changes = Spellings(names).changes(needs)
     return [changes.get(each, each) for each in names] if changes else names
+
+
+def present(names: Sequence[str], rows: pa.RecordBatch) -> list[str]:
+    """All of a step's needs, except in a preprocessor."""
+    there = set(rows.schema.names)
+    return [name for name in names if name in there]
 
 
 def with_needs(rows: pa.RecordBatch, needs: Sequence[str]) -> pa.RecordBatch:

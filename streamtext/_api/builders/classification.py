@@ -8,7 +8,6 @@ import torch
 from ..._base.errors import one_of
 from ..._base.names import as_names
 from ..._sources.files import Paths
-from ..._stages.rows.columns import add_tidy_labels
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
 from ..vocab import Vocab
@@ -51,7 +50,7 @@ def classification_pipeline(
     if {label, "label"} & set(texts):
         raise ValueError(f'text must name neither the label column nor "label", got {list(texts)}')
     rows = rows_of(source, [label, *texts], read_options).join_columns(label, into="label")
-    rows = DataPipe(add_tidy_labels(rows._recipe))
+    rows = rows._tidy_labels()
     words = rows if texts == ("text",) else rows.join_columns(texts, into="text")
     words = words.tokenize("text", tokenizer, ngrams=ngrams)
     if max_length is not None:

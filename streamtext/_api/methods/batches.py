@@ -13,7 +13,7 @@ from ..._stages.windows.bucket import add_bucket
 from ..._stages.windows.functions import add_batch_by, add_map_window
 from ..._stages.windows.pack.rows import add_pack
 from ..._stages.windows.shuffle import add_shuffle
-from .base import BasePipe, Names, Side
+from .base import BasePipe, Names, Side, repeated
 
 
 class BatchMethods(BasePipe):
@@ -106,6 +106,7 @@ class BatchMethods(BasePipe):
         """
         return self._with(add_batch_by(self._recipe, fn, random, seed))
 
+    @repeated
     def pad(
         self,
         columns: Names,
@@ -127,6 +128,7 @@ class BatchMethods(BasePipe):
         names = as_names(columns)
         return self._with(add_pad(self._recipe, names, value, side, length, multiple_of, mask))
 
+    @repeated
     def flatten(self, column: str) -> Self:
         """Put a batch's ids end to end and add `<column>_offsets`, as `EmbeddingBag` takes them.
 
@@ -135,6 +137,7 @@ class BatchMethods(BasePipe):
         """
         return self._with(add_flatten(self._recipe, column))
 
+    @repeated
     def transpose(self, columns: Names) -> Self:
         """Turn [batch, length] tensors into contiguous [length, batch] ones.
 

@@ -10,15 +10,16 @@ from ..._base.names import as_names
 from ..._stages.batches.functions import add_map_batch
 from ..._stages.rows import functions, lengths
 from ..._stages.rows.cache import add_cache
-from ..._stages.rows.columns import add_join, add_rename, add_select
+from ..._stages.rows.columns import add_join, add_rename, add_select, add_tidy_labels
 from ..._stages.rows.split import split
 from ..._stages.rows.subwords import SubwordOptions
 from ..._stages.rows.words import add_to_ids, add_tokenize
 from ..vocab import Vocab
-from .base import BasePipe, Names, Side
+from .base import BasePipe, Names, Side, repeated
 
 
 class RowMethods(BasePipe):
+    @repeated
     def map(
         self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
     ) -> Self:
@@ -34,6 +35,7 @@ class RowMethods(BasePipe):
             return self._with(add_map_batch(self._recipe, fn, random, seed))
         return self._with(functions.add_map(self._recipe, fn, batched, random, seed))
 
+    @repeated
     def flat_map(self, fn: Callable[..., Any], *, random: bool = False, seed: int = 0) -> Self:
         """Replace each row with the rows that `fn(row)` returns or yields. See `map` for `random`.
 
@@ -64,6 +66,7 @@ class RowMethods(BasePipe):
         names = as_names(columns)
         return self._with(lengths.add_filter_by_length(self._recipe, names, min_length, max_length))
 
+    @repeated
     def select(self, columns: Names, *more: str) -> Self:
         """Keep these columns of each row or batch, in this order.
 
@@ -72,6 +75,7 @@ class RowMethods(BasePipe):
         """
         return self._with(add_select(self._recipe, as_names([*as_names(columns), *more])))
 
+    @repeated
     def rename(self, mapping: Mapping[str, str] | None = None, /, **names: str) -> Self:
         """Rename columns of each row or batch, from old name to new.
 
@@ -80,6 +84,7 @@ class RowMethods(BasePipe):
         """
         return self._with(add_rename(self._recipe, {**(mapping or {}), **names}))
 
+    @repeated
     def join_columns(
         self, columns: Names, into: str = "text", *, separator: str = " ", keep: bool = False
     ) -> Self:
@@ -90,6 +95,7 @@ class RowMethods(BasePipe):
         """
         return self._with(add_join(self._recipe, as_names(columns), into, separator, keep))
 
+    @repeated
     def tokenize(
         self,
         column: str,
@@ -119,6 +125,7 @@ class RowMethods(BasePipe):
         options = SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens, engine)
         return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
 
+    @repeated
     def to_ids(self, column: str, vocab: Vocab) -> Self:
         """Look up each token. A column of plain strings, such as labels, gets one id for each row.
 
@@ -131,6 +138,7 @@ class RowMethods(BasePipe):
             )
         return self._with(add_to_ids(self._recipe, column, vocab._frozen()))
 
+    @repeated
     def add_tokens(
         self, column: str, bos: str | int | None = None, eos: str | int | None = None
     ) -> Self:
@@ -141,6 +149,7 @@ class RowMethods(BasePipe):
         """
         return self._with(lengths.add_ends(self._recipe, column, bos, eos))
 
+    @repeated
     def truncate(self, columns: Names, length: int, *, side: Side = "right") -> Self:
         """Cut rows down to `length` tokens, dropping those on `side`.
 
@@ -171,3 +180,7 @@ class RowMethods(BasePipe):
         True
         """
         return self._with(add_cache(self._recipe, os.fspath(dir), key, max_size))
+
+    @repeated
+    def _tidy_labels(self) -> Self:
+        return self._with(add_tidy_labels(self._recipe))

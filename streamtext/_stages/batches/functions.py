@@ -1,6 +1,6 @@
 """Stages on a finished batch: `map`, `transpose`, and `select` and `rename` after batching."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -37,13 +37,17 @@ def add_transpose(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
 
 
 def transpose(columns: Sequence[str], batch: Any, context: Context) -> Any:
-    for name in columns:
+    for name in wanted_of(columns, batch, context):
         if name not in batch:
             raise ValueError(no_such_column(name, batch))
         if not isinstance(batch[name], torch.Tensor) or batch[name].ndim < 2:
             raise TypeError(f"{quoted(name)} is not a [batch, length] tensor. Pad it first")
         batch[name] = batch[name].transpose(0, 1).clone(memory_format=torch.contiguous_format)
     return batch
+
+
+def wanted_of(names: Iterable[str], batch: Any, context: Context) -> list[str]:
+    return [name for name in names if name in batch or not context.lenient]
 
 
 def add_renaming(
@@ -65,14 +69,15 @@ class Renaming:
     grain = Grain()
 
     def __call__(self, window: Window, context: Context) -> Window:
-        return replace(window, rows=StoredRows(self._applied(window.rows.columns)))
+        return replace(window, rows=StoredRows(self._applied(window.rows.columns, context)))
 
     def on_batch(self, batch: Any, context: Context) -> Batch:
         if not isinstance(batch, Mapping):
             raise TypeError(f"the batch is a {type(batch).__name__}, which has no columns")
-        return Batch(self._applied(batch))
+        return Batch(self._applied(batch, context))
 
-    def _applied(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        columns = dict(zip(respelt(list(given), list(self.names)), given.values(), strict=True))
-        old = list(self.names if self.only else columns)
+    def _applied(self, given: Mapping[str, Any], context: Context) -> dict[str, Any]:
+        wanted = wanted_of(self.names, given, context)
+        columns = dict(zip(respelt(list(given), wanted), given.values(), strict=True))
+        old = wanted if self.only else list(columns)
         return dict(zip(renamed(old, self.names), map(columns.get, old), strict=True))

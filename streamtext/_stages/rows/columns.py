@@ -13,7 +13,7 @@ from ..batches.batch import ROW_MASK
 from ..batches.functions import add_renaming
 from ..columns import Column, Columns
 from ..recipe import Recipe
-from ..step import Context, Step, renamed
+from ..step import Context, Step, present, renamed
 
 
 def add_select(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
@@ -24,7 +24,7 @@ def add_select(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
     kept = Columns({name: known[name] for name in names}, True)
     if recipe.batching:
         return add_renaming(recipe, label, dict(zip(names, names, strict=True)), True, kept)
-    return recipe.with_row_step(Step(label, Select(names), names), kept)
+    return recipe.with_row_step(Step(label, Select(names), names, optional=names), kept)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Select:
     columns: Sequence[str]
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        return rows.select(self.columns)
+        return rows.select(present(self.columns, rows))
 
 
 def add_rename(recipe: Recipe, mapping: Mapping[str, str]) -> Recipe:
@@ -42,7 +42,9 @@ def add_rename(recipe: Recipe, mapping: Mapping[str, str]) -> Recipe:
     known = replace(known, known=dict(zip(new_names, known.known.values(), strict=True)))
     if recipe.batching:
         return add_renaming(recipe, label, mapping, False, known)
-    recipe = recipe.with_row_step(Step(label, partial(rename, mapping), tuple(mapping)), known)
+    recipe = recipe.with_row_step(
+        Step(label, partial(rename, mapping), tuple(mapping), optional=tuple(mapping)), known
+    )
     if (mix := recipe.mix) and mix.column:  # it is weighed after all the row stages
         return replace(recipe, mix=mix._replace(column=mapping.get(mix.column, mix.column)))
     return recipe

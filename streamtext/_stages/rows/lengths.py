@@ -23,7 +23,7 @@ from ..._base.json_values import encoded, is_json
 from ..._base.names import call, shown
 from ..._base.ranges import Ranges
 from ..recipe import Recipe
-from ..step import Context, Step
+from ..step import Context, Step, present
 from .functions import keep
 
 
@@ -61,9 +61,11 @@ def add_truncate(recipe: Recipe, names: tuple[str, ...], length: int, side: str)
             f"{label} cuts the special token off the {side} end of each long row. Pass"
             " max_length to tokenize instead, or truncate before add_tokens.",
             DataWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
-    return recipe.with_row_step(Step(label, Truncate(names, length, side), names), known)
+    return recipe.with_row_step(
+        Step(label, Truncate(names, length, side), names, optional=names), known
+    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Truncate:
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         shortened = np.zeros(len(rows), np.bool_)
-        for name in self.columns:
+        for name in present(self.columns, rows):
             if is_json(rows[name].type):
                 shortened |= lengths_of(rows[name]) > self.length
                 kept = slice(-self.length, None) if self.side == "left" else slice(self.length)

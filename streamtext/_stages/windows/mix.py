@@ -42,6 +42,7 @@ def mixed(
         chain=(Written(Label.of(text, key), Phase.ROWS),),
         mix=Mix(tuple(weight / sum(given) for weight in given), weighed, exhausted),
         seed=seed,
+        calls=recipes[0].calls,
         window_steps=(SHUFFLE,) * (seed is not None) + (INTERLEAVE,),
     )
 

@@ -1,0 +1,152 @@
+"""A preprocessor's folder: the calls as JSON, and a file for each vocabulary and tokenizer."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import fsspec
+
+from .._base.errors import DataError, listed, quoted
+from .._base.redaction import discreetly, shown
+from .._stages.recipe import Call
+from .._text.subword import Engine, is_subword
+from .._text.subword.saving import restored, saved
+from .methods.base import REPEATED
+from .vocab import Vocab
+
+T = TypeVar("T")
+
+FORMAT, VERSION = "streamtext.preprocessor", 1
+
+_INDEX = "preprocessor.json"
+_REMEDY = "Copy the folder again, or save the preprocessor anew."
+
+
+def name_of(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def save(calls: Sequence[Call], folder: str, options: Mapping[str, Any]) -> None:
+    files: dict[str, bytes] = {}
+    functions: dict[str, Any] = {}
+
+    def stored(kind: str, suffix: str, content: bytes) -> str:
+        name = f"{kind}-{_digest(content)}{suffix}"
+        files[name] = content
+        return name
+
+    def written(value: Any) -> Any:
+        """Every JSON object has one key, which says what it stands for."""
+        if isinstance(value, str | int | float | None):
+            return value
+        if isinstance(value, Vocab):
+            content = json.dumps(value.__getstate__(), ensure_ascii=False, indent=0).encode()
+            return {"vocabulary": stored("vocabulary", ".json", content)}
+        if isinstance(value, Engine) and (parts := saved(value)):
+            suffix, content, settings = parts
+            return {"tokenizer": {"file": stored("tokenizer", suffix, content), **settings}}
+        if isinstance(value, Mapping):
+            return {"dict": {key: written(each) for key, each in value.items()}}
+        if hasattr(value, "tolist") or isinstance(value, list | tuple):
+            return value.tolist() if hasattr(value, "tolist") else list(map(written, value))
+        name = "tokenizer" if isinstance(value, Engine) else name_of(value)
+        if name == "<lambda>" or functions.setdefault(name, value) is not value:
+            raise ValueError(
+                f"a preprocessor notes your functions by name, and {quoted(name)} does not tell"
+                " this one from others. Define each with def, under a name of its own."
+            )
+        return {"function": name}
+
+    stages = [
+        {
+            "stage": name,
+            "arguments": written(arguments),
+            "options": written(keywords)["dict"],
+            "on_batches": on_batches,
+        }
+        for name, arguments, keywords, on_batches in calls
+    ]
+    index = {"format": FORMAT, "version": VERSION, "stages": stages}
+    # Last, so that a save that is cut short leaves any earlier preprocessor whole.
+    files[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
+    for name, content in files.items():
+        _with_file(folder, name, "wb", options, lambda file, content=content: file.write(content))
+
+
+def load(
+    make: Callable[[list[Call]], T],
+    folder: str,
+    functions: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> T:
+    place = f"{shown(folder).rstrip('/')}/"
+
+    def read(name: str) -> bytes:
+        if "/" in name or "\\" in name:
+            raise ValueError(f"{quoted(name)} is not a file of the folder")
+        try:
+            content = _with_file(folder, name, "rb", options, lambda file: file.read())
+        except FileNotFoundError:
+            remedy = "Pass the folder that Preprocessor.save wrote." if name == _INDEX else _REMEDY
+            raise DataError._about(place + name, "is missing.", remedy) from None
+        if name != _INDEX and _digest(content) not in name:
+            raise DataError._about(place + name, "is damaged, or has been changed.", _REMEDY)
+        return content
+
+    def value_of(item: Any) -> Any:
+        if not isinstance(item, dict):
+            return list(map(value_of, item)) if isinstance(item, list) else item
+        [(kind, inner)] = item.items()
+        if kind == "vocabulary":
+            vocab = Vocab.__new__(Vocab)
+            vocab.__setstate__(json.loads(read(inner)))
+            return vocab
+        if kind == "tokenizer":
+            return restored(read(inner.pop("file")), inner)
+        if kind == "function" and inner not in functions:
+            given = f" Only {listed(functions)} were given." * bool(functions)
+            remedy = f"Pass it to load, as in functions={{{quoted(inner)}: ...}}.{given}"
+            raise DataError._about(place + _INDEX, f"needs your {quoted(inner)}.", remedy)
+        return functions[inner] if kind == "function" else values_of(item["dict"])
+
+    def values_of(items: dict[str, Any]) -> dict[str, Any]:
+        return {key: value_of(each) for key, each in items.items()}
+
+    def call_of(stage: dict[str, Any]) -> Call:
+        name, arguments = stage["stage"], value_of(stage["arguments"])
+        if name not in REPEATED:
+            raise ValueError(f"{quoted(name)} is not a stage that this release repeats")
+        given = [*arguments[1:2], stage["options"].get("tokenizer")] if name == "tokenize" else []
+        if any(isinstance(each, str) and is_subword(each) for each in given):
+            raise ValueError("it names a tokenizer that lies outside the folder")
+        return Call(name, arguments, values_of(stage["options"]), stage["on_batches"])
+
+    try:
+        index = json.loads(read(_INDEX))
+        if index["format"] != FORMAT:
+            raise ValueError(f'its "format" is not "{FORMAT}"')
+        if index["version"] != VERSION:
+            cause = (
+                f"has version {index['version']!r}, and this streamtext reads version {VERSION}."
+            )
+            remedy = "Upgrade to the release that saved it, or a later one."
+            raise DataError._about(place + _INDEX, cause, remedy)
+        return make(list(map(call_of, index["stages"])))
+    except DataError:
+        raise
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        cause = f"is damaged ({type(error).__name__}: {error})."
+        raise DataError._about(place + _INDEX, cause, _REMEDY) from error
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _with_file(folder: str, name: str, mode: str, options: Mapping[str, Any], use: Any) -> Any:
+    def run() -> Any:
+        with fsspec.open(f"{folder.rstrip('/')}/{name}", mode, expand=False, **options) as file:
+            return use(file)
+
+    return discreetly(run, folder, options)
