@@ -1,12 +1,13 @@
 """`DataPipe`: the stages' methods, and the ways of delivering and iterating its result."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import torch
 from torch.utils.data import IterDataPipe
 
-from .._base.errors import at_least, quoted
+from .._base.errors import at_least, one_of, quoted
 from .._base.names import as_names, call
 from .._base.pickling import ByValue
 from .._runtime import deliver, direct, scans
@@ -95,21 +96,36 @@ class DataPipe(RowMethods, BatchMethods):
         special_first: bool = True,
         num_workers: int = 0,
         progress: bool = True,
+        order: Literal["frequency", "natural"] = "frequency",
     ) -> Vocab:
         """Read the whole corpus, and return its tokens by falling count, ties by code point.
 
-        `max_tokens` includes the specials. Every rank gets the same vocabulary.
+        `max_tokens` includes the specials. Every rank gets the same vocabulary. For labels, pass
+        `order="natural"`, which sorts them: by value if all are whole numbers, and else as text.
 
         >>> words = st.from_iterable(["b a b"]).tokenize("text")
         >>> words.build_vocab("text", specials=["<unk>"]).get_itos()
         ['<unk>', 'b', 'a']
+        >>> st.from_iterable(["10", "9", "10"]).build_vocab("text", order="natural").get_itos()
+        ['9', '10']
         """
+        one_of(("frequency", "natural"), order=order)
         specials = list(Vocab(specials))
         at_least(len(specials) + 1, max_tokens=max_tokens)
         at_least(0, num_workers=num_workers)
-        counts = scans.count_tokens(self._recipe, as_names(columns), num_workers, progress)
-        tokens = counts.ranked(min_freq, max_tokens, specials, special_first)
+        natural = order == "natural"
+        counts = scans.count_tokens(self._recipe, as_names(columns), num_workers, progress, natural)
+        tokens = counts.ranked(min_freq, max_tokens, specials, special_first, natural)
         return Vocab._of(Encoder.of_distinct(tokens))
+
+    def count(self, column: str, *, num_workers: int = 0, progress: bool = True) -> Counter[Any]:
+        """Read the whole corpus, and count a column's values or, if they are lists, their items.
+
+        >>> st.from_iterable([{"label": 1}, {"label": 0}, {"label": 1}]).count("label")
+        Counter({1: 2, 0: 1})
+        """
+        at_least(0, num_workers=num_workers)
+        return scans.count_values(self._recipe, column, num_workers, progress)
 
     def vocab(self, column: str) -> Vocab:
         """A copy of the vocabulary that gave a column its ids, as in a builder's pipe.

@@ -119,17 +119,23 @@ class RowMethods(BasePipe):
         options = SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens, engine)
         return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
 
-    def to_ids(self, column: str, vocab: Vocab) -> Self:
-        """Look up each token. A column of plain strings, such as labels, gets one id for each row.
+    def to_ids(self, column: str, vocab: Vocab, *, multi_hot: bool = False) -> Self:
+        """Look up each token. A column of labels, strings or whole numbers, gets one id a row.
+
+        With `multi_hot`, a row's list of labels becomes a float32 vector as long as the vocabulary,
+        with 1 for each of them. It batches as one tensor, with no `pad`.
 
         >>> list(st.from_iterable(["b a"]).tokenize("text").to_ids("text", st.Vocab(["a", "b"])))
         [{'text': [1, 0]}]
+        >>> rows = st.from_iterable([{"tags": ["c", "a"]}])
+        >>> list(rows.to_ids("tags", st.Vocab(["a", "b", "c"]), multi_hot=True))
+        [{'tags': [1.0, 0.0, 1.0]}]
         """
         if not isinstance(vocab, Vocab):
             raise TypeError(
                 f"to_ids takes a Vocab, got a {type(vocab).__name__}. Use st.Vocab(tokens)."
             )
-        return self._with(add_to_ids(self._recipe, column, vocab._frozen()))
+        return self._with(add_to_ids(self._recipe, column, vocab._frozen(), multi_hot))
 
     def add_tokens(
         self, column: str, bos: str | int | None = None, eos: str | int | None = None

@@ -15,7 +15,7 @@ from .words import CountTokens, ToIds, Tokenize
 def fuse(steps: Sequence[RowStep]) -> tuple[RowStep, ...]:
     fused: list[RowStep] = []
     for step in steps:
-        if isinstance(step.run, ToIds):
+        if isinstance(step.run, ToIds) and not step.run.multi_hot:
             # Moving the look-up ahead of a cut is safe only if unknown words cannot raise.
             found = _tokenizing(fused, step.run.column, step.run.encoder.default is not None)
             if found:
@@ -29,7 +29,7 @@ def fuse(steps: Sequence[RowStep]) -> tuple[RowStep, ...]:
                 if found := _tokenizing(fused, name, False):
                     columns[name] = found[1].tokenizer
                     del fused[found[0]]
-            step = replace(step, run=CountTokens(columns))
+            step = replace(step, run=replace(step.run, columns=columns))
         fused.append(step)
     return tuple(fused)
 

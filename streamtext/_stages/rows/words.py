@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Lists, Spans, is_list, strings, to_arrow, with_column
-from ..._base.errors import at_least, listed
+from ..._base.arrays import Array, Lists, Spans, is_list, strings, to_arrow, with_column
+from ..._base.errors import at_least, listed, quoted
 from ..._base.names import call
 from ..._text.subword import engine_of, is_subword
 from ..._text.words.counting import TokenCounts
-from ..._text.words.encoder import Encoder
+from ..._text.words.encoder import Encoder, unknown_token
 from ..._text.words.tokenizers import Tokens, WordTokenizer
 from ..columns import Column
 from ..recipe import Recipe
@@ -47,13 +49,16 @@ class Tokenize:
         return with_column(rows, self.column, self.tokenizer(rows[self.column]))
 
 
-def add_to_ids(recipe: Recipe, column: str, encoder: Encoder) -> Recipe:
-    label = call("to_ids", column, encoder)
+def add_to_ids(recipe: Recipe, column: str, encoder: Encoder, multi_hot: bool = False) -> Recipe:
+    label = call("to_ids", column, encoder, multi_hot=bool(multi_hot))
     known = recipe.require(label, [column], "text", "tokens", hint="It has ids already.")
+    if multi_hot and (encoder.default or 0) not in range(len(encoder.tokens)):
+        raise ValueError(f"{label}: the vocabulary is empty, or its default index lies outside it")
     kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
-    ids = replace(known[column], kind=kinds[known[column].kind], codec=encoder)
-    step = Step(label, ToIds(column, encoder), (column,))
-    return recipe.with_row_step(step, known.updated({column: ids}))
+    kind = "matrix" if multi_hot else kinds[known[column].kind]
+    run = ToIds(column, encoder, multi_hot=multi_hot, words=known[column].kind == "tokens")
+    ids = replace(known[column], kind=kind, codec=encoder)
+    return recipe.with_row_step(Step(label, run, (column,)), known.updated({column: ids}))
 
 
 @dataclass(frozen=True)
@@ -61,28 +66,47 @@ class ToIds:
     column: str
     encoder: Encoder
     tokenizer: WordTokenizer | None = None  # set by fusing: the column is still text
+    multi_hot: bool = False
+    words: bool = False  # otherwise lists may hold words or labels
 
     def prepare(self) -> None:
         self.encoder.encode(Spans.of(strings([])))
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         array = rows[self.column]
-        labels = self.tokenizer is None and not is_list(array.type)
+        labels = self.multi_hot or (self.tokenizer is None and not is_list(array.type))
         if labels and array.null_count:
             raise ValueError("a label is null. Drop those rows with filter, or fill them with map")
-        tokens = _tokens(array, self.tokenizer)
-        ids, unknown = self.encoder.encode(tokens.spans)
+        # Lists of numbers may be ids already, which a default index would swallow in silence.
+        tokens = _tokens(array, self.tokenizer, labels or self.encoder.default is None)
+        ids, unknown = self.encoder.encode(tokens.spans, partial(self._unknown, labels))
+        if self.multi_hot:
+            return with_column(rows, self.column, self._marked(ids, tokens.offsets))
         if labels:
             return with_column(rows, self.column, to_arrow(ids))
         context.counts["words"] += len(ids)
         context.counts["unknown_words"] += unknown
         return with_column(rows, self.column, Lists(to_arrow(ids), tokens.offsets).to_arrow())
 
+    def _marked(self, ids: Array, offsets: Array) -> pa.Array:
+        marks = np.zeros((len(offsets) - 1, len(self.encoder.tokens)), np.float32)
+        marks[np.repeat(np.arange(len(marks)), np.diff(offsets)), ids] = 1
+        return pa.FixedSizeListArray.from_arrays(to_arrow(marks.ravel()), marks.shape[1])
 
-def add_count(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
+    def _unknown(self, is_label: bool, token: str) -> str:
+        remedy = "the vocabulary from all the rows, before any split, or drop these with filter"
+        if is_label:
+            known = listed(self.encoder.tokens.to_pylist(), 10) or "nothing"
+            cause = f"the label {quoted(token)} is not in the vocabulary, which holds {known}"
+            return f"{cause}. Build {remedy}"
+        return unknown_token(token) + ("" if self.words else f". If it is a label, build {remedy}")
+
+
+def add_count(recipe: Recipe, names: tuple[str, ...], labels: bool) -> Recipe:
     label = f"build_vocab({listed(names)})"
     known = recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
-    return recipe.with_row_step(Step(label, CountTokens(dict.fromkeys(names)), names), known)
+    run = CountTokens(dict.fromkeys(names), labels)
+    return recipe.with_row_step(Step(label, run, names), known)
 
 
 @dataclass(frozen=True)
@@ -90,13 +114,32 @@ class CountTokens:
     """Turns a chunk into its distinct tokens and their counts."""
 
     columns: Mapping[str, WordTokenizer | None]  # fusing sets the tokenizers
+    labels: bool = False
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         counts = TokenCounts()
         for name, tokenizer in self.columns.items():
-            counts.add(_tokens(rows[name].drop_null(), tokenizer).spans)
+            counts.add(_tokens(rows[name].drop_null(), tokenizer, self.labels).spans)
         return counts.to_arrow()
 
 
-def _tokens(array: pa.Array, tokenizer: WordTokenizer | None) -> Tokens:
-    return Tokens.of(array) if tokenizer is None else tokenizer.split(array)
+def add_count_values(recipe: Recipe, column: str) -> Recipe:
+    label = call("count", column)
+    known = recipe.require(label, [column])
+    return recipe.with_row_step(Step(label, partial(count_values, column), (column,)), known)
+
+
+def count_values(column: str, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+    """The distinct values of a chunk, or the distinct items of its lists, and their counts."""
+    values = Lists.of(rows[column]).values if is_list(rows[column].type) else rows[column]
+    return pa.RecordBatch.from_struct_array(values.value_counts())
+
+
+def _tokens(array: pa.Array, tokenizer: WordTokenizer | None, labels: bool) -> Tokens:
+    """Whole numbers and booleans are spelt out: in lists, only if those may hold `labels`."""
+    if tokenizer is not None:
+        return tokenizer.split(array)
+    kind = array.type.value_type if labels and is_list(array.type) else array.type
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        array = array.cast(pa.list_(pa.string()) if is_list(array.type) else pa.string())
+    return Tokens.of(array)

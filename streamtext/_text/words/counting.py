@@ -43,9 +43,17 @@ class TokenCounts:
         return pa.RecordBatch.from_arrays([tokens, to_arrow(counts)], ["token", "count"])
 
     def ranked(
-        self, min_freq: int, max_tokens: int | None, specials: Sequence[str], special_first: bool
+        self,
+        min_freq: int,
+        max_tokens: int | None,
+        specials: Sequence[str],
+        special_first: bool,
+        natural: bool = False,
     ) -> pa.Array:
-        """Tokens by falling count, ties by code point, with the specials at one end."""
+        """Tokens by falling count, ties by code point, with the specials at one end.
+
+        With `natural`, the same tokens are sorted.
+        """
         counts = self._counts[: self._table.size]
         tokens, added = self._table.tokens(), strings(specials)
         order = _by_count_and_bytes(np.flatnonzero(counts >= min_freq), counts, tokens)
@@ -53,7 +61,15 @@ class TokenCounts:
         tokens = tokens.cast(pa.string())
         if specials:
             tokens = tokens.filter(pc.invert(pc.is_in(tokens, added)))
+        if natural:
+            tokens = strings(_in_natural_order(tokens.to_pylist()))
         return pa.concat_arrays([added, tokens] if special_first else [tokens, added])
+
+
+def _in_natural_order(labels: Sequence[str]) -> list[str]:
+    """Sorted, so that labels 0 to n keep their numbers whatever their counts."""
+    numbers = all(label.removeprefix("-").isdecimal() for label in labels)
+    return sorted(labels, key=int) if numbers else sorted(labels)
 
 
 def _by_count_and_bytes(numbers: Array, counts: Array, tokens: pa.Array) -> Array:

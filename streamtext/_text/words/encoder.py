@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -50,14 +50,16 @@ class Encoder:
         known = range(len(self.tokens))
         return " ".join(self.tokens[i].as_py() if i in known else f"<{i}>" for i in ids)
 
-    def encode(self, spans: Spans) -> tuple[Array, int]:
-        """The id of each token, and how many got the default one."""
+    def encode(
+        self, spans: Spans, explain: Callable[[str], str] | None = None
+    ) -> tuple[Array, int]:
+        """The id of each token, and how many got the default one. `explain` words the error."""
         table = self._table.get(None, self._build)
         ids, unknown = table.look_up(spans, MISSING if self.default is None else self.default)
         if unknown and self.default is None:
             at = ids.argmin()
             token = spans.data[spans.starts[at] : spans.ends[at]].tobytes().decode()
-            raise RuntimeError(unknown_token(token))
+            raise RuntimeError((explain or unknown_token)(token))
         return ids, unknown
 
     def _build(self) -> TokenTable:
