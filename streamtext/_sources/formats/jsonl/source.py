@@ -15,7 +15,7 @@ from ...._base.arrays import Array
 from ...._base.errors import DataError, DataWarning, at_least, listed, quoted
 from ...._base.json_values import has_json
 from ...._base.names import spelling_of
-from ...base import Records
+from ...base import SKIP, Records
 from ...files import Paths, Setting
 from ...storage import File
 from ...text.boundaries import as_array
@@ -208,9 +208,9 @@ def _cause(fault: int, before: bytes, after: bytes, max_depth: int, form: str) -
         return f"the JSON is nested more than {max_depth} deep. Pass a larger max_depth to read it."
     rest = b"".join(after.splitlines()[:1]).decode(errors="replace")
     if fault == NOT_OBJECT:
-        return f"expected a JSON object, found {quoted(rest)}. {form}"
+        return f"expected a JSON object, found {quoted(rest)}. {form} {SKIP}"
     if not rest:
-        return f"the line ends before its JSON does. {form}"
+        return f"the line ends before its JSON does. {form} {SKIP}"
     return f"invalid JSON at character {len(before.decode(errors='replace')) + 1}: {quoted(rest)}."
 
 
