@@ -11,6 +11,7 @@ from ..._stages.batches.functions import add_map_batch
 from ..._stages.rows import functions, lengths
 from ..._stages.rows.cache import add_cache
 from ..._stages.rows.columns import add_join, add_rename, add_select
+from ..._stages.rows.masking import add_mask_tokens
 from ..._stages.rows.split import split
 from ..._stages.rows.subwords import SubwordOptions
 from ..._stages.rows.words import add_to_ids, add_tokenize
@@ -102,6 +103,11 @@ class RowMethods(BasePipe):
         add_special_tokens: bool = True,
         parse_special_tokens: bool = False,
         engine: Literal["auto", "reference"] = "auto",
+        align: Names | None = None,
+        word_index: bool = False,
+        stride: int | None = None,
+        truncation: Literal["longest_first", "only_first", "only_second"] = "longest_first",
+        offsets: bool = False,
     ) -> Self:
         """Split text into tokens with "basic_english", "whitespace", "characters" or a function.
 
@@ -113,11 +119,47 @@ class RowMethods(BasePipe):
         Text that spells a special token is ordinary text, unless `parse_special_tokens` is set.
         `engine="reference"` gives all text to the tokenizer's own library: the same ids, slower.
 
+        The column may hold lists of words. Each `align` column has a number for each word, which
+        goes to the word's first token; other tokens get -100. `word_index` adds
+        `<column>_word_index`, which holds each word's place in its row in the same way.
+
+        `truncation` says which text of a pair to cut. With `stride`, nothing is cut: a long row
+        becomes several, which overlap by that many tokens. `offsets` adds `<column>_starts` and
+        `<column>_ends`, in characters, and for a pair `<column>_sequence_ids`: 0 in the first
+        text, 1 in the second and -100 on special tokens.
+
         >>> list(st.from_iterable(["A b"]).tokenize("text", "whitespace", lower=True, ngrams=2))
         [{'text': ['a', 'b', 'a b']}]
         """
-        options = SubwordOptions(pair, max_length, add_special_tokens, parse_special_tokens, engine)
+        options = SubwordOptions(
+            pair,
+            max_length,
+            add_special_tokens,
+            parse_special_tokens,
+            engine,
+            as_names(align) if align else (),
+            word_index,
+            stride,
+            truncation,
+            offsets,
+        )
         return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
+
+    def mask_tokens(
+        self, column: str, probability: float = 0.15, whole_words: bool = False, *, seed: int = 0
+    ) -> Self:
+        """Choose tokens, or `whole_words`, for a masked language model to guess, anew each epoch.
+
+        Of those chosen, 80% become the mask token, 10% a random token, and 10% stay. Special
+        tokens are spared. `<column>_labels` has the chosen tokens' ids, and -100 elsewhere.
+
+        >>> from transformers import BertTokenizer
+        >>> names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "hello"]
+        >>> bert = BertTokenizer({name: index for index, name in enumerate(names)})
+        >>> list(st.from_iterable(["hello"]).tokenize("text", bert).mask_tokens("text", 1.0))
+        [{'text': [2, 4, 3], 'text_labels': [-100, 5, -100]}]
+        """
+        return self._with(add_mask_tokens(self._recipe, column, probability, whole_words, seed))
 
     def to_ids(self, column: str, vocab: Vocab) -> Self:
         """Look up each token. A column of plain strings, such as labels, gets one id for each row.

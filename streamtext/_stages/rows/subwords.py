@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Array, Lists, as_text, offsets_of, to_arrow, with_column
-from ..._base.errors import at_least
+from ..._base.arrays import Array, is_list, offsets_of, to_arrow, with_column
+from ..._base.errors import at_least, one_of, quoted
 from ..._base.names import Label, as_names, call
-from ..._base.ranges import Ranges
 from ..._text.subword import Encoder, Engine
 from ..._text.subword.templates import FIRST, SECOND, Template, Templates
-from ..columns import Column
+from ..columns import Codec, Column, Columns
 from ..recipe import Recipe
 from ..step import Context, Step
+from .aligning import IGNORED, Labels, Words, texts_of
+from .fitting import TRUNCATIONS, Placing, shortened, windows
 
 
 class SubwordOptions(NamedTuple):
@@ -24,6 +25,11 @@ class SubwordOptions(NamedTuple):
     add_special_tokens: bool = True
     parse_special_tokens: bool = False
     engine: str = "auto"
+    align: tuple[str, ...] = ()
+    word_index: bool = False
+    stride: int | None = None
+    truncation: str = "longest_first"
+    offsets: bool = False
 
     def changed(self) -> dict[str, Any]:
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
@@ -36,23 +42,36 @@ def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOpti
     key = call("tokenize", column, engine, **given)
     if options.engine not in ("auto", "reference"):
         raise ValueError(f'{key}: engine must be "auto" or "reference", got {options.engine!r}')
-    method = engine.fastest().method if automatic else ""
+    method = engine.fastest().method if automatic and not options.offsets else ""
     shown = given if automatic else given | {"engine": options.engine}
     text = call("tokenize", column, engine, **shown)
     text = text.replace(str(engine), f"<{engine.name}, by {method}>") if method else text
     label = Label.of(text.replace("add_special_tokens=0", "add_special_tokens=False"), key)
     names = as_names([column] if options.pair is None else [column, options.pair])
-    known = recipe.require(label, names, "text", hint="It is tokenized already.")
+    needs = as_names([*names, *options.align])
+    _check(label, engine, options)
+    known = recipe.require(label, names, "text", "tokens", hint="It is tokenized already.")
+    known = known.require(label, options.align, "ids")
     templates = (
         engine.templates if options.add_special_tokens else engine.templates.without_specials()
     )
-    run = Encode(names, engine, templates[len(names) - 1], options.max_length, automatic)
+    run = Encode(
+        names,
+        engine,
+        templates[len(names) - 1],
+        options.max_length,
+        automatic,
+        align=options.align,
+        word_index=options.word_index,
+        stride=options.stride,
+        truncation=options.truncation,
+        offsets=options.offsets,
+    )
     at_least(len(run.template), max_length=options.max_length)
     ends = {"left": run.template[0][0], "right": run.template[-1][0]}
     special_ends = tuple(side for side, part in ends.items() if part >= 0)
     known = known.without(names[1:]).updated({column: Column("ids", engine, special_ends)})
-    if options.pair is not None:
-        known = known.updated({run.type_column: Column("ids", TypeIds())})
+    known = known.updated(_companions(run, known))
     wrong = {
         "truncation side": options.max_length is not None and engine.truncation_side == "left",
         "type ids": options.pair is not None
@@ -60,9 +79,38 @@ def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOpti
     }
     corrections = tuple(name for name, applies in wrong.items() if applies)
     step = Step(
-        label, run, names, engine.content is None, corrections=corrections, tokenizer=engine
+        label, run, needs, engine.content is None, corrections=corrections, tokenizer=engine
     )
     return recipe.with_row_step(step, known)
+
+
+def _check(label: str, engine: Engine, options: SubwordOptions) -> None:
+    at_least(0, stride=options.stride)
+    one_of(TRUNCATIONS, truncation=options.truncation)
+    for name in ("stride", "truncation"):
+        if name in options.changed() and options.max_length is None:
+            raise ValueError(f"{label}: {name} needs max_length")
+    if options.truncation == "only_second" and options.pair is None:
+        raise ValueError(f"{label}: there is no second text to cut. Name one with pair=.")
+    if options.offsets and (options.align or options.word_index):
+        raise ValueError(f"{label}: offsets are for text. For lists of words, use word_index.")
+    if options.offsets and (lacking := engine.offsets_lacking()):
+        raise ValueError(f"{label}: {lacking}")
+
+
+def _companions(run: "Encode", known: Columns) -> dict[str, Column]:
+    """The other columns that have a value for each token."""
+    pair = len(run.columns) == 2
+    added: list[tuple[str, Codec, bool]] = [
+        ("type_ids", TypeIds(), pair),
+        ("starts", Offsets(), run.offsets),
+        ("ends", Offsets(), run.offsets),
+        ("sequence_ids", Labels(), run.offsets and pair),
+        ("word_index", Labels(), run.word_index),
+    ]
+    codecs = {f"{run.columns[0]}_{name}": codec for name, codec, wanted in added if wanted}
+    codecs |= {name: Labels(known[name].codec) for name in run.align}
+    return {name: Column("ids", codec) for name, codec in codecs.items()}
 
 
 class TypeIds:
@@ -80,6 +128,20 @@ class TypeIds:
         return " ".join(map(str, ids))
 
 
+class Offsets(TypeIds):
+    def __str__(self) -> str:
+        return "<offsets>"
+
+
+class _Text(NamedTuple):
+    """One column, tokenized: all its ids end to end, and how many each row has."""
+
+    ids: Array
+    lengths: Array
+    edges: Array = np.empty((2, 0), np.int32)  # each token's start and end, if asked for
+    words: Words | None = None
+
+
 @dataclass(frozen=True)
 class Encode:
     columns: tuple[str, ...]  # one, or a pair
@@ -87,6 +149,11 @@ class Encode:
     template: Template
     max_length: int | None
     automatic: bool = False  # whether to take the quickest way to the engine's ids
+    align: tuple[str, ...] = ()
+    word_index: bool = False
+    stride: int | None = None
+    truncation: str = "longest_first"
+    offsets: bool = False
 
     @property
     def encoder(self) -> Encoder:
@@ -101,53 +168,63 @@ class Encode:
         return f"{self.columns[0]}_type_ids"
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        texts = [self.encoder.encode_chunk(_texts(rows[name])) for name in self.columns]
-        kept = lengths = np.stack([lengths for _, lengths in texts])  # [texts, rows]
+        texts = [self._encoded(name, rows[name]) for name in self.columns]
+        placing, origins = self._placing(np.stack([text.lengths for text in texts]), context)
+        column, words = self.columns[0], texts[0].words
+        made = {column: placing.ids([text.ids for text in texts])}
+        if len(texts) == 2:
+            made[self.type_column] = placing.by_part([kind for _, kind in self.template])
+        if self.offsets:
+            for side, name in enumerate([f"{column}_starts", f"{column}_ends"]):
+                made[name] = placing.values([text.edges[side] for text in texts], 0)
+        if self.offsets and len(texts) == 2:
+            numbers = [{FIRST: 0, SECOND: 1}.get(part, IGNORED) for part, _ in self.template]
+            made[f"{column}_sequence_ids"] = placing.by_part(numbers)
+        if words is not None:
+            for name in self.align:
+                if name in rows.schema.names:  # rows for prediction have no labels
+                    made[name] = placing.values([words.aligned(name, rows[name])], IGNORED)
+            if self.word_index:
+                made[f"{column}_word_index"] = placing.values([words.index()], IGNORED)
+        if len(texts) == 2:
+            rows = rows.drop_columns(self.columns[1])
+        if origins is not None:  # a long text is not copied for each of its windows
+            rows = with_column(rows, column, pa.nulls(len(rows))).take(to_arrow(origins))
+        for name, values in made.items():
+            rows = with_column(rows, name, values)
+        return rows
+
+    def _encoded(self, name: str, column: pa.Array) -> _Text:
+        if name == self.columns[0] and (self.align or self.word_index):
+            if not (is_list(column.type) or pa.types.is_null(column.type)):
+                raise TypeError(
+                    f"{quoted(name)} holds {column.type} values, and align and word_index need"
+                    ' lists of words. Split it first, as with tokenize(column, "whitespace")'
+                )
+        elif self.offsets:
+            if is_list(column.type):
+                raise TypeError(f"offsets need text, but {quoted(name)} holds lists. Join them")
+            return _Text(*self.engine.encode_with_offsets(texts_of(column)))
+        elif not is_list(column.type):
+            return _Text(*self.encoder.encode_chunk(texts_of(column)))
+        words = Words.of(column, self.engine, self.encoder)
+        return _Text(words.ids, words.lengths, words=words)
+
+    def _placing(self, lengths: Array, context: Context) -> tuple[Placing, Array | None]:
+        """With windows, also the row that each is from. `lengths` is [texts, rows]."""
+        kept, ends, origins = lengths, np.cumsum(lengths, axis=1), None
+        skipped: Array | int = 0
         if self.max_length is not None:
-            kept = _shortened(lengths, self.max_length - self.specials)
-            context.counts["rows_truncated"] += int((kept < lengths).any(axis=0).sum())
-        offsets = offsets_of(kept.sum(axis=0) + self.specials)
-        ids = texts[0][0]
-        if len(self.template) > 1 or offsets[-1] < len(ids):
-            ids = self._filled(texts, kept, offsets)
-        rows = with_column(rows, self.columns[0], Lists(to_arrow(ids), offsets).to_arrow())
-        if len(self.columns) == 1:
-            return rows
-        types = Lists(to_arrow(self._type_ids(kept)), offsets).to_arrow()
-        return with_column(rows.drop_columns(self.columns[1]), self.type_column, types)
-
-    def _filled(self, texts: Sequence[tuple[Array, Array]], kept: Array, offsets: Array) -> Array:
-        out, at = np.empty(int(offsets[-1]), np.int32), offsets[:-1].astype(np.int64)
-        for part, _ in self.template:
-            if part in (FIRST, SECOND):
-                text = int(part == SECOND)
-                ids, lengths = texts[text]
-                back = kept[text] if self.engine.truncation_side == "left" else lengths
-                Ranges.within(ids, np.cumsum(lengths) - back, kept[text]).copy(at, out)
-                at += kept[text]
+            kept = shortened(lengths, self.max_length - self.specials, self.truncation)
+            if self.stride is None:
+                context.counts["rows_truncated"] += int((kept < lengths).any(axis=0).sum())
             else:
-                out[at] = part
-                at += 1
-        return out
-
-    def _type_ids(self, kept: Array) -> Array:
-        sizes = dict(zip((FIRST, SECOND), kept, strict=True))
-        runs = np.column_stack(
-            [sizes.get(part, np.ones_like(kept[0])) for part, _ in self.template]
-        )
-        types = np.array([kind for _, kind in self.template], np.int8)
-        return np.repeat(np.tile(types, len(runs)), runs.ravel())
-
-
-def _texts(column: pa.Array) -> pa.Array:
-    texts = as_text(column)
-    return texts.fill_null("") if texts.null_count else texts
-
-
-def _shortened(lengths: Array, room: int) -> Array:
-    """Cut the longer of a pair first. If both must lose, the longer keeps any odd token."""
-    if len(lengths) == 1:
-        return np.minimum(lengths, room)
-    shorter = np.minimum(lengths.min(axis=0), room // 2)
-    longer = np.minimum(lengths.max(axis=0), room - shorter)
-    return np.where(lengths[0] > lengths[1], [longer, shorter], [shorter, longer])
+                origins, skipped = windows(lengths, kept, self.stride)
+                lengths, ends = lengths[:, origins], ends[:, origins]
+                kept = np.minimum(kept[:, origins], lengths - skipped)
+        left = self.engine.truncation_side == "left"
+        starts = ends - kept - skipped if left else ends - lengths + skipped
+        offsets = offsets_of(kept.sum(axis=0) + self.specials, np.int64)
+        if offsets[-1] >= 2**31:
+            raise ValueError("the windows of one block hold over 2**31 tokens. Lower stride")
+        return Placing(self.template, starts, kept, offsets.astype(np.int32)), origins

@@ -12,7 +12,7 @@ from ..._base.names import call
 from ..._text.subword import engine_of, is_subword
 from ..._text.words.counting import TokenCounts
 from ..._text.words.encoder import Encoder
-from ..._text.words.tokenizers import Tokens, WordTokenizer
+from ..._text.words.tokenizers import Tokens, UnsplitRows, WordTokenizer
 from ..columns import Column
 from ..recipe import Recipe
 from ..step import Context, Step
@@ -32,7 +32,8 @@ def add_tokenize(
     for name in options.changed():
         raise ValueError(f"{label}: {name} needs a subword tokenizer")
     known = recipe.require(label, [column], "text", hint="It is tokenized already.")
-    foreign, run = callable(tokenizer), Tokenize(column, WordTokenizer(tokenizer, lower, ngrams))
+    words = WordTokenizer(tokenizer, lower, ngrams, UnsplitRows(label))
+    foreign, run = callable(tokenizer), Tokenize(column, words)
     step = Step(label, run, (column,), foreign, function=tokenizer if foreign else None)
     tokens = Column("unknown" if foreign else "tokens")
     return recipe.with_row_step(step, known.updated({column: tokens}))

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from ..._base.arrays import Array, strings
 from ..._base.threads import Memo
 from .templates import Templates
+from .vocabulary import Vocabulary
 
 # For tokenizers that list their special tokens without saying what each is for.
 _PAD_NAMES = ("<pad>", "[PAD]", "<|pad|>", "<|padding|>")
@@ -64,6 +65,7 @@ class Engine(ABC):
     other_names: tuple[str, ...] = ()  # that it has under other versions of its library
     mistyped_pairs = False  # release 0.1.0 gave all of a pair the type id 0
     method = ""
+    matched: tuple[str, ...] = ()  # the added tokens that it looks for in text
 
     @abstractmethod
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
@@ -72,6 +74,24 @@ class Engine(ABC):
     def fastest(self) -> Encoder:
         """The quickest way to these ids. It is chosen once in each process, and never pickled."""
         return self
+
+    def offsets_lacking(self) -> str | None:
+        """Why it has no `encode_with_offsets`, and what to do."""
+        return "offsets need a tokenizer that the tokenizers library runs. Give a tokenizer.json."
+
+    def encode_with_offsets(self, texts: pa.StringArray) -> tuple[Array, Array, Array]:
+        """As `encode_chunk`, and then each token's start and end in characters: [2, tokens]."""
+        raise ValueError(self.offsets_lacking())
+
+    def vocabulary(self) -> Vocabulary | None:
+        """None unless it can list its tokens."""
+        return None
+
+    @cached_property
+    def needs_space(self) -> bool:
+        """Whether a word alone needs a space before it to get the ids that it has in a text."""
+        first, bare, spaced, both = map(self.encode_text, ["a", "b", " b", "a b"])
+        return bare != spaced and both == first + spaced
 
     @abstractmethod
     def find(self, token: str) -> int | None: ...

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -20,6 +21,7 @@ from .native import Native
 from .shortcuts import shortcut_for
 from .spelling import Encode
 from .templates import Templates
+from .vocabulary import MASK_NAMES, Vocabulary
 
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 
@@ -53,6 +55,8 @@ class Tokenizers(Engine):
         # transformers changes these two on each call, and the pipe has stages for both.
         config |= {"padding": None, "truncation": None}
         specials = {each["content"] for each in config.get("added_tokens") or () if each["special"]}
+        added = (each["content"] for each in config.get("added_tokens") or ())
+        self.matched = tuple(token for token in added if parse_special or token not in specials)
         self._hidden = set() if parse_special else _hide(config, specials)
         text = json.dumps(config)
         # Without the renaming, so that pipes can be mixed whether or not they parse.
@@ -104,6 +108,28 @@ class Tokenizers(Engine):
         rows = list(map(np.from_dlpack, map(attrgetter("ids_dlpack"), encodings)))
         return np.concatenate(rows, dtype=np.int32), lengths_in(rows)
 
+    def offsets_lacking(self) -> str | None:
+        lacking = "tokenizers 1.x gives no offsets. For those, pip install 'tokenizers<1'"
+        return lacking if self._compiled else None
+
+    def encode_with_offsets(self, texts: pa.StringArray) -> tuple[Array, Array, Array]:
+        _use_one_thread()
+        with self._native.running() as engine:
+            encodings = engine.encode_batch(texts.to_pylist(), add_special_tokens=False)
+        ids, lengths = flattened(list(map(attrgetter("ids"), encodings)))
+        pairs = chain.from_iterable(map(attrgetter("offsets"), encodings))
+        edges = np.fromiter(chain.from_iterable(pairs), np.int32, 2 * len(ids))
+        return ids, lengths, edges.reshape(-1, 2).T.copy()
+
+    def vocabulary(self) -> Vocabulary | None:
+        if not self._text:
+            return None
+        config = json.loads(self._text)
+        specials = {each["id"] for each in config.get("added_tokens") or () if each["special"]}
+        specials |= {part for part, _ in chain(*self.templates) if part >= 0}
+        mask_id = next((i for i in map(self.find, MASK_NAMES) if i in specials), None)
+        return Vocabulary(_ids_by_token(config), specials, mask_id)
+
     def find(self, token: str) -> int | None:
         return self._native.get().token_to_id(UNSPELLABLE * (token in self._hidden) + token)
 
@@ -112,10 +138,14 @@ class Tokenizers(Engine):
         return text.replace(UNSPELLABLE, "")
 
 
-def _digest_of_tokens(config: dict[str, Any]) -> str:
+def _ids_by_token(config: dict[str, Any]) -> dict[str, int]:
     vocab, added = config["model"]["vocab"], config.get("added_tokens") or ()
     ids = vocab if isinstance(vocab, dict) else {piece: n for n, (piece, _) in enumerate(vocab)}
-    ids = ids | {each["content"]: each["id"] for each in added}
+    return ids | {each["content"]: each["id"] for each in added}
+
+
+def _digest_of_tokens(config: dict[str, Any]) -> str:
+    ids = _ids_by_token(config)
     return digest("\0".join(sorted(ids, key=ids.__getitem__)))
 
 
@@ -199,6 +229,10 @@ class Transformers(Engine):
 
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
         return flattened(self._call(texts.to_pylist(), add_special_tokens=False)["input_ids"])
+
+    def vocabulary(self) -> Vocabulary:
+        own = self._tokenizer
+        return Vocabulary(own.get_vocab(), own.all_special_ids, own.mask_token_id)
 
     def find(self, token: str) -> int | None:
         return self._tokenizer.get_vocab().get(token)

@@ -1,19 +1,25 @@
 """Word tokenizers: the built-in ones, and any function from a string to its tokens."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, Lists, Spans, as_text, frozen, is_list, offsets_of
+from ..._base.errors import DataWarning
 from ..._base.jit import WIDTH
 from ..._base.stopping import until_stopped
+from ..._base.threads import Memo
 from . import splitting
 
 _ENGLISH_TOKEN = re.compile(r"[^\s'.,()!?;:]+|['.,()!?]")
+
+_LONG_ROW = 32  # bytes: more than a word, and about ten Chinese characters
+_JUDGED_ROWS = 64  # of each block
 
 
 def basic_english(text: str) -> list[str]:
@@ -61,16 +67,42 @@ class Tokens(NamedTuple):
         return Tokens(Spans.over(data, starts, ends), frozen(offsets))
 
 
+class UnsplitRows:
+    """Warns, once, if most of the text at a block's start is in long rows of a single token."""
+
+    def __init__(self, label: str) -> None:
+        self._label, self._warned = label, Memo[None]()
+
+    def check(self, texts: Spans, offsets: Array) -> None:
+        offsets = offsets[: _JUDGED_ROWS + 1]
+        single = offsets[1:] - offsets[:-1] == 1
+        if single.any():
+            sizes = texts.ends[:_JUDGED_ROWS] - texts.starts[:_JUDGED_ROWS]
+            if 2 * sizes[single & (sizes >= _LONG_ROW)].sum() > sizes.sum():
+                self._warned.get(None, self._warn)
+
+    def _warn(self) -> None:
+        cause = f"{self._label} leaves long rows as a single token."
+        remedy = (
+            'For text without spaces, such as Chinese, use "characters", a subword tokenizer or'
+            " a function that finds the words."
+        )
+        warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
+
+
 @dataclass(frozen=True)
 class WordTokenizer:
     rule: str | Callable[[str], Iterable[Any]]
     lower: bool = False
     ngrams: int = 1
+    unsplit: UnsplitRows | None = field(default=None, compare=False, repr=False)
 
     def __call__(self, texts: pa.Array) -> pa.Array:
         if isinstance(self.rule, str):
             return self.split(texts).to_arrow()
         rows = _call_on_each(self.rule, texts, self.lower)
+        if self.unsplit:
+            self.unsplit.check(Spans.of(as_text(texts)), Lists.of(rows).offsets)
         return Tokens.of(rows).with_ngrams(self.ngrams).to_arrow() if self.ngrams > 1 else rows
 
     def split(self, texts: pa.Array) -> Tokens:
@@ -89,6 +121,8 @@ class WordTokenizer:
             splitting.split_words(text, row_ends, english, starts, ends, offsets)
         else:
             splitting.split_characters(text, row_ends, starts, ends, offsets)
+        if self.unsplit:
+            self.unsplit.check(source, offsets)
         spans = Spans.over(text, starts[: offsets[-1]], ends[: offsets[-1]])
         return Tokens(spans, frozen(offsets)).with_ngrams(self.ngrams)
 

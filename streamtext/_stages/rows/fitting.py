@@ -1,0 +1,102 @@
+"""Fitting tokenized texts into rows: what is cut or split into windows, and where the rest goes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Array, Lists, offsets_of, to_arrow
+from ..._base.ranges import Ranges
+from ..._text.subword.templates import FIRST, SECOND, Template
+
+TRUNCATIONS = ("longest_first", "only_first", "only_second")
+
+
+def shortened(lengths: Array, room: int, truncation: str) -> Array:
+    """How many tokens of each text fit in a row. Both arrays are [texts, rows]."""
+    if len(lengths) == 1:
+        return np.minimum(lengths, room)
+    if truncation == "longest_first":  # if both must lose, the longer keeps any odd token
+        shorter = np.minimum(lengths.min(axis=0), room // 2)
+        longer = np.minimum(lengths.max(axis=0), room - shorter)
+        return np.where(lengths[0] > lengths[1], [longer, shorter], [shorter, longer])
+    cut, kept = int(truncation == "only_second"), lengths.copy()
+    kept[cut] = np.minimum(lengths[cut], room - lengths[1 - cut])
+    if (crowded := (kept[cut] < lengths[cut]) & (kept[cut] < 1)).any():
+        raise ValueError(
+            f"the {'first' if cut else 'second'} text of a pair has"
+            f" {lengths[1 - cut][crowded][0]} tokens, and max_length has room for {room} in both."
+            ' Raise max_length, drop such rows with filter, or pass truncation="longest_first"'
+        )
+    return kept
+
+
+def windows(lengths: Array, kept: Array, stride: int) -> tuple[Array, Array]:
+    """The row that each window is from, and how many tokens of each text it skips."""
+    steps = kept - stride
+    if (stuck := (kept < lengths) & (steps < 1)).any():
+        raise ValueError(
+            f"a window has room for {kept[stuck][0]} tokens of a text, and must hold more than"
+            f" the {stride} that it shares with the last. Lower stride, or raise max_length"
+        )
+    counts = 1 - (kept - lengths) // np.maximum(steps, 1)  # [texts, rows]
+    totals = counts.prod(axis=0)
+    rows = np.repeat(np.arange(len(totals)), totals)
+    numbers = np.arange(len(rows)) - offsets_of(totals, np.int64)[rows]
+    if len(lengths) == 1:
+        return rows, numbers * steps[:, rows]
+    # Each window of one text meets each of the other. In the order of `tokenizers`, the first
+    # text's first window meets the other's later ones last.
+    seconds, totals = counts[1, rows], totals[rows]
+    numbers = np.where(
+        numbers > totals - seconds,
+        numbers - totals + seconds,
+        (numbers + seconds - 1) * (numbers > 0),
+    )
+    return rows, np.stack(np.divmod(numbers, seconds)) * steps[:, rows]
+
+
+class Placing(NamedTuple):
+    """Row r takes `kept[t, r]` tokens of text t, from `starts[t, r]` among all its tokens."""
+
+    template: Template
+    starts: Array
+    kept: Array
+    offsets: Array  # of the rows that are made
+
+    def ids(self, texts: Sequence[Array]) -> pa.Array:
+        if len(self.template) == 1 and self._takes_all(texts[0]):
+            return self._lists(texts[0])
+        return self.values(texts, None)
+
+    def values(self, texts: Sequence[Array], elsewhere: int | None) -> pa.Array:
+        """Place one value for each token of the texts given. None fills in the special tokens."""
+        out = np.empty(int(self.offsets[-1]), texts[0].dtype)
+        if elsewhere is not None:
+            out.fill(elsewhere)
+        at = self.offsets[:-1].astype(np.int64)
+        for part, _ in self.template:
+            if part in (FIRST, SECOND):
+                text = int(part == SECOND)
+                if text < len(texts):
+                    Ranges.within(texts[text], self.starts[text], self.kept[text]).copy(at, out)
+                at += self.kept[text]
+            else:
+                if elsewhere is None:
+                    out[at] = part
+                at += 1
+        return self._lists(out)
+
+    def by_part(self, values: Sequence[int]) -> pa.Array:
+        """Give all the tokens of each part of the template one value."""
+        sizes = dict(zip((FIRST, SECOND), self.kept, strict=True))
+        ones = np.ones_like(self.kept[0])
+        runs = np.column_stack([sizes.get(part, ones) for part, _ in self.template])
+        return self._lists(np.repeat(np.tile(np.array(values, np.int8), len(runs)), runs.ravel()))
+
+    def _takes_all(self, values: Array) -> bool:
+        return self.offsets[-1] == len(values) and np.array_equal(self.starts[0], self.offsets[:-1])
+
+    def _lists(self, values: Array) -> pa.Array:
+        return Lists(to_arrow(values), self.offsets).to_arrow()
