@@ -54,7 +54,7 @@ def make_pipes(args: argparse.Namespace, device: torch.device) -> tuple[st.DataP
     labels = batches(rows, vocab=st.Vocab(["<pad>"])).vocab("label")
     batches = partial(batches, labels=labels)
     train = batches(train_rows, min_freq=args.min_freq, seed=args.seed)
-    return train, batches(valid_rows, vocab=train.vocab("text"), shuffle=False)
+    return train, batches(valid_rows, vocab=train.vocab("text"), shuffle=False, keep_order=False)
 
 
 def train_epoch(

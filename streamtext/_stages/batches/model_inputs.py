@@ -34,7 +34,9 @@ def add_model_inputs(recipe: Recipe, column: str, labels: str | None) -> Recipe:
     known = known.require(label, [] if labels is None else as_names([labels]))
     packed = any(isinstance(step.run, Pack) for step in recipe.window_steps)
     changes, run = (_packed if packed else _padded)(recipe, label, known, column, labels)
-    # The rows' own columns stay known, so that `vocab` finds them by their names.
+    # `vocab` finds the labels' vocabulary under their own name, and under "labels".
+    if labels is not None and isinstance(aligned := known[labels].codec, Labels):
+        known = known.updated({labels: Column(codec=aligned.names)})
     codecs = {new: Column(codec=known[old].codec) for new, old in run.names.items()}
     columns, steps = known.blurred().updated(codecs), (*recipe.batch_steps, Step(label, run))
     return recipe.then(label, Phase.BATCHES, batch_steps=steps, columns=columns, **changes)
