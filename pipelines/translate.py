@@ -70,7 +70,8 @@ def make_pipes(args: argparse.Namespace, device: torch.device) -> tuple[st.DataP
     train = batches(
         train_rows, shared_vocab=args.shared_vocab, min_freq=args.min_freq, seed=args.seed
     )
-    valid = batches(valid_rows, vocab=(train.vocab("src"), train.vocab("trg")), shuffle=False)
+    vocabs = train.vocab("src"), train.vocab("trg")
+    valid = batches(valid_rows, vocab=vocabs, shuffle=False, keep_order=False)
     return train if args.steps is None else train.take(args.steps), valid
 
 

@@ -71,6 +71,8 @@ class TestClassification:
         except OSError:
             pytest.skip("the model hub does not answer")
         expected = own(column("text"), column("other"), padding=True)
+        if "distilbert" in name:  # transformers 5 gives it BERT's tokenizer, but the model has none
+            expected.pop("token_type_ids", None)
         assert batches_of(classified(name, pair="other", label=None)) == [dict(expected)]
 
     @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def _padded(
         names["labels"] = labels
         layouts.setdefault(labels, as_labels)
     steps = {name: Step(label, layout, (name,)) for name, layout in layouts.items()}
-    # Extras that `tokenize` made for each token line up with the ids. A `map` may have dropped them.
+    # Extras with a value for each token line up with the ids, unless a `map` has dropped them.
     companions = {
         name: Step(label, partial(padded_alone, each.codec.pad_id))
         for name, each in known.known.items()
