@@ -131,6 +131,13 @@ def test_tags_sit_on_each_word_s_first_token(bert):
     assert plain(served.extras) == plain(unlabelled.extras) == {"tokens_word_index": places}
 
 
+@pytest.mark.parametrize("name", ["a.conll", "train.txt", "a.tsv"])
+def test_tagging_reads_plain_text_as_conll(bert, tmp_path, name):
+    (tmp_path / name).write_text("Oslo\tLOC\nfilm\tO\n\nbad\tO\n")
+    [batch] = st.tagging_pipeline(tmp_path / name, bert, names=["tokens", "tags"], shuffle=False)
+    assert batch["labels"].tolist() == [[-100, 0, 1, -100], [-100, 1, -100, -100]]
+
+
 def test_seq2seq_is_as_transformers_collates_it(bert):
     options = {"src": "text", "trg": "other", "max_target_length": 5, "shuffle": False}
     pipe = st.seq2seq_pipeline(pa.Table.from_pylist(ROWS), bert, **options)

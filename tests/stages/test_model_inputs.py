@@ -36,9 +36,9 @@ def test_each_kind_of_label(given, expected, dtype):
 
 
 def test_a_column_may_be_its_own_labels():
-    [batch] = st.from_iterable(ROWS).batch(2).model_inputs("x", labels="x")
-    assert batch["labels"].tolist() == [[5, -100], [6, 7]]
-    assert batch["input_ids"].tolist() == [[5, 0], [6, 7]]
+    [batch] = st.from_iterable(ROWS).batch(3, fill=True).model_inputs("x", labels="x")
+    assert batch["labels"].tolist() == [[5, -100], [6, 7], [-100, -100]]
+    assert batch["input_ids"].tolist() == [[5, 0], [6, 7], [6, 7]]
 
 
 def test_rows_that_complete_a_batch_have_no_label():

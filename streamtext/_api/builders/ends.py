@@ -31,8 +31,10 @@ Rows = Paths | DataPipe | Table
 Device = torch.device | str | None
 
 
-def rows_of(source: Any, columns: Sequence[str | None], options: dict[str, Any]) -> DataPipe:
-    """Just these columns, but for any that is None."""
+def rows_of(
+    source: Any, columns: Sequence[str | None], options: dict[str, Any], lists: bool = False
+) -> DataPipe:
+    """Just these columns, but for any that is None. `lists` says that they hold lists."""
     names = [name for name in columns if name is not None]
     shape = getattr(source, "shape", None)
     if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):
@@ -45,6 +47,8 @@ def rows_of(source: Any, columns: Sequence[str | None], options: dict[str, Any])
         return source.select(names)
     stores = stores_for(source, options.get("storage_options"))
     format = options.get("format") or format_of(stores, options | {"columns": names})
+    if lists and format in ("csv", "text") and not options.get("format"):
+        format = "conll"  # the one plain text that holds lists, under whatever suffix
     options = options | {"format": format}
     if format == "fasttext" and "label" in names:
         return read_as(read_any(stores, **options), only_label).select(names)

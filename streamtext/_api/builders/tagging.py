@@ -40,7 +40,7 @@ def tagging_pipeline(
     """
     engine = ends.subword("tagging_pipeline", tokenizer)
     keep = ends.kept(keep, text, label, f"{text}_word_index")
-    pipe = ends.rows_of(source, [text, label, *keep], read_options)
+    pipe = ends.rows_of(source, [text, label, *keep], read_options, lists=True)
     if label is not None:
         labels = pipe.build_vocab(label, order="natural") if labels is None else labels
         pipe = pipe.to_ids(label, labels)

@@ -16,7 +16,7 @@ from ..rows.subwords import TypeIds
 from ..step import Context, Step
 from ..windows.pack.rows import IGNORED, Pack
 from ..windows.window import Chunked, Collated, Grouping, Layout
-from .batch import Batch
+from .batch import ROW_MASK, Batch
 from .collate import matrices, vectors
 from .pad import Pad
 
@@ -156,6 +156,8 @@ class ModelInputs:
             inputs["use_cache"] = False
             return inputs
         if names.get("labels") == names["input_ids"]:
-            inputs["labels"] = inputs["labels"].masked_fill(~inputs["attention_mask"], IGNORED)
+            real = inputs["attention_mask"]
+            real = real & batch[ROW_MASK][:, None] if ROW_MASK in batch else real
+            inputs["labels"] = inputs["labels"].masked_fill(~real, IGNORED)
         inputs["attention_mask"] = inputs["attention_mask"].long()
         return inputs
