@@ -41,7 +41,7 @@ def make_pipes(args: argparse.Namespace, device: torch.device) -> tuple[st.DataP
     if args.valid:
         train_rows, valid_rows = rows, read(args.valid)
     else:
-        train_rows, valid_rows = rows.split([1 - args.valid_share, args.valid_share])
+        train_rows, valid_rows = rows.split([1 - args.valid_share, args.valid_share], by=args.text)
     batches = partial(
         st.classification_pipeline,
         text=args.text,

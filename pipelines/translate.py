@@ -59,7 +59,9 @@ def make_pipes(args: argparse.Namespace, device: torch.device) -> tuple[st.DataP
     if args.valid:
         valid_rows = st.read_parallel({"src": args.valid[0], "trg": args.valid[1]})
     else:
-        train_rows, valid_rows = train_rows.split([1 - args.valid_share, args.valid_share])
+        train_rows, valid_rows = train_rows.split(
+            [1 - args.valid_share, args.valid_share], by="src"
+        )
     batches = partial(
         st.translation_pipeline,
         tokenizer=args.tokenizers,

@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--devices", type=int, default=1)
     arguments = parser.parse_args()
-    rows, held_out = st.read_csv(arguments.path).split([0.9, 0.1])
+    rows, held_out = st.read_csv(arguments.path).split([0.9, 0.1], by="text")
     pipe = st.classification_pipeline(rows, batch_size=16, layout="flat")
     vocabs: dict[str, Any] = {"vocab": pipe.vocab("text"), "labels": pipe.vocab("label")}
     valid = st.classification_pipeline(held_out, layout="flat", shuffle=False, **vocabs)

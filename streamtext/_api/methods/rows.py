@@ -11,7 +11,7 @@ from ..._stages.batches.functions import add_map_batch
 from ..._stages.rows import functions, lengths
 from ..._stages.rows.cache import add_cache
 from ..._stages.rows.columns import add_join, add_rename, add_select
-from ..._stages.rows.split import split
+from ..._stages.rows.split import split, split_by
 from ..._stages.rows.subwords import SubwordOptions
 from ..._stages.rows.words import add_to_ids, add_tokenize
 from ..vocab import Vocab
@@ -155,13 +155,23 @@ class RowMethods(BasePipe):
         """
         return self._with(lengths.add_truncate(self._recipe, as_names(columns), length, side))
 
-    def split(self, fractions: Sequence[float], seed: int = 0) -> tuple[Self, ...]:
+    def split(
+        self, fractions: Sequence[float], seed: int = 0, *, by: Names | None = None
+    ) -> tuple[Self, ...]:
         """Divide the records among disjoint pipes, the same way in every epoch.
+
+        With `by`, a row's part follows from its value in that column at this point of the chain:
+        equal values stay together, and no change to other rows or files moves one. Without it, the
+        part follows from the record's file name and position.
 
         >>> train, valid = st.from_iterable(["row"] * 1000).split([0.9, 0.1])
         >>> len(list(train)) + len(list(valid))
         1000
+        >>> [len(list(part)) for part in st.from_iterable(["row"] * 9).split([0.9, 0.1], by="text")]
+        [9, 0]
         """
+        if by is not None:
+            return tuple(map(self._with, split_by(self._recipe, fractions, seed, as_names(by))))
         return tuple(map(self._with, split(self._recipe, fractions, seed)))
 
     def cache(

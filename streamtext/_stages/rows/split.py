@@ -1,28 +1,42 @@
-"""`split`: dividing records among pipes, by a hash of where each lies."""
+"""`split`: dividing records among pipes, by a hash of where each lies or of what it holds."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..._base.arrays import Array, to_arrow
-from ..._base.names import call
+from ..._base.arrays import Array, Lists, Spans, UInt64s, is_list, strings, to_arrow
+from ..._base.jit import kernel
+from ..._base.json_values import is_json
+from ..._base.names import Label, call, shown
 from ..._base.randomness import key, uniform
 from ..recipe import Phase, Recipe, Split
+from ..step import Context, Step, with_needs
+
+_BETWEEN = "\x1f"  # the parts of a value, when it is spelt out
+_FNV_START = 0xCBF29CE484222325
+
+
+def _ranges(fractions: Sequence[float]) -> list[tuple[float, float]]:
+    if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
+        raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
+    return list(pairwise([0, *accumulate(fractions[:-1]), 1]))
 
 
 def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]:
-    if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
-        raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
+    ranges = _ranges(fractions)
     if any(branch.source.sharded for branch in recipe.branches):
         raise ValueError(
             "split goes by each record's position, which in an iterable with sharded=True changes"
-            " with the ranks and workers. Split the iterable itself, or filter by a column."
+            " with the ranks and workers. Split the iterable itself, or pass by= a column."
         )
     parts = []
-    for number, (low, high) in enumerate(pairwise([0, *accumulate(fractions[:-1]), 1])):
+    for number, (low, high) in enumerate(ranges):
         # The depth is in the key so that splitting a part again is independent.
         branches = tuple(
             replace(b, splits=(*b.splits, Split(key(seed, len(b.splits)), low, high)))
@@ -41,3 +55,70 @@ def own_part(
         kept = (split.low <= draws) & (draws < split.high)
         rows, positions = rows.filter(to_arrow(kept)), positions[kept]
     return rows, positions
+
+
+def split_by(
+    recipe: Recipe, fractions: Sequence[float], seed: int, names: tuple[str, ...]
+) -> list[Recipe]:
+    # The depth makes splitting a part again independent. All the pipes of a mix get the same.
+    earlier = [step.run.depth for step in recipe.row_steps if isinstance(step.run, KeepPart)]
+    depth, parts = max(earlier, default=-1) + 1, []
+    for number, (low, high) in enumerate(_ranges(fractions)):
+        text = f"{call('split', list(fractions), seed=seed, by=shown(names))}[{number}]"
+        label = Label.of(text, f"{text} at depth {depth}") if depth else text
+        known = recipe.require(label, names)
+        run = KeepPart(names, Split(key(seed, "by", depth), low, high), depth)
+        # It states no needs, as those would force a column of JSON into one type.
+        parts.append(recipe.with_row_step(Step(label, run), known))
+    return parts
+
+
+@dataclass(frozen=True)
+class KeepPart:
+    """Users rely on a value's part, so its spelling and hash must never change."""
+
+    columns: tuple[str, ...]
+    part: Split
+    depth: int
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        rows, hashes = with_needs(rows, self.columns), np.full(len(rows), _FNV_START, np.uint64)
+        for name in self.columns:
+            _add_to_hashes(Spans.of(_spelt(rows[name])), hashes)
+        draws = uniform(self.part.seed, hashes.view(np.int64))
+        return rows.filter(to_arrow((self.part.low <= draws) & (draws < self.part.high)))
+
+
+def _spelt(array: pa.Array) -> pa.Array:
+    """As text that does not depend on the type that a block happens to have. A null is empty."""
+    if array.type in (pa.string(), pa.binary()):
+        return array.fill_null("") if array.null_count else array
+    if is_list(array.type):
+        items, offsets = Lists.of(array)
+        lists = Lists(_spelt(items), offsets).to_arrow()
+        return pc.binary_join(lists, strings([_BETWEEN]).cast(lists.type.value_type)[0])
+    if is_json(array.type) or pa.types.is_nested(array.type):
+        return strings(map(_spelling, array.to_pylist()))
+    is_bytes = pa.types.is_fixed_size_binary(array.type)
+    return _spelt(array.cast(pa.binary() if is_bytes else pa.string()))
+
+
+def _spelling(value: Any) -> str:
+    if isinstance(value, dict):
+        value = sorted(item for item in value.items() if item[1] is not None)
+    if isinstance(value, list | tuple):
+        return _BETWEEN.join(map(_spelling, value))
+    if type(value) in (str, int):
+        return str(value)
+    return pa.scalar(value).cast(pa.string()).as_py() or ""
+
+
+@kernel
+def _add_to_hashes(texts: Spans, hashes: UInt64s) -> None:
+    """FNV-1a, of each text's length and then its bytes. `uniform` mixes the result."""
+    prime = np.uint64(0x100000001B3)
+    for i in range(len(hashes)):
+        value = (hashes[i] ^ np.uint64(texts.ends[i] - texts.starts[i])) * prime
+        for at in range(texts.starts[i], texts.ends[i]):
+            value = (value ^ np.uint64(texts.data[at])) * prime
+        hashes[i] = value
