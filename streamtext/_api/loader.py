@@ -1,6 +1,7 @@
 """`DataLoader`: the face of a driver that training loops see."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -10,6 +11,7 @@ import torch.utils.data
 from .._base.errors import at_least, one_of
 from .._runtime import scans
 from .._runtime.driver import Driver, Options
+from .._runtime.length import Length
 from .._runtime.ranks.exchange import Ranks
 from .._runtime.stats import Stats
 from .._runtime.trainers import trainer_epoch
@@ -33,7 +35,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         group: The data-parallel process group. The default is all ranks.
         shard_ranks: If false, this rank gets every batch and talks to no other.
         rank_timeout: Seconds to wait for another rank before raising.
-        progress: Show a bar on rank 0's terminal.
+        progress: Show a bar on rank 0, in a terminal or notebook.
+        sized: Give the loader a `len`: the steps of the loop under way, or else of the coming one.
+            All ranks count them in a pass, which a shuffled or random pipe needs for each epoch.
         batch_size, collate_fn: For a pipe of rows: pass lists of that many dicts to the function.
         prefetch_factor: Blocks queued for each worker.
         shuffle, sampler, batch_sampler: Refused, as stages of the pipe decide the order.
@@ -47,6 +51,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     >>> list(loader)
     [{'text': ['c']}]
     """
+
+    _length: Length | None = None
 
     def __init__(
         self,
@@ -71,6 +77,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         shuffle: bool | None = None,
         sampler: None = None,
         batch_sampler: None = None,
+        sized: bool = False,
     ) -> None:
         if not isinstance(pipe, BasePipe):
             raise TypeError(
@@ -116,24 +123,30 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         )
         recipe = _collated(pipe._recipe, batch_size, drop_last, collate_fn)
         self._driver = Driver(replace(recipe, pinned=recipe.pinned or pin_memory), options)
+        if sized and recipe.limits.epochs is not None:
+            self._length = Length()
+        elif sized and recipe.limits.total is None:
+            raise ValueError("sized=True needs an end. Give repeat a number, or add take after it.")
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         self._driver.default_epoch(trainer_epoch())
-        return self._driver.iterate()
+        return self._length.iterate(self._driver) if self._length else self._driver.iterate()
 
     def __len__(self) -> int:
         limits = self._driver.recipe.limits
         if limits.epochs is None and limits.total is not None:
             return limits.total
+        if self._length:
+            return self._length.of(self._driver)
         raise TypeError(
-            "the number of batches is not known before the files are read. Use count_batches()"
-            " or estimate_batches(), or end the pipe with .repeat().take(n)."
+            "the number of batches is not known before the files are read. Pass sized=True, use"
+            " count_batches() or estimate_batches(), or end the pipe with .repeat().take(n)."
         )
 
     def __copy__(self) -> "DataLoader":
         """It has a place of its own, and starts where this one's next loop would."""
         result = object.__new__(type(self))
-        vars(result).update(vars(self), _driver=self._driver.copy())
+        vars(result).update(vars(self), _driver=self._driver.copy(), _length=copy(self._length))
         return result
 
     def __bool__(self) -> bool:
@@ -158,6 +171,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """Choose the next loop's epoch. A loaded state of that same epoch keeps its place."""
         at_least(0, epoch=epoch)
         self._driver.set_epoch(int(epoch))
+        if self._length:
+            self._length.forget_loops()
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the latest batch handed over, for all ranks, as plain JSON values."""
@@ -166,10 +181,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop go on from a saved place, on any number of workers and ranks."""
         self._driver.load_state_dict(state)
+        if self._length:
+            self._length.forget_loops()
 
     def count_batches(self) -> int:
         """The exact steps in the coming epoch, by reading it. Every rank must call this."""
-        return scans.count_steps(self._driver)
+        return scans.count_steps(self._driver, self._driver.upcoming())
 
     def estimate_batches(self) -> int:
         """Roughly the steps in an epoch, from a sample of blocks. It is the same on every rank."""

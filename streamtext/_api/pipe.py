@@ -1,7 +1,8 @@
 """`DataPipe`: the stages' methods, and the ways of delivering and iterating its result."""
 
+import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import torch
@@ -10,7 +11,9 @@ from torch.utils.data import IterDataPipe
 from .._base.errors import at_least, one_of, quoted
 from .._base.names import as_names, call
 from .._base.pickling import ByValue
-from .._runtime import deliver, direct, scans
+from .._runtime import deliver, direct, scans, writers
+from .._runtime.ranks.exchange import Ranks
+from .._sources.storage.output import Output
 from .._stages.recipe import Phase, Recipe
 from .._text.words.encoder import Encoder
 from .loader import DataLoader
@@ -137,6 +140,57 @@ class DataPipe(RowMethods, BatchMethods):
         if not isinstance(codec, Encoder):
             raise ValueError(f"vocab: {quoted(column)} has not been through to_ids")
         return Vocab._of(codec)
+
+    # Writing
+
+    def write_parquet(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        shard_size: int = 128 << 20,
+        storage_options: Mapping[str, Any] | None = None,
+        num_workers: int = 0,
+        progress: bool = True,
+        shard_ranks: bool = True,
+        rank_timeout: float = 600,
+    ) -> int:
+        """Write the rows in order to a new or empty folder or URL, and return their number.
+
+        A shard holds up to `shard_size` bytes before compression, and none appears until all are
+        whole. Every rank must call this, unless `shard_ranks` is false, and they share the work.
+
+        >>> st.from_iterable(["a b"]).tokenize("text").write_parquet("tokens")
+        1
+        >>> list(st.read_parquet("tokens"))
+        [{'text': ['a', 'b']}]
+        """
+        output = Output(folder, storage_options or {})
+        ranks = Ranks.of() if shard_ranks else Ranks()
+        how = writers.Writing(
+            writers.PARQUET, shard_size, num_workers, progress, ranks, rank_timeout
+        )
+        return writers.write(self._recipe, self._link.epoch, output, how)
+
+    def write_jsonl(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        shard_size: int = 128 << 20,
+        storage_options: Mapping[str, Any] | None = None,
+        num_workers: int = 0,
+        progress: bool = True,
+        shard_ranks: bool = True,
+        rank_timeout: float = 600,
+    ) -> int:
+        """Like `write_parquet`, with a line of JSON for each row.
+
+        >>> st.from_iterable(["a", "b"]).write_jsonl("lines")
+        2
+        """
+        output = Output(folder, storage_options or {})
+        ranks = Ranks.of() if shard_ranks else Ranks()
+        how = writers.Writing(writers.JSONL, shard_size, num_workers, progress, ranks, rank_timeout)
+        return writers.write(self._recipe, self._link.epoch, output, how)
 
     # Delivery
 

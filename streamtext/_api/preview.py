@@ -1,8 +1,11 @@
 """One real row, shown after each stage."""
 
+import html
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from textwrap import dedent
 from typing import Any
 
 import torch
@@ -17,6 +20,8 @@ from .._stages.windows.batch import keeping_short_batches
 
 _WIDTH, _SHOWN_ITEMS = 88, 40
 _BLOCK_SIZE, _BLOCKS = 16 << 10, 4
+# A notebook typesets text between dollar signs, unless it is in a <pre>.
+_CELL = '<td style="text-align:left"><pre style="white-space:pre-wrap">{}</pre></td>'
 
 
 class Preview(str):
@@ -24,6 +29,15 @@ class Preview(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        """A table of the stages, each beside what it gives."""
+        rows = []
+        for stage in re.split(r"\n(?! )", self):
+            label, _, values = stage.partition("\n")
+            cells = (_CELL.format(html.escape(text)) for text in (label, dedent(values)))
+            rows.append(f"<tr>{''.join(cells)}</tr>")
+        return f"<table>{''.join(rows)}</table>"
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Preview":

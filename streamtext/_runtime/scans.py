@@ -21,6 +21,7 @@ from .driver import Driver
 from .lane import Piece, open_lanes
 from .plan import Plan, Sizes, default_sizes
 from .ranks.exchange import Ranks
+from .state import Position
 from .stats import progress_bar
 from .window import WindowBatches, gather, weights_of
 from .work import Workers
@@ -90,13 +91,12 @@ def _from_each_rank(recipe: Recipe, own: T) -> list[T]:
     return shards
 
 
-def count_steps(driver: Driver) -> int:
-    """Run the coming epoch from its start, leaving out the work that cannot change the count."""
+def count_steps(driver: Driver, start: Position) -> int:
+    """Run an epoch from its start, leaving out the work that cannot change the count."""
     limits = Limits(per_epoch=driver.recipe.limits.per_epoch)
     recipe = replace(driver.recipe, batch_steps=(), pinned=False, device=None, limits=limits)
     options = replace(driver.options, persistent_workers=False, progress=True, title="counting")
     counter = Driver(recipe, options)
-    start = driver.upcoming()
     counter.start_at(start.at_epoch(start.epoch))
     return sum(1 for _ in counter.iterate())
 

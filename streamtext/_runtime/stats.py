@@ -58,8 +58,8 @@ class Stats:
 def progress_bar(
     recipe: Recipe, title: str, wanted: bool
 ) -> Iterator[Callable[[float], None] | None]:
-    """Yield a function that takes the amount done, or None off a terminal and on other ranks."""
-    if not (wanted and sys.stderr and sys.stderr.isatty() and Ranks.of().rank == 0):
+    """Yield a function that takes the amount done, or None if no one would see a bar."""
+    if not (wanted and _is_watched(sys.stderr) and Ranks.of().rank == 0):
         yield None
         return
     sources = [branch.source for branch in recipe.branches]
@@ -79,6 +79,12 @@ def progress_bar(
 
     with ExitStack() as stack:
         yield show
+
+
+def _is_watched(stream: Any) -> bool:
+    """A notebook's stream is no terminal, but it redraws a line like one, with no widgets."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(stream).__mro__}
+    return "ipykernel" in packages or bool(stream and stream.isatty())
 
 
 def _bar(**options: Any) -> Any:

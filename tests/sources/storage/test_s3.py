@@ -139,3 +139,12 @@ def test_break_interrupts_a_stalled_request(failing):
     pipe = st.read_csv("s3://corpus/one.csv", storage_options=options, window_size=4096)
     assert next(iter(st.DataLoader(pipe))) == {"text": "a row of text"}
     assert not our_threads()
+
+
+def test_rows_are_written_to_a_bucket(options):
+    s3fs.S3FileSystem(**options).call_s3("create_bucket", Bucket="written")
+    rows, url = st.from_iterable(ROWS), "s3://written/out"
+    rows.write_parquet(url, shard_size=2000, storage_options=options | {"retries": 1})
+    assert list(st.read_parquet(url, storage_options=options)) == ROWS
+    with pytest.raises(FileExistsError, match="part-00000"):
+        rows.write_jsonl(url, storage_options=options)

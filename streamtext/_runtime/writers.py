@@ -1,0 +1,249 @@
+"""Writing a pipe's rows to a folder of shards. Each rank writes one lane."""
+
+import json
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .._base.arrays import Array, from_rows, to_arrow
+from .._base.errors import StageError, at_least, listed, quoted
+from .._base.json_values import is_json, parts_of
+from .._base.threads import Cleanup
+from .._sources.json_columns import joined
+from .._sources.storage.output import Output
+from .._stages.batches.collate import StoredRows
+from .._stages.recipe import Recipe
+from .._stages.step import Context, Step, new_counts
+from .._stages.windows.window import Grain, Grouping, Rows, Window
+from .lane import open_lanes
+from .plan import Part, Plan, default_sizes
+from .ranks.exchange import Exchange, Ranks
+from .stats import progress_bar
+from .window import WindowBatches, gather
+from .work import Workers
+
+_PIECES_PER_SHARD = 64
+_ROW_GROUP_SIZE = 4 << 20  # readers shuffle row groups, and divide them among ranks
+_NOT_IN_JSON = (
+    pa.types.is_binary,
+    pa.types.is_fixed_size_binary,
+    pa.types.is_temporal,
+    pa.types.is_decimal,
+)
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class Format(NamedTuple):
+    name: str
+    prepare: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]  # as a shard holds them
+    encode: Callable[[Sequence[pa.RecordBatch]], bytes]
+
+
+@dataclass(frozen=True)
+class Writing:
+    format: Format
+    shard_size: int
+    processes: int
+    progress: bool
+    ranks: Ranks
+    rank_timeout: float
+
+
+def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
+    """Return how many rows all the ranks wrote. No rank returns before the folder is whole."""
+    label, (rank, world, _) = f"write_{writing.format.name}", writing.ranks
+    at_least(1, shard_size=writing.shard_size)
+    at_least(0, num_workers=writing.processes)
+    if recipe.batching:
+        raise ValueError(f"{label} writes rows, not batches. Call it before {recipe.batching}.")
+    if recipe.limits.repeated:
+        raise ValueError(f"{label} writes one epoch. Leave repeat out.")
+    with _Team(rank, Exchange.open(writing.ranks, writing.rank_timeout)) as team:
+        files = [branch.source.identity() for branch in recipe.branches]
+        facts = {"recipe": recipe.fingerprint, "files": files, "epoch": epoch}
+        team.agree(facts | {"folder": str(output), "format": label})
+        prefix = team.from_rank(0, "prefix", output.begin)
+        names, rows = list[str](), 0
+        plan = Plan(recipe, default_sizes(recipe), epoch, lanes=1, part=Part(rank, world))
+        with closing(_rows(plan, writing)) as pieces:
+            for shard in _shards(writing.format.prepare(pieces), writing.shard_size):
+                names.append(f"{prefix}-{rank}-{len(names)}")
+                output.put(names[-1], writing.format.encode(shard))
+                rows += sum(map(len, shard))
+                team.note(names[-1])
+        shares = [team.from_rank(each, "share", lambda: [names, rows]) for each in range(world)]
+        every = [name for theirs, _ in shares for name in theirs]
+        team.from_rank(0, "end", lambda: output.finish(every, writing.format.name, team.note))
+    return sum(theirs for _, theirs in shares)
+
+
+@dataclass
+class _Team:
+    """The ranks that write one folder. An error on one stops them all."""
+
+    rank: int
+    exchange: Exchange | None  # None for a lone rank
+
+    def __enter__(self) -> "_Team":
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if self.exchange and error:
+            self.exchange.fail(error)
+        elif self.exchange:
+            self.exchange.leave()
+
+    def agree(self, facts: dict[str, Any]) -> None:
+        if self.exchange:
+            self.exchange.agree(facts)
+
+    def note(self, shard: str) -> None:
+        """Show that the work goes on, so that a rank that ends hours early keeps waiting."""
+        if self.exchange:
+            self.exchange.check(0)
+            self.exchange.post("latest", shard)
+
+    def from_rank(self, rank: int, name: str, work: Callable[[], Any]) -> Any:
+        """Do the work on that rank, and give its result to all."""
+        if (exchange := self.exchange) is None:
+            return work()
+        if rank == self.rank:
+            exchange.post(f"{name}/{rank}", [work()])
+        latest = None
+
+        def news() -> bool | None:
+            return exchange.read(f"{name}/{rank}") or exchange.read("latest") != latest or None
+
+        while (result := exchange.read(f"{name}/{rank}")) is None:
+            latest = exchange.read("latest")
+            exchange.wait(news, "to write a shard", 0)
+        return result[0]
+
+
+@dataclass
+class _Keep:
+    """The last window stage, which holds on to what the others made."""
+
+    windows: list[Window] = field(default_factory=list)
+    grain = Grain()
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        self.windows.append(window)
+        return window
+
+
+def _rows(plan: Plan, writing: Writing) -> Generator[pa.RecordBatch, None, None]:
+    """The lane's rows in the pipe's order, in pieces far smaller than a shard."""
+    keep, counts, left = _Keep(), new_counts(), plan.recipe.limits.per_epoch
+    recipe = replace(plan.recipe, window_steps=(*plan.recipe.window_steps, Step("write", keep)))
+    plan = replace(plan, recipe=recipe)
+    with Cleanup() as stack, progress_bar(recipe, "writing", writing.progress) as show:
+        workers = stack.enter_context(closing(Workers(recipe, writing.processes, epoch=plan.epoch)))
+        readers = open_lanes(stack, plan, {0: ()}, workers, counts)[0]
+        for number in count():
+            if left == 0 or (pieces := gather(recipe, readers)) is None:
+                return
+            if WindowBatches(plan, 0, number, pieces, counts).size:
+                window = keep.windows.pop()
+                size = sum(column.nbytes for column in window.rows.columns.values())
+                step = len(window.order) * writing.shard_size // (_PIECES_PER_SHARD * size + 1) + 1
+                order = window.order[:left]
+                left = left and left - len(order)
+                for start in range(0, len(order), step):
+                    yield _taken(window.rows, order[start : start + step])
+            if show:
+                show(counts["bytes"] * plan.part.of)
+
+
+def _taken(rows: Rows, order: Array) -> pa.RecordBatch:
+    if isinstance(rows, StoredRows):
+        return rows.taken(order)
+    packed = rows.collate(Grouping(order, np.array([0, len(order)])), {}).values
+    if "cu_seqlens" in packed:  # it belongs to a batch, so each row must be one
+        return from_rows(rows.dicts(order))
+    return pa.record_batch({name: _column(each.numpy()) for name, [each] in packed.items()})
+
+
+def _column(values: Array) -> pa.Array:
+    flat = to_arrow(values.ravel())
+    return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+
+
+def _shards(pieces: Iterable[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
+    """A piece that is too large for any shard is halved, down to a single row."""
+    shard, size = list[pa.RecordBatch](), 0
+    for whole in pieces:
+        waiting = [whole]
+        while waiting:
+            piece = waiting.pop()
+            if piece.nbytes > most and len(piece) > 1:
+                waiting += [piece[len(piece) // 2 :], piece[: len(piece) // 2]]
+                continue
+            if shard and size + piece.nbytes > most:
+                yield shard
+                shard, size = [], 0
+            shard.append(piece)
+            size += piece.nbytes
+    if shard:
+        yield shard
+
+
+def _with_same_columns(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    first: list[str] = []
+    for rows in pieces:
+        first = first or rows.schema.names
+        if set(rows.schema.names) != set(first):
+            raise StageError(
+                f"write_parquet: some rows have the columns {listed(first)}, and others"
+                f" {listed(rows.schema.names)}. Make them agree with select or map."
+            )
+        yield rows.select(first)
+
+
+def _parquet(pieces: Sequence[pa.RecordBatch]) -> bytes:
+    sink = pa.BufferOutputStream()
+    try:
+        table = joined([pa.table(rows) for rows in pieces])
+        table = pa.table(list(map(_portable, table.columns)), table.column_names)
+        group = len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1
+        pq.write_table(table, sink, group, compression="zstd", write_page_checksum=True)
+    except pa.ArrowException as error:
+        raise StageError(
+            f"write_parquet: the rows do not fit in a Parquet file ({error}). Give each column one"
+            " plain type with map."
+        ) from None
+    return sink.getvalue().to_pybytes()
+
+
+def _portable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With Parquet's own type for JSON, which other programs know."""
+    if not is_json(column.type):
+        return column
+    return pa.chunked_array([pa.json_().wrap_array(each.storage) for each in column.chunks])
+
+
+def _as_lines(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for rows in pieces:
+        for column in rows.schema:
+            if any(test(part) for part in parts_of(column.type) for test in _NOT_IN_JSON):
+                raise StageError(
+                    f"write_jsonl: column {quoted(column.name)} holds {column.type} values, which"
+                    " JSON cannot. Convert them with map, or use write_parquet."
+                )
+        # Half of a surrogate pair has no UTF-8, and becomes the escape that it was read from.
+        lines = [f"{_to_json(row)}\n".encode(errors="backslashreplace") for row in rows.to_pylist()]
+        yield pa.record_batch({"line": pa.array(lines, pa.binary())})
+
+
+def _jsonl(pieces: Sequence[pa.RecordBatch]) -> bytes:
+    return b"".join(line for rows in pieces for line in rows["line"].to_pylist())
+
+
+PARQUET = Format("parquet", _with_same_columns, _parquet)
+JSONL = Format("jsonl", _as_lines, _jsonl)
