@@ -106,7 +106,10 @@ def _words(plan: Plan, tokenizers: Mapping[str, str], shared: bool = True) -> li
 
 def _batches(plan: Plan, rows: str, vocabs: Mapping[str, str], padding: list[str]) -> list[str]:
     labels = dict.fromkeys(plan.named_labels, "labels")
-    lines = [call("labels = rows.build_vocab", _one_or_all(list(labels)))] if labels else []
+    names = list(labels)
+    lines = (
+        [call("labels = rows.build_vocab", _one_or_all(names), order="natural")] if names else []
+    )
     stages = [f".to_ids({literal(name)}, {v})" for name, v in {**vocabs, **labels}.items()]
     stages[0] = rows + stages[0]
     texts = literal(_one_or_all(list(vocabs)))
