@@ -55,7 +55,7 @@ def add_to_ids(recipe: Recipe, column: str, encoder: Encoder, multi_hot: bool = 
     if multi_hot and (encoder.default or 0) not in range(len(encoder.tokens)):
         raise ValueError(f"{label}: the vocabulary is empty, or its default index lies outside it")
     kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
-    kind = "matrix" if multi_hot else kinds[known[column].kind]
+    kind: Any = "matrix" if multi_hot else kinds[known[column].kind]
     run = ToIds(column, encoder, multi_hot=multi_hot, words=known[column].kind == "tokens")
     ids = replace(known[column], kind=kind, codec=encoder)
     return recipe.with_row_step(Step(label, run, (column,)), known.updated({column: ids}))
