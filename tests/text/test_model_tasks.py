@@ -69,7 +69,11 @@ def assert_windows_match(rows, tokenizer, theirs, **options):
     edges = zip(found["a_starts"], found["a_ends"], strict=True)
     assert [list(zip(*each, strict=True)) for each in edges] == expected["offset_mapping"]
     if pair:
-        assert found["a_type_ids"] == expected["token_type_ids"]
+        # In windows after the first, tokenizers leaves type 1 on a second text, even for XLM-R,
+        # which has no such type.
+        highest = max(theirs("a", "b", return_token_type_ids=True)["token_type_ids"])
+        types = [[min(each, highest) for each in row] for row in expected["token_type_ids"]]
+        assert found["a_type_ids"] == types
         numbers = map(expected.sequence_ids, range(len(found["a"])))
         assert found["a_sequence_ids"] == [[-100 if n is None else n for n in r] for r in numbers]
     quick = columns_of(source.tokenize("a", tokenizer, pair=pair, **options))

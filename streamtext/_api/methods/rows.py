@@ -153,11 +153,11 @@ class RowMethods(BasePipe):
         Of those chosen, 80% become the mask token, 10% a random token, and 10% stay. Special
         tokens are spared. `<column>_labels` has the chosen tokens' ids, and -100 elsewhere.
 
-        >>> from transformers import BertTokenizer
-        >>> names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "hello"]
-        >>> bert = BertTokenizer({name: index for index, name in enumerate(names)})
-        >>> list(st.from_iterable(["hello"]).tokenize("text", bert).mask_tokens("text", 1.0))
-        [{'text': [2, 4, 3], 'text_labels': [-100, 5, -100]}]
+        >>> from tokenizers import Tokenizer
+        >>> subword = Tokenizer.from_file("data/tokenizer.json")
+        >>> _ = subword.add_special_tokens(["<mask>"])
+        >>> list(st.from_iterable(["a"]).tokenize("text", subword).mask_tokens("text", 1.0))
+        [{'text': [512], 'text_labels': [64]}]
         """
         return self._with(add_mask_tokens(self._recipe, column, probability, whole_words, seed))
 

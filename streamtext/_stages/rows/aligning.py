@@ -61,7 +61,7 @@ class Words(NamedTuple):
         """The tokens in each row."""
         return np.diff(self.bounds[self.lists.offsets])
 
-    def index(self) -> Array:
+    def places(self) -> Array:
         """For each token, its word's place in the row."""
         places = np.arange(len(self.lists.values), dtype=np.int32)
         return self._spread(places - np.repeat(self.lists.offsets[:-1], self.lists.lengths))

@@ -185,7 +185,7 @@ class Encode:
                 if name in rows.schema.names:  # rows for prediction have no labels
                     made[name] = placing.values([words.aligned(name, rows[name])], IGNORED)
             if self.word_index:
-                made[f"{column}_word_index"] = placing.values([words.index()], IGNORED)
+                made[f"{column}_word_index"] = placing.values([words.places()], IGNORED)
         if len(texts) == 2:
             rows = rows.drop_columns(self.columns[1])
         if origins is not None:  # a long text is not copied for each of its windows

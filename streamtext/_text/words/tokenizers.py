@@ -76,9 +76,14 @@ class UnsplitRows:
     def check(self, texts: Spans, offsets: Array) -> None:
         offsets = offsets[: _JUDGED_ROWS + 1]
         single = offsets[1:] - offsets[:-1] == 1
-        if single.any():
-            sizes = texts.ends[:_JUDGED_ROWS] - texts.starts[:_JUDGED_ROWS]
-            if 2 * sizes[single & (sizes >= _LONG_ROW)].sum() > sizes.sum():
+        if not single.any():
+            return
+        sizes = texts.ends[:_JUDGED_ROWS] - texts.starts[:_JUDGED_ROWS]
+        long = np.flatnonzero(single & (sizes >= _LONG_ROW))
+        if 2 * sizes[long].sum() > sizes.sum():
+            first = texts.data[texts.starts[long[0]] :][:_LONG_ROW]
+            # A block may be one row, and one web address says nothing of the rest.
+            if len(long) > 2 or not first.tobytes().isascii():
                 self._warned.get(None, self._warn)
 
     def _warn(self) -> None:
