@@ -148,6 +148,24 @@ def test_a_killed_writer_leaves_nothing_to_read_and_can_start_again(rows, tmp_pa
     assert not list(folder.glob("_UNFINISHED*"))
 
 
+@both
+def test_a_folder_with_only_some_shards_renamed_is_refused(rows, tmp_path, kind, monkeypatch):
+    filesystem, folder = fsspec.filesystem("file"), tmp_path / "out"
+
+    def move(old, new):
+        if "part-00002" in new:
+            raise KeyboardInterrupt
+        os.rename(old, new)
+
+    monkeypatch.setattr(filesystem, "mv", move)
+    with pytest.raises(KeyboardInterrupt):
+        write(rows, kind, folder)
+    assert 0 < len(stored(folder)) < len(ROWS)
+    for paths in folder, folder / "*":
+        with pytest.raises(st.DataError, match="writer has not finished"):
+            read(kind, paths)
+
+
 def test_two_ranks_write_each_row_once(rows, tmp_path):
     def work():
         own = st.from_iterable(ROWS[dist.get_rank() :: 2], sharded=True)

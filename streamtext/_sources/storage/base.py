@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from ..._base.errors import DataError, escaped
+from ..._base.redaction import shown
 from .ahead import ReadAhead
+
+UNFINISHED = "_UNFINISHED"  # the file that marks a folder while it is being written
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,9 @@ def visible(paths: Iterable[str], asked: str) -> list[str]:
     def is_hidden(path: str) -> bool:
         if "/." not in f"/{path}" and "/_" not in f"/{path}":  # nearly always, and quick to tell
             return False
+        if path.rpartition("/")[2] == UNFINISHED:
+            cause = "marks a folder whose writer has not finished, so rows may be missing."
+            raise DataError._about(shown(path), cause, "Wait for it, or write the folder again.")
         marked = (part for part in path.split("/") if part.startswith((".", "_")))
         return not all(any(p == each or fnmatchcase(p, each) for each in spelled) for p in marked)
 

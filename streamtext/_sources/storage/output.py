@@ -13,8 +13,7 @@ import fsspec
 from ..._base.errors import escaped, listed
 from ..._base.redaction import discreetly, shown
 from . import store_for
-
-UNFINISHED = "_UNFINISHED"
+from .base import UNFINISHED
 
 
 class Output:
