@@ -52,12 +52,21 @@ class StageError(_Placed, RuntimeError):
     """A stage failed on the data. It has the fields of a `DataError`, and `stage`."""
 
     stage: str | None = None
+    _position: int | None = None  # of the record at fault, for its source to name the place
 
     @classmethod
     def _in(cls, stage: str, where: str, cause: str, file: str | None = None) -> "StageError":
         """`where` is the file, or if there is none, a shard, a window or a batch."""
         fields = {"stage": stage, "file": file, "place": None if file else where}
         return cls._of(f"{stage} failed on {where}: {cause}", cause, None, **fields)
+
+
+class RowError(ValueError):
+    """For a row stage to raise, with a cause and the row's number in its block."""
+
+    def __init__(self, cause: str, row: int = 0) -> None:
+        super().__init__(cause)
+        self.row = row
 
 
 class DataWarning(_Placed, UserWarning):

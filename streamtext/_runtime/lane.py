@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .._base.arrays import Lists
+from .._base.errors import StageError
 from .._base.stopping import Stop
 from .._base.threads import Background
 from .._sources.advice import refusal, skipping
@@ -169,7 +170,15 @@ class LaneReader:
         pending = next(self._pending)
         if pending.chunk is None:
             return None, pending.after
-        chunk = self._stop.awaited(pending.chunk).result()
+        try:
+            chunk = self._stop.awaited(pending.chunk).result()
+        except StageError as error:
+            if error._position is None:
+                raise
+            where = self._source.place(pending.file, error._position)
+            placed = StageError._in(str(error.stage), where, error.cause, pending.file)
+            placed.place = where.rpartition(", ")[2]
+            raise placed from None
         for name, count in chunk.counts.items():
             self._counts[name] += count
         self._counts["bytes"] += pending.stored

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._base.arrays import Array, digest, is_number, to_arrow
-from .._base.errors import DataWarning, StageError, quoted
+from .._base.errors import DataWarning, RowError, StageError, quoted
 from .._base.json_values import has_json
 from .._base.stopping import heeding
 from .._base.threads import Cleanup, closed_at_exit, usable_cores
@@ -150,7 +150,12 @@ class _Work:
             random_steps += step.random
             own = Context(self.context.counts, (*self.context.place, random_steps), step.label)
             run = partial(_run_step, step, self.rows, self.file, own)
-            self.rows = turn.take(step, run) if turn and step.foreign else run()
+            try:
+                self.rows = turn.take(step, run) if turn and step.foreign else run()
+            except StageError as error:
+                if isinstance(error.__cause__, RowError) and len(self.positions) == len(self.rows):
+                    error._position = int(self.positions[error.__cause__.row])
+                raise
             if step.foreign:
                 self.positions = self.positions[:0]
                 self.met_json |= has_json(self.rows)

@@ -90,8 +90,9 @@ def test_ids_are_not_looked_up_again_as_unknown_words():
 
 
 @pytest.mark.parametrize(("good", "bad"), [('"a"', '"x"'), ('["a"]', '["a", "x"]')])
-def test_an_unknown_label_gets_a_remedy_for_labels(tmp_path, good, bad):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_unknown_label_gets_its_line_and_a_remedy(tmp_path, good, bad, workers):
     path = tmp_path / "a.jsonl"
-    path.write_text(f'{{"label": {good}}}\n{{"label": {bad}}}\n')
-    with pytest.raises(st.StageError, match=r'a\.jsonl.*"x" is not in .*before any split'):
-        list(st.read_jsonl(path).to_ids("label", st.Vocab(["a", "b"])))
+    path.write_text(f'{{"label": {good}}}\n' * 500 + f'{{"label": {bad}}}\n')
+    with pytest.raises(st.StageError, match=r'a\.jsonl, line 501: .*"x" is not in .*any split'):
+        list(st.DataLoader(st.read_jsonl(path).to_ids("label", st.Vocab(["a", "b"])), workers))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, Lists, Spans, is_list, strings, to_arrow, with_column
-from ..._base.errors import at_least, listed, quoted
+from ..._base.errors import RowError, at_least, listed, quoted
 from ..._base.names import call
 from ..._text.subword import engine_of, is_subword
 from ..._text.words.counting import TokenCounts
@@ -79,7 +79,7 @@ class ToIds:
             raise ValueError("a label is null. Drop those rows with filter, or fill them with map")
         # Lists of numbers may be ids already, which a default index would swallow in silence.
         tokens = _tokens(array, self.tokenizer, labels or self.encoder.default is None)
-        ids, unknown = self.encoder.encode(tokens.spans, partial(self._unknown, labels))
+        ids, unknown = self.encoder.encode(tokens.spans, partial(self._unknown, labels, tokens))
         if self.multi_hot:
             return with_column(rows, self.column, self._marked(ids, tokens.offsets))
         if labels:
@@ -93,13 +93,15 @@ class ToIds:
         marks[np.repeat(np.arange(len(marks)), np.diff(offsets)), ids] = 1
         return pa.FixedSizeListArray.from_arrays(to_arrow(marks.ravel()), marks.shape[1])
 
-    def _unknown(self, is_label: bool, token: str) -> str:
+    def _unknown(self, is_label: bool, tokens: Tokens, token: str, number: int) -> RowError:
+        row = int(tokens.offsets.searchsorted(number, "right")) - 1
         remedy = "the vocabulary from all the rows, before any split, or drop these with filter"
         if is_label:
             known = listed(self.encoder.tokens.to_pylist(), 10) or "nothing"
             cause = f"the label {quoted(token)} is not in the vocabulary, which holds {known}"
-            return f"{cause}. Build {remedy}"
-        return unknown_token(token) + ("" if self.words else f". If it is a label, build {remedy}")
+            return RowError(f"{cause}. Build {remedy}", row)
+        advice = "" if self.words else f". If it is a label, build {remedy}"
+        return RowError(unknown_token(token) + advice, row)
 
 
 def add_count(recipe: Recipe, names: tuple[str, ...], labels: bool) -> Recipe:

@@ -51,15 +51,18 @@ class Encoder:
         return " ".join(self.tokens[i].as_py() if i in known else f"<{i}>" for i in ids)
 
     def encode(
-        self, spans: Spans, explain: Callable[[str], str] | None = None
+        self, spans: Spans, failure: Callable[[str, int], Exception] | None = None
     ) -> tuple[Array, int]:
-        """The id of each token, and how many got the default one. `explain` words the error."""
+        """The id of each token, and how many got the default one.
+
+        With no default, `failure` makes the error from the first unknown token and its number.
+        """
         table = self._table.get(None, self._build)
         ids, unknown = table.look_up(spans, MISSING if self.default is None else self.default)
         if unknown and self.default is None:
             at = ids.argmin()
             token = spans.data[spans.starts[at] : spans.ends[at]].tobytes().decode()
-            raise RuntimeError((explain or unknown_token)(token))
+            raise failure(token, int(at)) if failure else RuntimeError(unknown_token(token))
         return ids, unknown
 
     def _build(self) -> TokenTable:
