@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._runtime.at_once import AtOnce
@@ -73,6 +74,9 @@ class _Stages(RowMethods, BatchMethods):
 def _replayed(calls: Sequence[Call]) -> Recipe:
     stages = _Stages(Recipe.of(IterableSource((), None, None, 1), "the input"))
     for name, arguments, options, on_batches in calls:
+        # A stage that is left out, such as `mask_tokens`, may have made columns that others name.
+        columns = replace(stages._recipe.columns, complete=False)
+        stages = _Stages(replace(stages._recipe, columns=columns))
         stages = stages.batch(1) if on_batches and not stages._recipe.batching else stages
         stages = getattr(stages, name)(*arguments, **options)
     return stages._recipe

@@ -79,7 +79,13 @@ def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOpti
     }
     corrections = tuple(name for name, applies in wrong.items() if applies)
     step = Step(
-        label, run, needs, engine.content is None, corrections=corrections, tokenizer=engine
+        label,
+        run,
+        needs,
+        engine.content is None,
+        corrections=corrections,
+        tokenizer=engine,
+        optional=options.align,
     )
     return recipe.with_row_step(step, known)
 

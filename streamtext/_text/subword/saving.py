@@ -11,7 +11,7 @@ from .huggingface import Tokenizers
 from .others import SentencePiece, Tiktoken
 from .templates import Templates
 
-_SETTINGS = ("own_pad_id", "eos_id", "truncation_side")
+_SETTINGS = ("own_pad_id", "eos_id", "truncation_side", "takes_type_ids")
 
 
 def saved(engine: Engine) -> tuple[str, bytes, dict[str, Any]] | None:
@@ -47,6 +47,6 @@ def restored(content: bytes, settings: dict[str, Any]) -> Engine:
         engine = Tiktoken(encoding, parse_special)
     else:
         engine = Tokenizers(content, parse_special)
-    vars(engine).update({name: settings[name] for name in _SETTINGS})
+    vars(engine).update({name: settings[name] for name in _SETTINGS if name in settings})
     engine.templates = Templates(*(tuple(map(tuple, each)) for each in settings["templates"]))
     return engine
