@@ -224,10 +224,11 @@ class Driver:
                 asked = perf_counter()
                 for (value, rows, tokens, cells), is_filler in islice(steps, most):
                     counts["steps"] += 1
-                    counts["filler_steps"] += is_filler
                     counts["rows"] += rows
-                    counts["tokens"] += tokens
-                    counts["cells"] += cells
+                    if is_filler or tokens or cells:
+                        counts["filler_steps"] += is_filler
+                        counts["tokens"] += tokens
+                        counts["cells"] += cells
                     if show:
                         show(epoch.bytes_done())
                     counts["seconds_waiting"] += perf_counter() - asked

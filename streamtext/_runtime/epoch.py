@@ -4,12 +4,12 @@ import copy
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import count
+from itertools import chain, count
 
 from .._base.errors import DataWarning, StageError
 from .._base.threads import Background, Cleanup, trimmed_afterwards
 from .._stages.batches.batch import Batch
-from .._stages.batches.collate import Item
+from .._stages.batches.collate import Item, one_by_one
 from .._stages.step import Context, Counts, new_counts
 from .deliver import Transfer, uses_accelerator
 from .lane import LaneReader, open_lanes
@@ -52,6 +52,10 @@ class Epoch:
         sources = [branch.source for branch in plan.recipe.branches]
         self._keeps_first = start.step == 0 or not all(source.sized for source in sources)
         self._spare: Item | None = None
+        # Rows that go straight from one lane to the loop cross between threads many at a time.
+        recipe, (lanes, peers, _) = plan.recipe, self._schedule
+        staged = recipe.batching or recipe.batch_steps or uses_accelerator(recipe)
+        self._grouped = len(lanes) == peers == 1 and not staged and self._uneven != "fill"
         self.steps = 0  # handed over
 
     def position(self, steps: int) -> Position:
@@ -108,10 +112,14 @@ class Epoch:
         cursors = {lane: self._start.lanes[lane].cursors for lane in self._schedule.lanes}
         readers = open_lanes(stack, self._plan, cursors, workers, self._counts)
         least = _CELLS_AHEAD // _BATCHES_AHEAD
-        items = Background(
-            self._produce(readers), _CELLS_AHEAD, lambda item: max(item.cells, least), self._timeout
-        )
+
+        def weight(item: Item) -> int:
+            return item.rows * least if self._grouped else max(item.cells, least)
+
+        items = Background(self._produce(readers), _CELLS_AHEAD, weight, self._timeout)
         threads.callback(items.close)
+        if self._grouped:
+            return chain.from_iterable(map(one_by_one, items))
         if transfer is None:
             return items
         sent = Background(((item, transfer.send(item.value)) for item in items), _ON_DEVICE_AHEAD)
@@ -168,7 +176,7 @@ class Epoch:
             if self._exchange:
                 self._exchange.check(self.steps)
                 self._exchange.report(self._schedule.steps(self._known), final=False)
-            yield from window.items(first)
+            yield from window.row_groups(first) if self._grouped else window.items(first)
             given, first = given + window.size, 0
             del window  # before the next one is gathered
 

@@ -15,7 +15,7 @@ from .._base.arrays import Array, lengths_of
 from .._base.errors import DataError, StageError, listed
 from .._base.json_values import is_json
 from .._sources.json_columns import joined
-from .._stages.batches.collate import Item, StoredRows, items_of
+from .._stages.batches.collate import Item, StoredRows, items_of, row_groups
 from .._stages.recipe import Mix, Recipe
 from .._stages.step import Context, Counts, Step, respelt
 from .._stages.windows.blend import Blend
@@ -191,6 +191,9 @@ class WindowBatches:
         for source, amount in enumerate(np.bincount(sources, weights, len(sizes)).tolist()):
             self._counts[f"{FROM_SOURCE}{source}"] += amount
         return Blend(sources, weights.astype(np.int64), mix.column is not None)
+
+    def row_groups(self, first: int) -> Iterator[Item]:
+        return row_groups(self._window, first) if first < self.size else iter(())
 
     def items(self, first: int) -> Iterator[Item]:
         if first >= self.size:

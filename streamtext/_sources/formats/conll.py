@@ -1,20 +1,23 @@
 """CoNLL: a token and its tags on each line, and a blank line after each sentence."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._base.arrays import Array, Lists, Spans, offsets_of, to_arrow, to_numpy
+from ..._base.arrays import Array, Bytes, Int32Grid, Int32s, Spans, offsets_of, to_numpy
 from ..._base.errors import DataError
+from ..._base.jit import find, kernel
 from ..._base.names import as_names
 from ..base import Records
 from ..files import Paths, Setting
 from ..storage import File
+from ..text.boundaries import SPACE, TAB
 from ..text.parsing import Parser, encoding_faults
 from ..text.source import Layout
 from .lines import Lines
@@ -81,49 +84,86 @@ class ConllParser:
 
     def __call__(self, data: Array) -> Records:
         lines = Lines.of(data)
-        text = pc.ascii_rtrim(lines.text(data, np.arange(len(lines.starts))), " \t")
+        fields = _Fields.of(data, lines, self.width, self.tabs)
+        matching = partial(_matching, Spans.over(data, lines.starts, fields.line_ends))
         initials = data.take(lines.starts, mode="clip")
-        fields = self._split(text)
-        fits = fields.lengths == self.width
-        starts_document = _matching(text, initials == ord("-"), r"^-DOCSTART-(\s|$)")
+        fits = fields.counts == self.width
+        starts_document = matching(initials == ord("-"), r"^-DOCSTART-(\s|$)")
         sentences = Paragraphs.of(lines.filled & ~starts_document)
-        left_out = self._left_out(text, initials == ord("#"), fits, sentences)
-        sentences = sentences.keeping(~left_out)
+        left_out = self._left_out(matching, initials == ord("#"), fits, sentences)
+        sentences = sentences.keeping(~left_out) if left_out.any() else sentences
 
         faults = {
-            line: f"expected {self.width} fields, found {fields.lengths[line]}."
+            line: f"expected {self.width} fields, found {fields.counts[line]}."
             for line in sentences.lines[~fits[sentences.lines]].tolist()
         }
-        firsts, last = fields.offsets[sentences.lines], len(fields.values) - 1
         columns = {
-            name: sentences.grouped(fields.values.take(to_arrow(np.minimum(firsts + place, last))))
+            name: sentences.grouped(fields.column(data, place, sentences.lines))
             for name, place in self.places.items()
         }
         faults |= encoding_faults(data, lines.starts)
         return sentences.records(columns, lines.starts, faults)
 
-    def _split(self, text: pa.Array) -> Lists:
-        fields = Lists.of(pc.split_pattern(text, "\t" if self.tabs else " "))
-        if self.tabs:
-            return fields
-        _, starts, ends = Spans.of(fields.values)
-        filled = starts < ends  # several spaces count as one
-        return Lists(fields.values.filter(to_arrow(filled)), offsets_of(filled)[fields.offsets])
-
-    def _left_out(self, text: pa.Array, hashed: Array, fits: Array, sentences: Paragraphs) -> Array:
+    def _left_out(
+        self,
+        matching: Callable[[Array, str], Array],
+        hashed: Array,
+        fits: Array,
+        sentences: Paragraphs,
+    ) -> Array:
         """For each line of the sentences, whether it is something other than a token."""
         if self.conllu:
-            marked = to_numpy(pc.match_substring_regex(text, r"^\d+[-.]\d+\t"))
-            return (hashed | marked)[sentences.lines]
+            return (hashed | matching(~hashed, r"^\d+[-.]\d+\t"))[sentences.lines]
         # "#" is a token too. So a comment stands above its sentence, and cannot pass for a token.
-        comment = _matching(text, hashed & ~fits, "^# ") | _matching(text, hashed, "^# [^=\t]* = ")
+        comment = matching(hashed & ~fits, "^# ") | matching(hashed, "^# [^=\t]* = ")
+        if not comment.any():
+            return comment[sentences.lines]
         tokens = offsets_of(~comment[sentences.lines])
         before = np.repeat(tokens[sentences.offsets[:-1]], np.diff(sentences.offsets))
         return tokens[1:] == before
 
 
-def _matching(text: pa.Array, likely: Array, pattern: str) -> Array:
+class _Fields(NamedTuple):
+    """Field j of line i is data[starts[j, i]:ends[j, i]], and empty if the line lacks it."""
+
+    starts: Int32Grid
+    ends: Int32Grid
+    counts: Int32s  # of each line's fields
+    line_ends: Int32s  # before any last spaces and tabs
+
+    @classmethod
+    def of(cls, data: Array, lines: Lines, width: int, tabs: bool) -> "_Fields":
+        starts, ends = np.zeros((2, width, len(lines.starts)), np.int32)
+        fields = cls(starts, ends, np.zeros_like(lines.ends), np.empty_like(lines.ends))
+        _split(data, lines, TAB if tabs else SPACE, fields)
+        return fields
+
+    def column(self, data: Array, place: int, lines: Array) -> pa.Array:
+        return Spans.over(
+            data, self.starts[place].take(lines), self.ends[place].take(lines)
+        ).to_arrow()
+
+
+@kernel
+def _split(data: Bytes, lines: Lines, separator: int, out: _Fields) -> None:
+    for line in range(len(lines.starts)):
+        at, end = np.int64(lines.starts[line]), np.int64(lines.ends[line])
+        while end > at and (data[end - 1] == SPACE or data[end - 1] == TAB):
+            end -= 1
+        count = 0
+        while at < end:
+            stop = find(data, at, end, separator, separator, separator)
+            if stop > at or separator == TAB:  # several spaces count as one
+                if count < len(out.starts):
+                    out.starts[count, line], out.ends[count, line] = at, stop
+                count += 1
+            at = stop + 1
+        out.counts[line], out.line_ends[line] = count, end
+
+
+def _matching(lines: Spans, likely: Array, pattern: str) -> Array:
     """Which lines match. Only the `likely` ones are tried."""
-    found = np.zeros(len(text), np.bool_)
-    found[likely] = to_numpy(pc.match_substring_regex(text.filter(to_arrow(likely)), pattern))
+    found = np.zeros(len(likely), np.bool_)
+    text = Spans.over(lines.data, lines.starts[likely], lines.ends[likely]).to_arrow()
+    found[likely] = to_numpy(pc.match_substring_regex(text, pattern))
     return found

@@ -10,6 +10,7 @@ import torch
 
 from ..._base.arrays import Array, is_list, is_number, to_arrow
 from ..._base.errors import quoted
+from ..._base.python_values import python_values
 from ..._base.ranges import widened
 from ..step import Step
 from ..windows.window import Chunked, Collated, Grouping, Layout, Window
@@ -32,20 +33,36 @@ def items_of(
     window: Window, layouts: Mapping[str, Step[Layout]] | None, first: int
 ) -> Iterator[Item]:
     """Its batches or else its rows, from number `first` on. With no layouts a batch is a list."""
-    rows, order, batches = window.rows, window.order, window.batches
-    size = sum(column.nbytes for column in rows.columns.values())
+    rows, batches = window.rows, window.batches
     if batches is None:
-        group = min(max(_GROUP_BYTES * len(order) // max(size, 1), 1), _GROUP_ROWS)
-        for start in range(first, len(order), group):
-            yield from (Item(row, 1, 0, 0) for row in rows.dicts(order[start : start + group]))
+        for group in row_groups(window, first):
+            yield from one_by_one(group)
     elif layouts is None:
         for start, stop in pairwise(batches.bounds[first:].tolist()):
-            yield Item(rows.dicts(batches.order[start:stop]), stop - start, 0, 0)
+            yield Item(list(rows.dicts(batches.order[start:stop])), stop - start, 0, 0)
     elif batches.size:
-        group = min(-(-batches.size // max(round(size / _GROUP_BYTES), 1)), _GROUP_BATCHES)
-        for start in range(first, batches.size, group):
-            part = batches.part(start, start + group)
+        count = min(-(-batches.size // max(round(_size(window) / _GROUP_BYTES), 1)), _GROUP_BATCHES)
+        for start in range(first, batches.size, count):
+            part = batches.part(start, start + count)
             yield from _batches(rows.collate(part, layouts), part)
+
+
+def row_groups(window: Window, first: int) -> Iterator[Item]:
+    """Its rows from number `first` on, many in each item."""
+    order = window.order
+    count = min(max(_GROUP_BYTES * len(order) // max(_size(window), 1), 1), _GROUP_ROWS)
+    for start in range(first, len(order), count):
+        own = order[start : start + count]
+        yield Item(window.rows.dicts(own), len(own), 0, 0)
+
+
+def one_by_one(group: Item) -> Iterator[Item]:
+    measured = zip(group.value, repeat(1), repeat(0), repeat(0))
+    return map(tuple.__new__, repeat(Item), measured)  # as `Item._make`, with no Python in it
+
+
+def _size(window: Window) -> int:
+    return sum(column.nbytes for column in window.rows.columns.values())
 
 
 def _batches(collated: Collated, part: Grouping) -> Iterator[Item]:
@@ -77,8 +94,14 @@ class StoredRows(NamedTuple):
         rows = pa.record_batch({name: column.whole for name, column in self.columns.items()})
         return rows.take(to_arrow(order))
 
-    def dicts(self, order: Array) -> list[dict[str, Any]]:
-        return self.taken(order).to_pylist()
+    def dicts(self, order: Array) -> Iterator[dict[str, Any]]:
+        """Each is made when asked for, as rows that wait would keep the garbage collector busy."""
+        if len(order) and (np.diff(order) == 1).all():
+            columns = [each.whole.slice(order[0], len(order)) for each in self.columns.values()]
+        else:
+            columns = self.taken(order).columns
+        values = zip(*map(python_values, columns), strict=True)
+        return map(dict, map(zip, repeat(list(self.columns)), values))
 
     def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated:
         values: dict[str, Sequence[Any]] = {}
@@ -111,7 +134,7 @@ def as_stored(name: str, column: Chunked, batches: Grouping) -> Collated:
             return Collated({name: matrices(ids, np.diff(batches.bounds), widths)}, tokens, tokens)
         each = vectors(ids, offsets)
         return Collated({name: [each[a:b] for a, b in pairwise(bounds)]}, tokens, tokens)
-    items = exact.whole.take(to_arrow(batches.order)).to_pylist()
+    items = list(python_values(exact.whole.take(to_arrow(batches.order))))
     return Collated({name: [items[a:b] for a, b in pairwise(bounds)]})
 
 

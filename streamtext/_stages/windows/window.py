@@ -1,6 +1,6 @@
 """A window, and the protocol of the stages that act on one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -124,7 +124,7 @@ class Rows(Protocol):
     @property
     def columns(self) -> Mapping[str, Chunked]: ...
 
-    def dicts(self, order: Array) -> list[dict[str, Any]]: ...
+    def dicts(self, order: Array) -> Iterable[dict[str, Any]]: ...
 
     def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated: ...
 
