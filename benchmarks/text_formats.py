@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import streamtext as st
@@ -26,14 +26,14 @@ _TAGS = ["O"] * 8 + ["B-LOC", "I-LOC"]
 
 
 def _timed(rows: Callable[[], Iterable[Any]], expected: int) -> dict[str, float]:
-    began = perf_counter()
+    began = process_time()
     count = sum(1 for _ in rows())
     assert count == expected, (count, expected)
-    return {"seconds": perf_counter() - began}
+    return {"seconds": process_time() - began}
 
 
 def _ratio(ours: Callable[[], Any], plain: Callable[[], Any], rows: int, runs: int) -> float:
-    """Our time, as a multiple of the plain loop's."""
+    """Our CPU time, on all threads, as a multiple of the plain loop's."""
     next(iter(ours()))  # loads the kernels
     contenders = {"ours": partial(_timed, ours, rows), "plain": partial(_timed, plain, rows)}
     found = {name: each["seconds"] for name, each in interleaved(contenders, runs).items()}
@@ -65,13 +65,17 @@ def conll(folder: Path, runs: int) -> None:
     report("read_conll: speed, to a loop's", 1 / _ratio(ours, plain, 200_000, runs), least=0.5)
 
 
-def small_files(names: Iterable[str], folder: Path, runs: int, count: int = 100_000) -> None:
-    """Each file holds one line, which every reader takes for a record."""
+def small_files(names: list[str], folder: Path, runs: int, count: int = 100_000) -> None:
+    """Each file holds one line, which every reader takes for a record, and perhaps a header."""
     rng, paths = random.Random(0), []
     for number in range(count):
         paths.append(path := folder / "small" / f"class{number % 20}" / f"{number}.txt")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"text": " ".join(rng.choices(_WORDS, k=100))}) + "\n")
+        text = " ".join(rng.choices(_WORDS, k=100))
+        headed = f'label,text\n{number % 20},"{text}"'
+        path.write_text(
+            (headed if "csv with a header" in names else json.dumps({"text": text})) + "\n"
+        )
 
     def plain() -> Iterator[str]:
         for path in paths:
@@ -81,7 +85,7 @@ def small_files(names: Iterable[str], folder: Path, runs: int, count: int = 100_
     as_csv = partial(st.read_csv, names=["text"], delimiter="\t")
     readers = {"documents": st.read_documents, "text": st.read_text, "jsonl": st.read_jsonl}
     for name in names:
-        read: Any = (readers | {"csv": as_csv})[name]
+        read: Any = (readers | {"csv": as_csv, "csv with a header": st.read_csv})[name]
         ratio = _ratio(partial(read, folder / "small"), plain, count, runs)
         report(f"read_{name}: time on {count:,} files, to a loop's", ratio, most=5)
 
@@ -123,6 +127,7 @@ def main() -> None:
         "conll": conll,
         "documents": partial(small_files, ["documents"]),
         "small-files": partial(small_files, ["text", "jsonl", "csv"]),
+        "small-tables": partial(small_files, ["csv with a header"]),
         "archives": archives,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -51,7 +51,7 @@ class Entry(NamedTuple):
 
     def write(self, block: Block, rows: pa.RecordBatch, notes: dict[str, Any]) -> None:
         notes = {**notes, "block": [block.file, block.size, block.stored], "last": self.last}
-        notes["setting"] = self.setting
+        notes |= {"setting": self.setting, "files": block.files}
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema.with_metadata({_NOTES: json.dumps(notes)})) as out:
             out.write_batch(rows)
@@ -90,14 +90,17 @@ class Miss:
 
 def through_cache(
     branch: Branch,
-    run: int,
+    runs: range,
     start: int,
     block_size: int,
     read_from: Callable[[int], Generator[Marked, None, None]],
 ) -> Generator[Marked, None, None]:
-    """A run's blocks from `start` on. The file is opened only at the first that the cache lacks."""
+    """A bundle's blocks from `start` on. No file is opened until the cache lacks one."""
     assert branch.cache
-    identity, (facts, implied) = branch.source.cache_identity(run, block_size)
+    (identity, (facts, implied)), *others = (
+        branch.source.cache_identity(run, block_size) for run in runs
+    )
+    identity = [*identity, *others]
     stem, setting = _stem(branch, branch.cache, [identity, block_size]), _hash(facts)
     with contextlib.ExitStack() as stack:
         blocks, passed = None, 0
@@ -105,9 +108,9 @@ def through_cache(
             path = f"{stem}-{number}{_SUFFIX}"
             hit = _load(path)
             fits = hit and hit.notes.get("setting", implied and setting) == setting
-            if hit and fits and not _altered(hit, branch.source, run, block_size):
+            if hit and fits and not _altered(hit, branch.source, runs[0], block_size):
                 file, size, stored = hit.notes["block"]
-                block: Block | None = Block(file, size, stored, hit)
+                block: Block | None = Block(file, size, stored, hit, hit.notes.get("files", ()))
                 last, passed = hit.notes["last"], passed + (blocks is not None)
             else:
                 blocks = blocks or stack.enter_context(contextlib.closing(read_from(number)))

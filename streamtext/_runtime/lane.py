@@ -14,7 +14,7 @@ from .._base.arrays import Lists
 from .._base.stopping import Stop
 from .._base.threads import Background
 from .._sources.advice import refusal, skipping
-from .._sources.base import Source
+from .._sources.base import Files, Problem, Source, origin
 from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from .cache import through_cache
@@ -61,6 +61,7 @@ class _Pending(NamedTuple):
     size: int = 0
     stored: int = 0
     weight: int = 0  # the size, or more if the latest rows were tiny
+    files: Files = ()
 
 
 class LaneReader:
@@ -119,7 +120,7 @@ class LaneReader:
                     )
                     chunk = workers.submit(self._branch, block, place)
                     weight = max(block.size, crowded)
-                    yield _Pending(chunk, after, block.file, block.size, block.stored, weight)
+                    yield _Pending(chunk, after, *block[:3], weight, block.files)
                     # Blocks that wait long for a worker take up memory and leave the cache.
                     submitted.append((chunk, block.size))
                     if len(submitted) > workers.most_queued:
@@ -130,14 +131,15 @@ class LaneReader:
             cursor = Cursor(cycle=cursor.cycle + 1)
             yield _Pending(None, cursor)
 
-    def _open(self, run: int, start: int) -> Generator[Marked, None, None]:
+    def _open(self, bundle: int, start: int) -> Generator[Marked, None, None]:
         branch, block_size = self._plan.recipe.branches[self._branch], self._sizes.block
+        runs = self._plan.runs_in(self._branch, bundle)
 
         def read_from(first: int) -> Generator[Marked, None, None]:
-            return mark_last(self._source.read(run, block_size), first, self._stop)
+            return mark_last(self._source.read_bundle(runs, block_size), first, self._stop)
 
         if branch.cache:
-            yield from through_cache(branch, run, start, block_size, read_from)
+            yield from through_cache(branch, runs, start, block_size, read_from)
         else:
             yield from read_from(start)
 
@@ -173,8 +175,8 @@ class LaneReader:
         for name, count in chunk.counts.items():
             self._counts[name] += count
         self._counts["bytes"] += pending.stored
-        if chunk.problems:
-            self._report(pending.file, chunk)
+        for problem in chunk.problems:
+            self._report(problem, pending, gave_rows=chunk.rows is not None)
         return self._piece(chunk, pending), pending.after
 
     def _piece(self, chunk: Chunk, pending: _Pending) -> Piece:
@@ -200,15 +202,17 @@ class LaneReader:
             return 0  # other sources' sizes are counts of rows already
         return rows / max(self._sizes.window // _ROW_COST, _FEWEST_ROWS)
 
-    def _report(self, file: str, chunk: Chunk) -> None:
-        source, first, block_size = self._source, chunk.problems[0], self._sizes.block
+    def _report(self, problem: Problem, pending: _Pending, gave_rows: bool) -> None:
+        source, file, block_size = self._source, pending.file, self._sizes.block
+        if pending.files:
+            file, position = origin(pending.files, problem.position)
+            problem = problem._replace(position=position)
         if not source.skips_bad_records:
-            raise refusal(source, file, first, block_size)
-        self._counts["rows_skipped"] += sum(problem.records for problem in chunk.problems)
+            raise refusal(source, file, problem, block_size)
+        self._counts["rows_skipped"] += problem.records
         if file not in self._warned:
             self._warned.add(file)
-            gave_rows = chunk.rows is not None
-            warnings.warn(skipping(source, file, first, block_size, gave_rows), stacklevel=1)
+            warnings.warn(skipping(source, file, problem, block_size, gave_rows), stacklevel=1)
 
     def cancel(self) -> None:
         self._stop.set()

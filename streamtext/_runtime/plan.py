@@ -1,8 +1,9 @@
 """An epoch's plan: how each source's runs are dealt into lanes. It needs only listed sizes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _FEWEST_BLOCKS_PER_LANE = 16
 class Sizes(NamedTuple):
     block: int
     window: int
+    bundle: int = 1  # how many neighbouring runs may be dealt as one
 
 
 class Part(NamedTuple):
@@ -31,7 +33,10 @@ class Part(NamedTuple):
 
 def default_sizes(recipe: Recipe) -> tuple[Sizes, ...]:
     sources = [branch.source for branch in recipe.branches]
-    return tuple(Sizes(each.block_size(each.window_size), each.window_size) for each in sources)
+    return tuple(
+        Sizes(each.block_size(each.window_size), each.window_size, each.bundle_size())
+        for each in sources
+    )
 
 
 def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
@@ -102,7 +107,7 @@ class Plan:
     part: Part = field(default_factory=Part)
 
     @cached_property
-    def _deals(self) -> Memo[Deal]:
+    def _memo(self) -> Memo[Any]:
         return Memo()
 
     @property
@@ -123,12 +128,24 @@ class Plan:
 
     def share(self, branch: int, lane: int, cycle: int) -> Share:
         deal = partial(self._deal, branch, cycle)
-        dealt = deal() if cycle else self._deals.get(branch, deal)
+        dealt = deal() if cycle else self._memo.get(branch, deal)
         if self.recipe.branches[branch].source.sharded:
             return dealt.share(0, 1)
         return dealt.share(self.global_lane(lane), self.all_lanes)
 
+    def runs_in(self, branch: int, bundle: int) -> range:
+        """The source's runs that a share has as one."""
+        return range(*self._bundles(branch)[bundle : bundle + 2])
+
+    def _bundles(self, branch: int) -> Sequence[int]:
+        source, sizes = self.recipe.branches[branch].source, self.sizes[branch]
+        return self._memo.get(
+            ("bundles", branch), lambda: source.bundles(sizes.block, sizes.bundle)
+        )
+
     def _deal(self, branch: int, cycle: int) -> Deal:
         source, block_size = self.recipe.branches[branch].source, self.sizes[branch].block
-        seed = self.seed("runs", branch, cycle)
-        return Deal(source.runs(block_size), seed, source.listed_block_size(block_size))
+        seed, sizes = self.seed("runs", branch, cycle), source.runs(block_size)
+        if self.sizes[branch].bundle > 1:
+            sizes = np.add.reduceat(sizes, self._bundles(branch)[:-1])
+        return Deal(sizes, seed, source.listed_block_size(block_size))

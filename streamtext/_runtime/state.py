@@ -104,6 +104,7 @@ class States:
     def write(self, position: Position) -> dict[str, Any]:
         sources = [
             {**copy.deepcopy(identity), "block_size": sizes.block, "window_size": sizes.window}
+            | ({"bundle_size": sizes.bundle} if sizes.bundle > 1 else {})
             for identity, sizes in zip(self._identities, position.sizes, strict=True)
         ]
         notes = {
@@ -169,7 +170,11 @@ class States:
 def _position(state: Mapping[str, Any]) -> Position:
     counts = {name: _whole(state[name], 0) for name in _COUNTS}
     sizes = tuple(
-        Sizes(_whole(each["block_size"], 1), _whole(each["window_size"], 1))
+        Sizes(
+            _whole(each["block_size"], 1),
+            _whole(each["window_size"], 1),
+            _whole(each.get("bundle_size", 1), 1),
+        )
         for each in state["sources"]
     )
     lanes = tuple(map(lane_from_text, state["lanes"]))

@@ -96,8 +96,8 @@ class Program(NamedTuple):
             counts.update(block.decode.notes["counts"])
             work.met_json = block.decode.notes.get("met_json", False)
         else:
-            work.met_json = has_json(rows)
-            work.rows, work.positions = own_part(self.splits, rows, positions, block.file)
+            work.met_json, files = has_json(rows), block.files or [(block.file, 0)]
+            work.rows, work.positions = own_part(self.splits, rows, positions, files)
             work.run(self.cached_steps, turn)
         if isinstance(block.decode, Miss) and not work.failed:
             kept = {name: n for name, n in counts.items() if not name.startswith(SECONDS)}

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
@@ -38,13 +39,24 @@ class Records(NamedTuple):
     problems: Sequence[Problem] = ()
 
 
+# The files that share a block: each one's name, and the position in the block of its position 0.
+Files = Sequence[tuple[str, int]]
+
+
+def origin(files: Files, position: int) -> tuple[str, int]:
+    """A record's file, and its position in that file."""
+    name, start = files[bisect_right(files, position, key=lambda each: each[1]) - 1]
+    return name, position - start
+
+
 class Block(NamedTuple):
     """Whole records, fetched but perhaps not parsed. It pickles, and needs no more I/O."""
 
-    file: str  # the file's relative name
+    file: str  # the file's relative name, or words for several files
     size: int  # how much of a window it fills
     stored: int  # how much of its run's listed size it accounts for
     decode: Callable[[], Records]
+    files: Files = ()
 
 
 class Setting(NamedTuple):
@@ -86,6 +98,19 @@ class Source(ABC):
     @abstractmethod
     def read(self, run: int, block_size: int) -> Generator[Block, None, None]:
         """The blocks of one run. Several threads call this at once."""
+
+    def bundle_size(self) -> int:
+        """How many neighbouring runs are best dealt and read as one."""
+        return 1
+
+    def bundles(self, block_size: int, most: int) -> Sequence[int]:
+        """The first run of each bundle of up to `most`, and then the number of runs."""
+        return range(len(self.runs(block_size)) + 1)
+
+    def read_bundle(self, runs: range, block_size: int) -> Generator[Block, None, None]:
+        """The records of these runs, perhaps in fewer blocks."""
+        for run in runs:
+            yield from self.read(run, block_size)
 
     @abstractmethod
     def readers(self) -> int:

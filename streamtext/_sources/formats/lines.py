@@ -13,11 +13,12 @@ from ..base import Records
 from ..files import Paths, Setting
 from ..storage import File
 from ..text.boundaries import CR, LF, SPACE, TAB, after_mark
+from ..text.bundles import BundledSource
 from ..text.parsing import Parser, encoding_faults, sound_records
-from ..text.source import Layout, TextSource
+from ..text.source import Layout
 
 
-class LineSource(TextSource):
+class LineSource(BundledSource):
     format = "text"
     keep_ends = False
 
@@ -39,6 +40,9 @@ class LineSource(TextSource):
 
     def _parser(self, file: File, layout: Layout) -> Parser:
         return LineParser(self.peek_columns()[0], self.keep_blank, self.keep_ends)
+
+    def _is_like(self, file: File, data: bytes, layout: Layout, head: bytes) -> bool:
+        return not self.keep_ends or data.endswith(b"\n")  # or one would be added
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,8 @@ class MultilineSource(TextSource):
 
 
 class ParagraphSource(MultilineSource, LineSource):
+    joins_files = False
+
     def _parser(self, file: File, layout: Layout) -> Parser:
         return partial(_parse, self.peek_columns()[0], self.keep_ends)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._base.errors import DataError, escaped
 from ..storage import File, store_for
-from ..unpacking import Unpacked
+from ..unpacking import Unpacked, codec_of
 from .parsing import REPLACE_BYTES, not_utf8
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
@@ -36,6 +36,7 @@ _NOT_TEXT = {
     rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "compressed twice. Unpack it once",
     rb"version https://git-lfs\.github\.com/spec/": "a Git LFS pointer. Run git lfs pull",
 }
+_UNUSUAL = re.compile(b"|".join(each.removeprefix(b"(?s)") for each in [*_MARKS, *_NOT_TEXT]), re.S)
 _WEB_PAGE = re.compile(
     rb"(?is)\s*(<!--((?!-->).)*-->\s*)*<(!doctype\s+html|html|head|body|meta|title|\?xml)[\s>]"
 )
@@ -49,6 +50,11 @@ def refuse_web_page(file: str, start: bytes, otherwise: str = "") -> None:
     if _WEB_PAGE.match(start, 0, FIRST_READ):
         remedy = "If it was downloaded, fetch it again by a direct link, signed in if need be."
         raise DataError._about(file, "is a web page, in HTML or XML.", remedy + otherwise)
+
+
+def is_plain(data: bytes) -> bool:
+    """Whether a `TextStream` is sure to take these bytes for UTF-8 text with no mark."""
+    return not (codec_of(data) or _UNUSUAL.match(data) or 0 in data)
 
 
 def checked_errors(errors: str) -> str:

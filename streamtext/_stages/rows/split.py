@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, to_arrow
 from ..._base.names import call
 from ..._base.randomness import key, uniform
+from ..._sources.base import Files
 from ..recipe import Phase, Recipe, Split
 
 
@@ -34,10 +36,17 @@ def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]
 
 
 def own_part(
-    splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, file: str
+    splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, files: Files
 ) -> tuple[pa.RecordBatch, Array]:
     for split in splits:
-        draws = uniform(key(split.seed, file), positions)
+        draws = _draws(split.seed, positions, files)
         kept = (split.low <= draws) & (draws < split.high)
         rows, positions = rows.filter(to_arrow(kept)), positions[kept]
     return rows, positions
+
+
+def _draws(seed: int, positions: Array, files: Files) -> Array:
+    """A record's draw depends on its file's name and its position there, whatever its block."""
+    parts = np.split(positions, positions.searchsorted([start for _, start in files[1:]]))
+    pairs = zip(files, parts, strict=True)
+    return np.concatenate([uniform(key(seed, name), own - start) for (name, start), own in pairs])

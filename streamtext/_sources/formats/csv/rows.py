@@ -14,7 +14,7 @@ from ...text.boundaries import as_array
 from ...text.dialects import BLANK, UNCLOSED, AnyDialect
 from .fields import Fields
 
-_MOST_ROWS, _MOST_TITLES = 32, 16
+MOST_ROWS, _MOST_TITLES = 32, 16
 EVEN = 0.75  # the share of its first rows that must have a table's width
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
@@ -66,7 +66,7 @@ class Table:
     def of(cls, data: bytes, at: int, whole: bool, dialect: AnyDialect, hints: Hints) -> "Table":
         fields = Fields.of(as_array(data)[at:], dialect)
         states, rows = fields.states[: None if whole else -1], []
-        numbers = np.flatnonzero(states != BLANK)[:_MOST_ROWS].tolist()
+        numbers = np.flatnonzero(states != BLANK)[:MOST_ROWS].tolist()
         count = max(numbers, default=0) + 2
         first = fields.first[:count].tolist()
         starts = [*fields.starts[:count].tolist(), len(data) - at]

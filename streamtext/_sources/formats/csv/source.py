@@ -10,12 +10,15 @@ import numpy as np
 from ...._base.arrays import Array
 from ...._base.errors import DataError, DataWarning, at_least, no_such_column
 from ...._base.names import Spellings, as_names
+from ...base import Records
 from ...files import Paths, Setting
 from ...storage import File
-from ...text.dialects import BLANK
+from ...text.bundles import BundledSource
+from ...text.dialects import BLANK, Dialect
 from ...text.parsing import Parser, checked_types
-from ...text.source import Layout, TextSource
+from ...text.source import Layout
 from .fields import Fields
+from .likeness import is_surely_like, may_warn
 from .parser import CsvParser
 from .quoting import NAME_QUOTE
 from .table import CsvLayout, Hints, find_table
@@ -23,7 +26,7 @@ from .table import CsvLayout, Hints, find_table
 _OTHER_HEADER = "If the file has no header, pass names=; if it has titles above, skip_lines=."
 
 
-class CsvSource(TextSource):
+class CsvSource(BundledSource):
     format = "csv"
 
     def __init__(
@@ -110,6 +113,22 @@ class CsvSource(TextSource):
             stated=self._hints.quoting is not None,
             skips=self.skips_bad_records,
         )
+
+    def _is_like(self, file: File, data: bytes, layout: Layout, head: bytes) -> bool:
+        assert isinstance(layout, CsvLayout)
+        if layout.doubts or not isinstance(layout.dialect, Dialect) or not data.startswith(head):
+            return False
+        if head[-1:] not in b"\n" or (
+            self._hints.quoting is None and may_warn(data, layout.dialect)
+        ):
+            return False
+        likely = not layout.misfit and is_surely_like(file.name, data, layout, head, self._hints)
+        return likely or self._small_layout(file, data) == layout
+
+    def _parse_joined(self, parser: Parser, text: Array, starts: Array) -> Records | None:
+        """A quote that one file leaves open would take in the start of the next."""
+        records = parser(text)
+        return records if np.isin(starts, records.positions).all() else None
 
     def _looks_like_records(self, layout: Layout, text: Array) -> bool:
         fields = Fields.of(text, layout.dialect)

@@ -21,12 +21,12 @@ from .quoting import UNCLOSED_QUOTE, quotes_cells
 from .rows import Hints as Hints
 from .rows import Table as Table
 
-_DELIMITERS = "\t,;|"
+DELIMITERS = "\t,;|"
 _FEWEST_ROWS, _ENOUGH_BYTES = 20, 64 << 10
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n?|\n|\Z)', re.IGNORECASE)
-_TSV_NAME = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
+TSV_NAME = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
 
 
 class NoHeader(DataError):
@@ -50,7 +50,7 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
     delimiters = hints.delimiter
     if sep := _SEP_LINE.match(start, at):
         at, delimiters = sep.end(), delimiters or sep[1].decode()
-    is_tsv = hints.delimiter == "\t" or bool(_TSV_NAME.search(file))
+    is_tsv = hints.delimiter == "\t" or bool(TSV_NAME.search(file))
     usual = "\t" if is_tsv else ","
     read = partial(_table, file, start, at, whole, hints, is_tsv)
     tables = [read(delimiters or usual)]
@@ -58,7 +58,7 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
         # If the usual one gives even rows, a rival must at least be in the first of them.
         merit = tables[0].merit
         reach = tables[0].rows[0].end if merit.even and not merit.height else len(start)
-        tables += [read(d) for d in _DELIMITERS if d != usual and ord(d) in start[at:reach]]
+        tables += [read(d) for d in DELIMITERS if d != usual and ord(d) in start[at:reach]]
     # Tabs that give even rows are hardly text. Any other tie goes to the usual delimiter.
     table = max(tables, key=lambda t: (t.merit, t.merit.even and t.dialect.separator == b"\t"))
     if not whole and len(table.rows) < (1 if len(start) >= _ENOUGH_BYTES else _FEWEST_ROWS):

@@ -25,6 +25,7 @@ _LINES = "If it has an object on each line, read it with read_jsonl."
 
 class JsonSource(JsonlSource):
     format = "json"
+    joins_files = False
     form = "read_json needs an array of objects."
 
     def __init__(self, paths: Paths, *, field: str | None, **options: Any) -> None:

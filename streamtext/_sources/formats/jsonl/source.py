@@ -19,8 +19,9 @@ from ...base import Records
 from ...files import Paths, Setting
 from ...storage import File
 from ...text.boundaries import as_array
-from ...text.parsing import TYPE_NAMES, checked_types, encoding_faults, sound_records
-from ...text.source import Layout, TextSource
+from ...text.bundles import BundledSource
+from ...text.parsing import TYPE_NAMES, Parser, checked_types, encoding_faults, sound_records
+from ...text.source import Layout
 from .tape import NOT_OBJECT, TOO_DEEP, Lines, scan
 from .values import Values
 
@@ -35,7 +36,7 @@ class JsonLayout(Layout):
     paths: Mapping[str, Sequence[str] | None] = field(default_factory=dict)  # to each of `columns`
 
 
-class JsonlSource(TextSource):
+class JsonlSource(BundledSource):
     format = "jsonl"
     form = "JSON Lines has one whole object on each line. For one JSON document, use read_json."
 
@@ -135,6 +136,23 @@ class JsonlSource(TextSource):
             path = layout.paths.get(name) or (unseen if key is None else [key])
             fields[name] = Field(path, given.get(name), types.get(name, pa.null()))
         return JsonParser(fields, self.max_depth, self.columns is not None, self.format, self.form)
+
+    def _parse_joined(self, parser: Parser, text: Array, starts: Array) -> Records | None:
+        """Each file settles how its fields are spelt, and must have those that were chosen."""
+        assert isinstance(parser, JsonParser)
+        values, lines = _records(text, self.max_depth)
+        others = [key for key in values.keys if key not in parser.fields]
+        for name, (path, *_) in parser.fields.items():
+            if self.columns:
+                having = lines.starts[values.records[values.at(path).nodes != 0]]
+                exact = ".".join(path) == name and values.path_to(name) == tuple(path)
+                if not (exact and np.isin(starts, having).all()):
+                    return None
+            else:
+                exact = [*path] == [name] and spelling_of(name, others) is None
+                if not exact or ("." in name and name in self.types):  # a key, or a path
+                    return None
+        return parser(text)
 
 
 class Field(NamedTuple):
