@@ -85,6 +85,14 @@ class Program(NamedTuple):
                 pa.array([])  # the first call imports pandas
 
     def run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None" = None) -> Chunk:
+        try:
+            return self._run(block, place, turn)
+        except StageError:
+            for own in block.apart():  # to fail again, with the name of one file
+                self._run(own, place, turn)
+            raise
+
+    def _run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None") -> Chunk:
         counts, began = new_counts(), perf_counter()
         context = Context(counts, place)
         rows, positions, problems = block.decode()

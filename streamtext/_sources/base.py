@@ -3,7 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -57,6 +59,14 @@ class Block(NamedTuple):
     stored: int  # how much of its run's listed size it accounts for
     decode: Callable[[], Records]
     files: Files = ()
+
+    def apart(self) -> Iterator["Block"]:
+        """A block for each of the `files`, unless a cache has dropped the rows' positions."""
+        if self.files and len((records := self.decode()).positions):
+            cuts = records.positions.searchsorted([start for _, start in self.files]).tolist()
+            for (name, start), (low, high) in zip(self.files, pairwise([*cuts, None]), strict=True):
+                own = records.rows[low:high], records.positions[low:high] - start
+                yield Block(name, 0, 0, partial(Records, *own))
 
 
 class Setting(NamedTuple):

@@ -157,3 +157,11 @@ def test_a_changed_file_is_named(tmp_path):
     (tmp_path / "0700.jsonl").write_text('{"n": 0}')
     with pytest.raises(st.DataError, match=r"0700\.jsonl has changed"):
         list(pipe)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_failing_stage_names_one_file(tmp_path, workers):
+    pipe = st.read_jsonl(corpus(tmp_path)).map(lambda row: {"n": 1 / (row["n"] - 700)})
+    with pytest.raises(st.StageError, match="ZeroDivisionError") as caught:
+        list(st.DataLoader(pipe, workers))
+    assert caught.value.file == "0700.jsonl"

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from itertools import islice
+from typing import Any
 
 from ...._base.names import Spellings
 from ...text.dialects import NO_QUOTE, Dialect
@@ -44,7 +45,7 @@ def is_surely_like(file: str, data: bytes, layout: CsvLayout, head: bytes, hints
             return False
     if hints.names and (head or len(names) == 1):
         return not head
-    quoting = csv.QUOTE_NONE if layout.dialect.quote == NO_QUOTE else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if layout.dialect.quote == NO_QUOTE else csv.QUOTE_MINIMAL
     lines = io.StringIO(data.decode(errors="replace"), newline="")
     read = islice(csv.reader(lines, delimiter=separator.decode(), quoting=quoting), MOST_ROWS)
     rows = [[cell.strip() for cell in row] for row in read]
