@@ -15,7 +15,7 @@ TEXTS = ["a", "", "é\U0001f600", "a", "\ufeff\r\n"]
         *map(pa.array, [[TEXTS, [], ["\0", "a"]], [TEXTS, [None]], [[TEXTS, []], [], [["x"]]]]),
         pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.uint8(), 2)),
         pa.array([0.1, 2], pa.float32()),
-        encoded([{"a": [1]}, 2.0]),
+        encoded([{"a": [1]}, 2.0, None]),
     ],
 )
 def test_values_are_those_that_arrow_gives(array):
