@@ -15,6 +15,7 @@ from .._runtime import deliver, direct, scans, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.recipe import Phase, Recipe
+from .._stages.rows.aligning import Labels
 from .._text.words.encoder import Encoder
 from .loader import DataLoader
 from .methods.base import Names
@@ -151,6 +152,7 @@ class DataPipe(RowMethods, BatchMethods):
         1
         """
         codec = self._recipe.columns[column].codec
+        codec = codec.names if isinstance(codec, Labels) else codec
         if not isinstance(codec, Encoder):
             raise ValueError(f"vocab: {quoted(column)} has not been through to_ids")
         return Vocab._of(codec)

@@ -85,6 +85,14 @@ class Program(NamedTuple):
                 pa.array([])  # the first call imports pandas
 
     def run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None" = None) -> Chunk:
+        try:
+            return self._run(block, place, turn)
+        except StageError:
+            for own in block.apart():  # to fail again, with the name of one file
+                self._run(own, place, turn)
+            raise
+
+    def _run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None") -> Chunk:
         counts, began = new_counts(), perf_counter()
         context = Context(counts, place)
         rows, positions, problems = block.decode()
@@ -96,8 +104,8 @@ class Program(NamedTuple):
             counts.update(block.decode.notes["counts"])
             work.met_json = block.decode.notes.get("met_json", False)
         else:
-            work.met_json = has_json(rows)
-            work.rows, work.positions = own_part(self.splits, rows, positions, block.file)
+            work.met_json, files = has_json(rows), block.files or [(block.file, 0)]
+            work.rows, work.positions = own_part(self.splits, rows, positions, files)
             work.run(self.cached_steps, turn)
         if isinstance(block.decode, Miss) and not work.failed:
             kept = {name: n for name, n in counts.items() if not name.startswith(SECONDS)}

@@ -15,6 +15,7 @@ from ..._base.jit import kernel
 from ..._base.json_values import is_json
 from ..._base.names import Label, call, shown
 from ..._base.randomness import key, uniform
+from ..._sources.base import Files
 from ..recipe import Phase, Recipe, Split
 from ..step import Context, Step, with_needs
 
@@ -48,10 +49,10 @@ def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]
 
 
 def own_part(
-    splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, file: str
+    splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, files: Files
 ) -> tuple[pa.RecordBatch, Array]:
     for split in splits:
-        draws = uniform(key(split.seed, file), positions)
+        draws = _draws(split.seed, positions, files)
         kept = (split.low <= draws) & (draws < split.high)
         rows, positions = rows.filter(to_arrow(kept)), positions[kept]
     return rows, positions
@@ -122,3 +123,10 @@ def _add_to_hashes(texts: Spans, hashes: UInt64s) -> None:
         for at in range(texts.starts[i], texts.ends[i]):
             value = (value ^ np.uint64(texts.data[at])) * prime
         hashes[i] = value
+
+
+def _draws(seed: int, positions: Array, files: Files) -> Array:
+    """A record's draw depends on its file's name and its position there, whatever its block."""
+    parts = np.split(positions, positions.searchsorted([start for _, start in files[1:]]))
+    pairs = zip(files, parts, strict=True)
+    return np.concatenate([uniform(key(seed, name), own - start) for (name, start), own in pairs])

@@ -18,6 +18,7 @@ from ...._base.ranges import Ranges
 from ...batches.collate import check_padding, matrices, vectors
 from ...columns import Column, Columns
 from ...recipe import Phase, Recipe
+from ...rows.aligning import Labels
 from ...step import Context, Step
 from ..window import Chunked, Collated, Grain, Grouping, Layout, Window, numbers_in
 from .fitting import Pieces, best_fit, end_to_end
@@ -38,7 +39,14 @@ def add_pack(
     at_least(1, length=length, max_documents=max_documents)
     one_of(("concat", "best_fit"), mode=mode)
     if not isinstance(companions, Mapping):
-        companions = dict.fromkeys(as_names(companions) if companions else (), 0)
+        codecs = (
+            {name: recipe.columns[name].codec for name in as_names(companions)}
+            if companions
+            else {}
+        )
+        companions = {
+            name: IGNORED if isinstance(codec, Labels) else 0 for name, codec in codecs.items()
+        }
     label = call(
         "pack",
         column,
