@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from .._api.readers.choosing import options_of
 from .._base.redaction import options_to_fill_in, url_to_fill_in
+from .._stages.rows.aligning import IGNORED
 from .columns import Profile
 from .corpus import Corpus
 from .literals import call, literal
@@ -13,7 +14,6 @@ from .tasks import Task
 
 _FILL_IN = "# Fill in each <blank> with what you typed. It is left out, as it may be secret."
 _VOCAB = {"min_freq": 2, "specials": ["<unk>", "<pad>"]}
-_IGNORED = -100  # by torch's losses
 
 
 class Plan(NamedTuple):
@@ -76,12 +76,12 @@ def _pairs(plan: Plan) -> list[str]:
 def _several_labels(plan: Plan) -> list[str]:
     *start, end, loader = _joined(plan)
     [label, *others] = plan.task.labels
-    padding = [] if others else [call("    .pad", label, value=_IGNORED)]
+    padding = [] if others else [call("    .pad", label, value=IGNORED)]
     return [*start, *padding, end, loader]
 
 
 def _tagged(plan: Plan) -> list[str]:
-    return _tokens(plan, call(".pad", plan.task.labels[0], value=_IGNORED))
+    return _tokens(plan, call(".pad", plan.task.labels[0], value=IGNORED))
 
 
 def _tokens(plan: Plan, *padding: str) -> list[str]:

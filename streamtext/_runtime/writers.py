@@ -166,7 +166,7 @@ def _taken(rows: Rows, order: Array) -> pa.RecordBatch:
         return rows.taken(order)
     packed = rows.collate(Grouping(order, np.array([0, len(order)])), {}).values
     if "cu_seqlens" in packed:  # it belongs to a batch, so each row must be one
-        return from_rows(rows.dicts(order))
+        return from_rows(list(rows.dicts(order)))
     return pa.record_batch({name: _column(each.numpy()) for name, [each] in packed.items()})
 
 

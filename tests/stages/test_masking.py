@@ -102,3 +102,10 @@ def test_mistakes(tmp_path):
     path = write_csv(tmp_path / "a.csv", [{"text": "a"}])
     with pytest.raises(ValueError, match="cache would freeze mask_tokens"):
         st.read_csv(path).tokenize("text", bert()).mask_tokens("text").cache(tmp_path)
+
+
+def test_packing_pads_the_labels_with_no_label():
+    masked = st.from_iterable(texts(3)).tokenize("text", bert()).mask_tokens("text")
+    [row] = masked.pack("text", 500, value=0, companions="text_labels")
+    labels = flat(masked, "text_labels").tolist()
+    assert row["text_labels"] == labels + [-100] * (500 - len(labels))

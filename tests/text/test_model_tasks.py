@@ -303,3 +303,9 @@ def test_single_words_and_a_stray_address_are_not_warned_of():
             ([CHINESE], "characters"),
         ]:
             assert len(list(st.from_iterable(texts).tokenize("text", rule))) == len(texts)
+
+
+def test_the_vocabulary_of_aligned_tags_is_found():
+    tags = st.Vocab(["O", "X"])
+    rows = st.from_iterable([{"w": ["a", "c"], "t": ["X", "O"]}]).to_ids("t", tags)
+    assert list(rows.tokenize("w", small(), align="t").vocab("t")) == ["O", "X"]

@@ -11,10 +11,10 @@ from ..._base.errors import quoted
 from ..._base.names import as_names, call
 from ..columns import Column, Columns
 from ..recipe import Phase, Recipe
-from ..rows.aligning import Labels
+from ..rows.aligning import IGNORED, Labels
 from ..rows.subwords import TypeIds
 from ..step import Context, Step
-from ..windows.pack.rows import IGNORED, Pack
+from ..windows.pack.rows import Pack
 from ..windows.window import Chunked, Collated, Grouping, Layout
 from .batch import ROW_MASK, Batch
 from .collate import matrices, vectors

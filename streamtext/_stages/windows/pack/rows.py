@@ -18,12 +18,10 @@ from ...._base.ranges import Ranges
 from ...batches.collate import check_padding, matrices, vectors
 from ...columns import Column, Columns
 from ...recipe import Phase, Recipe
-from ...rows.aligning import Labels
+from ...rows.aligning import IGNORED, Labels
 from ...step import Context, Step
 from ..window import Chunked, Collated, Grain, Grouping, Layout, Window, numbers_in
 from .fitting import Pieces, best_fit, end_to_end
-
-IGNORED = -100  # the label that torch's cross entropy skips
 
 
 def add_pack(
