@@ -171,7 +171,7 @@ def check_accelerate(recipe, folder):
         ):
             with pytest.raises(RuntimeError, match=r"loses rows.*out of accelerator\.prepare"):
                 list(prepare(loader))
-    with pytest.raises(RuntimeError, match="ignore_data_skip"):
+    with pytest.raises(RuntimeError, match=r"skip_first_batches.*load_state_dict"):
         list(skip_first_batches(st.DataLoader(pipe), 2))
     with pytest.raises(RuntimeError, match="sharding_filter"):
         list(DataLoader(IterableWrapper(rows, deepcopy=False).sharding_filter(), None))
@@ -202,7 +202,7 @@ def check_transformers(recipe, folder):
     )
     wrapped = IterableDatasetShard(st.DataLoader(rows), num_processes=2)
     for start in (plain.train, plain.evaluate, partial(list, wrapped)):
-        with pytest.raises(RuntimeError, match=r"loses rows.*get_train_dataloader"):
+        with pytest.raises(RuntimeError, match=r"loses rows.*streamtext.integrations"):
             start()
     plain.eval_dataset = [
         {"input_ids": row["text"][:3], "labels": row["text"][:3]}

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch.utils.data
+from torch.distributed.device_mesh import DeviceMesh
 
 from .._base.errors import at_least, one_of
 from .._runtime import scans
@@ -14,7 +15,7 @@ from .._runtime.driver import Driver, Options
 from .._runtime.length import Length
 from .._runtime.ranks.exchange import Ranks
 from .._runtime.stats import Stats
-from .._runtime.trainers import trainer_epoch
+from .._runtime.trainers import refuse_preparing, trainer_epoch
 from .._runtime.work import Workers
 from .._stages.batches.functions import add_map_batch
 from .._stages.recipe import Limits, Phase, Recipe
@@ -32,7 +33,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             global order. The default is the number of ranks, or fewer for small data.
         uneven: When ranks have unequal batches, "fill" repeats one and marks it `is_filler`,
             "drop" stops at the shortest rank, and "allow" lets each rank stop by itself.
-        group: The data-parallel process group. The default is all ranks.
+        group: The data-parallel process group, or a mesh of that one dimension. The default is all.
         shard_ranks: If false, this rank gets every batch and talks to no other.
         rank_timeout: Seconds to wait for another rank before raising.
         progress: Show a bar on rank 0, in a terminal or notebook.
@@ -114,7 +115,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 prefetch=prefetch_factor,
             ),
             persistent_workers=self.persistent_workers,
-            ranks=partial(Ranks.of, group) if shard_ranks else Ranks,
+            ranks=partial(Ranks.of, _process_group(group)) if shard_ranks else Ranks,
             lanes=lanes,
             uneven=uneven,
             rank_timeout=rank_timeout,
@@ -148,6 +149,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         result = object.__new__(type(self))
         vars(result).update(vars(self), _driver=self._driver.copy(), _length=copy(self._length))
         return result
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass
+
+        def __getattr__(self, name):
+            refuse_preparing(name)
+            return object.__getattribute__(self, name)
 
     def __bool__(self) -> bool:
         return True
@@ -193,6 +200,17 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return scans.estimate_steps(self._driver)
 
 
+def _process_group(group: Any) -> Any:
+    if not isinstance(group, DeviceMesh):
+        return group
+    if group.ndim != 1:
+        raise ValueError(
+            f"group: the mesh has {group.ndim} dimensions. Pass its data-parallel one, such as"
+            ' mesh["dp"].'
+        )
+    return group.get_group()
+
+
 def _collated(
     recipe: Recipe, size: int | None, drop_last: bool, function: Callable[[Any], Any] | None
 ) -> Recipe:
@@ -211,6 +229,7 @@ def _collated(
     if size is not None and recipe.limits != Limits():
         raise ValueError("take and repeat count steps. Call batch on the pipe before them.")
     chain = tuple(each for each in recipe.chain if each.phase != Phase.DELIVERY)
-    recipe = replace(recipe, chain=chain, collated=size is None or function is None)
+    collated = recipe.collated and (size is None or function is None)
+    recipe = replace(recipe, chain=chain, collated=collated)
     recipe = recipe if size is None else add_batch(recipe, size, drop_last, False)
     return recipe if function is None else add_map_batch(recipe, function, False, 0)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, count
+from typing import Any, NamedTuple
 
 from .._base.errors import DataWarning, StageError
 from .._base.threads import Background, Cleanup, trimmed_afterwards
@@ -25,6 +26,14 @@ _BATCHES_AHEAD, _CELLS_AHEAD = 256, 1 << 22
 _ON_DEVICE_AHEAD = 2
 _FORGET_EVERY = 4096  # steps
 _MOST_DROPPED = 0.05  # by drop_last without a warning, for each row kept
+
+
+class _Unfinished(NamedTuple):
+    """A batch whose last stages are left to the training thread."""
+
+    value: Any
+    lane: int
+    number: int
 
 
 class Epoch:
@@ -56,6 +65,9 @@ class Epoch:
         recipe, (lanes, peers, _) = plan.recipe, self._schedule
         staged = recipe.batching or recipe.batch_steps or uses_accelerator(recipe)
         self._grouped = len(lanes) == peers == 1 and not staged and self._uneven != "fill"
+        # The batch stages from this one on run on the training thread.
+        late = (n for n, step in enumerate(recipe.batch_steps) if step.global_generators)
+        self._first_late = next(late, None)
         self.steps = 0  # handed over
 
     def position(self, steps: int) -> Position:
@@ -120,6 +132,8 @@ class Epoch:
         threads.callback(items.close)
         if self._grouped:
             return chain.from_iterable(map(one_by_one, items))
+        if self._first_late is not None:
+            return (item._replace(value=self._delivered(item.value, transfer)) for item in items)
         if transfer is None:
             return items
         sent = Background(((item, transfer.send(item.value)) for item in items), _ON_DEVICE_AHEAD)
@@ -187,11 +201,16 @@ class Epoch:
         return None if pieces is None else WindowBatches(self._plan, lane, number, pieces, counts)
 
     def _finished(self, item: Item, lane: int, number: int) -> Item:
-        """Run the batch stages."""
-        plan, value = self._plan, item.value
-        if not plan.recipe.batch_steps:
+        """Run the batch stages, but for any that are left to the training thread."""
+        if not self._plan.recipe.batch_steps:
             return item
-        for index, step in enumerate(plan.recipe.batch_steps):
+        value = self._staged(item.value, lane, number, slice(self._first_late))
+        value = value if self._first_late is None else _Unfinished(value, lane, number)
+        return Item(value, *item[1:])
+
+    def _staged(self, value: Any, lane: int, number: int, stages: slice) -> Any:
+        plan = self._plan
+        for index, step in list(enumerate(plan.recipe.batch_steps))[stages]:
             place = (plan.recipe.seed, plan.epoch, "batch", plan.global_lane(lane), number, index)
             context = Context(self._counts, place, step.label)
             with context.timing():
@@ -199,14 +218,20 @@ class Epoch:
                     value = step.run(value, context)
                 except Exception as error:
                     raise step.failure(error, "a batch") from error
-        return Item(value, *item[1:])
+        return value
+
+    def _delivered(self, value: Any, transfer: Transfer | None) -> Any:
+        """Do what remains for a batch, all on the training thread."""
+        if isinstance(value, _Unfinished):
+            value = self._staged(*value, slice(self._first_late, None))
+        return transfer.receive(*transfer.send(value)) if transfer else value
 
     def _filler(self, workers: Workers, transfer: Transfer | None) -> Item:
         self._spare = self._spare or self._first_item(workers)
-        value = copy.deepcopy(self._spare.value)
+        value = self._delivered(copy.deepcopy(self._spare.value), transfer)
         if isinstance(value, Batch):
             value.is_filler = True
-        return Item(transfer.receive(*transfer.send(value)) if transfer else value, 0, 0, 0)
+        return Item(value, 0, 0, 0)
 
     def _first_item(self, workers: Workers) -> Item:
         """The batch that starts the epoch on this rank, or if it has none, on any lane."""

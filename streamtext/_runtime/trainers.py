@@ -1,7 +1,8 @@
 """What is pulling on a stream. Trainers wrap one without telling it, so the call stack is asked.
 
 Three habits of theirs would lose or repeat rows unseen: dividing a stream that has divided itself,
-saving its state while holding a batch back, and resuming without naming the epoch. The classes are
+saving its state while holding a batch back, and resuming without naming the epoch. This serves
+programs that hand a trainer a pipe or a loader and use nothing from `integrations`. The classes are
 known by name, so nothing is imported.
 """
 
@@ -13,10 +14,11 @@ from typing import Any, NamedTuple
 _PACKAGES = ("accelerate", "datasets", "lightning", "pytorch_lightning", "transformers")
 _MODULES = (*_PACKAGES, "torch.utils.data.datapipes", "streamtext._sources.iterable")
 
+_PREPARED = "_is_accelerate_prepared"  # `prepare` asks a loader for this before it takes it apart
+
 _UNWRAPPED = (
-    "Loop over st.DataLoader(pipe) itself: keep it out of accelerator.prepare, and give it to a"
-    " transformers Trainer through get_train_dataloader, not as a dataset. docs/trainers.md has"
-    " the recipes."
+    "Keep the pipe out of accelerator.prepare and of a plain transformers Trainer, and use prepare"
+    " or Trainer from streamtext.integrations. See docs/trainers.md."
 )
 
 
@@ -40,8 +42,8 @@ _DIVIDERS = {
     # It skips in a new, plain DataLoader, whose batches are not the ones that were trained on.
     "SkipDataLoader": _Divider(
         "skip_first_batches",
-        "Resume with the load_state_dict of st.DataLoader, and give a transformers Trainer"
-        " ignore_data_skip=True. docs/trainers.md has the recipes.",
+        "Resume with the load_state_dict of st.DataLoader, or with the Trainer from"
+        " streamtext.integrations.transformers. See docs/trainers.md.",
         lambda loader: loader.skip_batches > 0,
     ),
     "StepExamplesIterable": _Divider(
@@ -74,6 +76,16 @@ def refuse_second_sharding(ranks: int, workers: int = 1) -> None:
                 f"the pipe has divided itself among {among}, and {divider.name} would take a part"
                 f" of each share, which loses rows. {divider.remedy}"
             )
+
+
+def refuse_preparing(attribute: str) -> None:
+    """Raise if this is what Accelerate asks of a loader that it is about to replace."""
+    if attribute == _PREPARED and "Accelerator" in dict(_callers()):
+        raise RuntimeError(
+            "Accelerate would replace st.DataLoader with a loader that forgets its place, and on"
+            " several ranks loses rows. Keep it out of accelerator.prepare, and make it with"
+            " streamtext.integrations.accelerate.prepare(accelerator, pipe)."
+        )
 
 
 def holds_a_batch_back() -> bool:

@@ -40,6 +40,8 @@ class Step(Generic[F]):
     same_columns: bool = False  # a row stage that must give the same ones for every block
     optional: tuple[str, ...] = ()  # needs that it can do without, as a preprocessor may ask
     reshapes: bool = False  # a window stage, after which the columns are not those that were read
+    # A batch stage that seeds them. It and those after it must not run beside the training step.
+    global_generators: bool = False
 
     def failure(self, error: Exception, where: str, file: str | None = None) -> StageError:
         cause = f"{type(error).__name__}: {error}" if self.foreign else str(error)

@@ -31,6 +31,11 @@ def test_the_class_is_where_it_is_looked_for(module, name, attribute):
     assert f"self.{attribute}" in inspect.getsource(kind)
 
 
+def test_accelerate_asks_a_loader_whether_it_is_prepared():
+    prepare = pytest.importorskip("accelerate").Accelerator.prepare_data_loader
+    assert f'getattr(data_loader, "{trainers._PREPARED}"' in inspect.getsource(prepare)
+
+
 def test_every_name_is_watched():
     named = {*trainers._DIVIDERS, *re.findall(r'"(_[A-Z]\w+)"', inspect.getsource(trainers))}
     assert named == {name for _, name, _ in CLASSES}

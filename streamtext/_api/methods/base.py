@@ -40,7 +40,7 @@ def repeated(method: Method) -> Method:
         given = signature.bind(self, *map(_kept, arguments), **options)
         before, after = self._recipe, method(*given.args, **given.kwargs)._recipe
         packed = any(each.phase == Phase.PACKING for each in before.chain)
-        if before.calls is None or packed or given.arguments.get("random"):
+        if before.calls is None or packed or not before.collated or given.arguments.get("random"):
             return self._with(after)
         if "tokenizer" in given.arguments and (engine := after.branches[0].steps[-1].tokenizer):
             given.arguments["tokenizer"] = engine  # as it stands, whatever it was loaded from

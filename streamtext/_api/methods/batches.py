@@ -6,6 +6,7 @@ from typing import Any, Literal
 from typing_extensions import Self
 
 from ..._base.names import as_names
+from ..._stages.batches.collator import add_collate
 from ..._stages.batches.functions import add_transpose
 from ..._stages.batches.model_inputs import add_model_inputs
 from ..._stages.batches.pad import add_flatten, add_pad
@@ -144,6 +145,18 @@ class BatchMethods(BasePipe):
         (tensor([[1, 0], [1, 1]]), tensor([1, 0]), {'n': ['a', 'b']})
         """
         return self._with(add_model_inputs(self._recipe, column, labels))
+
+    def collate(self, fn: Callable[[list[dict[str, Any]]], Any], *, seed: int = 0) -> Self:
+        """In place of `pad`, make each batch with `fn(list of rows)`: a transformers collator, say.
+
+        `random`, NumPy's global generator and torch's on the CPU are seeded for each batch, and
+        then restored. So `fn` runs on the thread that loops, and its draws resume exactly.
+
+        >>> pipe = st.from_iterable(["a", "b", "c"]).batch(2)
+        >>> list(pipe.collate(lambda rows: {"text": "+".join(row["text"] for row in rows)}))
+        [{'text': 'a+b'}, {'text': 'c'}]
+        """
+        return self._with(add_collate(self._recipe, fn, seed))
 
     @repeated
     def flatten(self, column: str) -> Self:

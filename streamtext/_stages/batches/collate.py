@@ -39,7 +39,12 @@ def items_of(
             yield from one_by_one(group)
     elif layouts is None:
         for start, stop in pairwise(batches.bounds[first:].tolist()):
-            yield Item(list(rows.dicts(batches.order[start:stop])), stop - start, 0, 0)
+            own, size = list(rows.dicts(batches.order[start:stop])), stop - start
+            if batches.real is not None:
+                real = batches.real[start:stop].tolist()
+                own = [{**row, ROW_MASK: flag} for row, flag in zip(own, real, strict=True)]
+                size = sum(real)
+            yield Item(own, size, 0, 0)
     elif batches.size:
         count = min(-(-batches.size // max(round(_size(window) / _GROUP_BYTES), 1)), _GROUP_BATCHES)
         for start in range(first, batches.size, count):
