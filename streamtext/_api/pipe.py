@@ -11,11 +11,12 @@ from torch.utils.data import IterDataPipe
 from .._base.errors import at_least, one_of, quoted
 from .._base.names import as_names, call
 from .._base.pickling import ByValue
-from .._runtime import deliver, direct, scans, writers
+from .._runtime import counting, deliver, direct, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.recipe import Phase, Recipe
 from .._stages.rows.aligning import Labels
+from .._text.words.counting import Ranking
 from .._text.words.encoder import Encoder
 from .loader import DataLoader
 from .methods.base import Names
@@ -115,11 +116,14 @@ class DataPipe(RowMethods, BatchMethods):
         num_workers: int = 0,
         progress: bool = True,
         order: Literal["frequency", "natural"] = "frequency",
+        distributed: bool = False,
+        rank_timeout: float = 600,
     ) -> Vocab:
         """Read the whole corpus, and return its tokens by falling count, ties by code point.
 
         `max_tokens` includes the specials. Every rank gets the same vocabulary. For labels, pass
         `order="natural"`, which sorts them: by value if all are whole numbers, and else as text.
+        With `distributed`, every rank must call this, and each reads only its share of the corpus.
 
         >>> words = st.from_iterable(["b a b"]).tokenize("text")
         >>> words.build_vocab("text", specials=["<unk>"]).get_itos()
@@ -131,19 +135,30 @@ class DataPipe(RowMethods, BatchMethods):
         specials = list(Vocab(specials))
         at_least(len(specials) + 1, max_tokens=max_tokens)
         at_least(0, num_workers=num_workers)
-        natural = order == "natural"
-        counts = scans.count_tokens(self._recipe, as_names(columns), num_workers, progress, natural)
-        tokens = counts.ranked(min_freq, max_tokens, specials, special_first, natural)
+        ranking = Ranking(min_freq, max_tokens, specials, special_first, order == "natural")
+        how = counting.Counting(num_workers, progress, distributed, rank_timeout)
+        tokens = counting.vocabulary(self._recipe, as_names(columns), ranking, how)
         return Vocab._of(Encoder.of_distinct(tokens))
 
-    def count(self, column: str, *, num_workers: int = 0, progress: bool = True) -> Counter[Any]:
+    def count(
+        self,
+        column: str,
+        *,
+        num_workers: int = 0,
+        progress: bool = True,
+        distributed: bool = False,
+        rank_timeout: float = 600,
+    ) -> Counter[Any]:
         """Read the whole corpus, and count a column's values or, if they are lists, their items.
+
+        The options are those of `build_vocab`.
 
         >>> st.from_iterable([{"label": 1}, {"label": 0}, {"label": 1}]).count("label")
         Counter({1: 2, 0: 1})
         """
         at_least(0, num_workers=num_workers)
-        return scans.count_values(self._recipe, column, num_workers, progress)
+        how = counting.Counting(num_workers, progress, distributed, rank_timeout)
+        return counting.count_values(self._recipe, column, how)
 
     def vocab(self, column: str) -> Vocab:
         """A copy of the vocabulary that gave a column its ids, as in a builder's pipe.

@@ -1,94 +1,25 @@
-"""Reading for a result other than batches: token counts, and the number of steps."""
+"""Reading to learn the number of steps."""
 
 import math
-from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
-
-import pyarrow as pa
-import torch.distributed as dist
+from typing import NamedTuple
 
 from .._base.threads import Cleanup
 from .._sources.base import Source
 from .._stages.recipe import Limits, Phase, Recipe
-from .._stages.rows.words import add_count, add_count_values
 from .._stages.step import new_counts
 from .._stages.windows.shuffle import SHUFFLE
-from .._text.words.counting import TokenCounts
 from .driver import Driver
 from .lane import Piece, open_lanes
-from .plan import Plan, Sizes, default_sizes
-from .ranks.exchange import Ranks
+from .plan import Plan, Sizes
 from .state import Position
-from .stats import progress_bar
 from .window import WindowBatches, gather, weights_of
-from .work import Workers
-
-T = TypeVar("T")
 
 # How many compressed runs, and how much of each, are read to measure their expansion.
 _PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
 _SAMPLES_PER_WINDOW = 4  # a sample has as many blocks as a window, but smaller ones
-
-
-def count_tokens(
-    recipe: Recipe,
-    names: tuple[str, ...],
-    processes: int = 0,
-    progress: bool = True,
-    labels: bool = False,
-) -> TokenCounts:
-    """How often each token is in these columns, reading each source once."""
-    totals, own_shards = TokenCounts(), TokenCounts()
-    counting = add_count(recipe, names, labels)
-    with closing(_chunks(counting, "vocabulary", processes, progress)) as chunks:
-        for rows, sharded in chunks:
-            (own_shards if sharded else totals).merge(rows)
-    for shard in _from_each_rank(recipe, own_shards.to_arrow()):
-        totals.merge(shard)
-    return totals
-
-
-def count_values(recipe: Recipe, column: str, processes: int, progress: bool) -> Counter[Any]:
-    """How often each value is in the column, or each item in its lists."""
-    totals, own_shards = Counter[Any](), Counter[Any]()
-    counting = add_count_values(recipe, column)
-    with closing(_chunks(counting, "counting", processes, progress)) as chunks:
-        for rows, sharded in chunks:
-            counted = dict(zip(*rows.to_pydict().values(), strict=True))
-            (own_shards if sharded else totals).update(counted)
-    for shard in _from_each_rank(recipe, own_shards):
-        totals.update(shard)
-    return totals
-
-
-def _chunks(
-    recipe: Recipe, title: str, processes: int, progress: bool
-) -> Generator[tuple[pa.RecordBatch, bool], None, None]:
-    """Each chunk of each source once, and whether this rank alone has it."""
-    recipe, counts = replace(recipe, mix=None, seed=None), new_counts()
-    plan = Plan(recipe, default_sizes(recipe), epoch=0, lanes=1)
-    with Cleanup() as stack, progress_bar(recipe, title, progress) as show:
-        workers = stack.enter_context(closing(Workers(recipe, processes)))
-        readers = open_lanes(stack, plan, {0: ()}, workers, counts)
-        for branch, reader in zip(recipe.branches, readers[0], strict=True):
-            while piece := reader.take():
-                if piece.rows:
-                    yield piece.rows, branch.source.sharded
-                if show:
-                    show(counts["bytes"])
-
-
-def _from_each_rank(recipe: Recipe, own: T) -> list[T]:
-    """What every rank made of its shards, if any source is sharded."""
-    if not any(branch.source.sharded for branch in recipe.branches):
-        return []
-    shards = [own] * Ranks.of().world
-    if len(shards) > 1:
-        dist.all_gather_object(shards, own)
-    return shards
 
 
 def count_steps(driver: Driver, start: Position) -> int:

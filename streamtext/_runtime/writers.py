@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,8 @@ from .._stages.step import Context, Step, new_counts
 from .._stages.windows.window import Grain, Grouping, Rows, Window
 from .lane import open_lanes
 from .plan import Part, Plan, default_sizes
-from .ranks.exchange import Exchange, Ranks
+from .ranks.exchange import Ranks
+from .ranks.team import Team
 from .stats import progress_bar
 from .window import WindowBatches, gather
 from .work import Workers
@@ -64,10 +65,11 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         raise ValueError(f"{label} writes rows, not batches. Call it before {recipe.batching}.")
     if recipe.limits.repeated:
         raise ValueError(f"{label} writes one epoch. Leave repeat out.")
-    with _Team(rank, Exchange.open(writing.ranks, writing.rank_timeout)) as team:
+    alone = "For one rank to write alone, pass shard_ranks=False"
+    with Team(writing.ranks, writing.rank_timeout, alone) as team:
         files = [branch.source.identity() for branch in recipe.branches]
         facts = {"recipe": recipe.fingerprint, "files": files, "epoch": epoch}
-        team.agree(facts | {"folder": str(output), "format": label})
+        team.agree(lambda: facts | {"folder": str(output), "format": label})
         prefix = team.from_rank(0, "prefix", output.begin)
         names, rows = list[str](), 0
         plan = Plan(recipe, default_sizes(recipe), epoch, lanes=1, part=Part(rank, world))
@@ -76,54 +78,11 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
                 names.append(f"{prefix}-{rank}-{len(names)}")
                 output.put(names[-1], writing.format.encode(shard))
                 rows += sum(map(len, shard))
-                team.note(names[-1])
+                team.note()
         shares = [team.from_rank(each, "share", lambda: [names, rows]) for each in range(world)]
         every = [name for theirs, _ in shares for name in theirs]
         team.from_rank(0, "end", lambda: output.finish(every, writing.format.name, team.note))
     return sum(theirs for _, theirs in shares)
-
-
-@dataclass
-class _Team:
-    """The ranks that write one folder. An error on one stops them all."""
-
-    rank: int
-    exchange: Exchange | None  # None for a lone rank
-
-    def __enter__(self) -> "_Team":
-        return self
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if self.exchange and error:
-            self.exchange.fail(error)
-        elif self.exchange:
-            self.exchange.leave()
-
-    def agree(self, facts: dict[str, Any]) -> None:
-        if self.exchange:
-            self.exchange.agree(facts)
-
-    def note(self, shard: str) -> None:
-        """Show that the work goes on, so that a rank that ends hours early keeps waiting."""
-        if self.exchange:
-            self.exchange.check(0)
-            self.exchange.post("latest", shard)
-
-    def from_rank(self, rank: int, name: str, work: Callable[[], Any]) -> Any:
-        """Do the work on that rank, and give its result to all."""
-        if (exchange := self.exchange) is None:
-            return work()
-        if rank == self.rank:
-            exchange.post(f"{name}/{rank}", [work()])
-        latest = None
-
-        def news() -> bool | None:
-            return exchange.read(f"{name}/{rank}") or exchange.read("latest") != latest or None
-
-        while (result := exchange.read(f"{name}/{rank}")) is None:
-            latest = exchange.read("latest")
-            exchange.wait(news, "to write a shard", 0)
-        return result[0]
 
 
 @dataclass

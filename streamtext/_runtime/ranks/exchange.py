@@ -17,6 +17,7 @@ import torch.distributed as dist
 T = TypeVar("T")
 
 _GRACE = 10.0  # seconds
+_ALONE = "For a loader that one rank uses alone, pass shard_ranks=False"
 
 _attempts: "WeakKeyDictionary[Any, int]" = WeakKeyDictionary()  # by process group
 
@@ -38,12 +39,12 @@ class Ranks(NamedTuple):
 class Exchange:
     """One epoch's notices. Under uneven="fill", no call's cost depends on the number of ranks."""
 
-    def __init__(self, store: Any, ranks: Ranks, timeout: float) -> None:
-        self._store, self._ranks, self._timeout = store, ranks, timeout
+    def __init__(self, store: Any, ranks: Ranks, timeout: float, alone: str = _ALONE) -> None:
+        self._store, self._ranks, self._timeout, self._alone = store, ranks, timeout, alone
         self._most = self._fewest = 0  # steps that some rank, and every rank, is known to have
 
     @classmethod
-    def open(cls, ranks: Ranks, timeout: float) -> "Exchange | None":
+    def open(cls, ranks: Ranks, timeout: float, alone: str = _ALONE) -> "Exchange | None":
         """A new exchange, or None for a lone rank. The nth that each rank opens is the same one."""
         if ranks.world == 1:
             return None
@@ -51,9 +52,9 @@ class Exchange:
         store = _within(store, f"streamtext/{dist.get_global_rank(ranks.group, 0)}/{ranks.world}")
         if os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
             if ranks.group not in _attempts:
-                _attempts[ranks.group] = cls(store, ranks, timeout)._meet()
+                _attempts[ranks.group] = cls(store, ranks, timeout, alone)._meet()
             store = _within(store, f"attempt {_attempts[ranks.group]}")
-        return cls(_within(store, str(store.add(f"boards/{ranks.rank}", 1))), ranks, timeout)
+        return cls(_within(store, str(store.add(f"boards/{ranks.rank}", 1))), ranks, timeout, alone)
 
     def _meet(self) -> int:
         """Wait for every rank, and agree on a number that no earlier attempt at the job had.
@@ -79,15 +80,15 @@ class Exchange:
 
     def agree(self, facts: Mapping[str, Any]) -> None:
         """Check that this rank starts from the same facts as the first one to arrive."""
-        mine = json.dumps([self._ranks.rank, facts])
+        mine = json.dumps([self._ranks.rank, facts], default=str)
         other, theirs = json.loads(self._store.compare_set("facts", "", mine))
         for name, value in json.loads(mine)[1].items():
             if theirs[name] != value:
                 raise RuntimeError(
                     f"ranks {other} and {self._ranks.rank} disagree about the {name}:"
-                    f" {theirs[name]!s:.300} against {value!s:.300}. Every rank must iterate"
-                    " the same loaders in the same order, over the same files and from the same"
-                    " state. For a loader that one rank uses alone, pass shard_ranks=False."
+                    f" {theirs[name]!s:.300} against {value!s:.300}. Every rank must read"
+                    " the same pipes in the same order, over the same files and from the same"
+                    f" state. {self._alone}."
                 )
 
     def post(self, name: str, value: Any) -> None:
@@ -96,6 +97,21 @@ class Exchange:
     def read(self, name: str) -> Any:
         """What was posted under the name, or None if nothing has been yet."""
         return json.loads(self._store.get(name)) if self._store.check([name]) else None
+
+    def offer(self, name: str, data: bytes) -> bool | None:
+        """Leave data for one other rank, or give None if it has yet to accept the last."""
+        if self._store.check([name]):
+            return None
+        self._store.set(name, data)
+        return True
+
+    def accept(self, name: str) -> bytes | None:
+        """Take what was offered out of the store, or give None if nothing has been yet."""
+        if not self._store.check([name]):
+            return None
+        data = self._store.get(name)
+        self._store.delete_key(name)
+        return data
 
     def report(self, steps: int, *, final: bool) -> None:
         """Say that this rank has at least this many batches, or exactly this many."""
@@ -138,8 +154,8 @@ class Exchange:
             if time.monotonic() > deadline:
                 raise TimeoutError(
                     f"rank {self._ranks.rank} waited {self._timeout:g} s for other ranks {purpose}."
-                    " One may have died, or not be iterating this loader. For a loader that one"
-                    " rank uses alone, pass shard_ranks=False; for slow ranks, raise rank_timeout."
+                    f" One may have died, or not be reading this pipe. {self._alone}; for slow"
+                    " ranks, raise rank_timeout."
                 )
             time.sleep(pause)
             pause = min(pause * 1.5, 0.05)

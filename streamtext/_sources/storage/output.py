@@ -45,8 +45,8 @@ class Output:
     def put(self, name: str, data: bytes) -> None:
         self._call("pipe_file", self._at(name), data)
 
-    def finish(self, names: Sequence[str], extension: str, note: Callable[[str], None]) -> None:
-        """Give the shards their public names, and `note` each."""
+    def finish(self, names: Sequence[str], extension: str, note: Callable[[], None]) -> None:
+        """Give the shards their public names, and call `note` after each."""
         if lost := set(names).difference(self._hidden_shards()):
             raise FileNotFoundError(
                 f"{self} lacks {len(lost)} of the {len(names)} shards that were written. Use a"
@@ -60,7 +60,7 @@ class Output:
             else:  # their `mv` would take brackets in a name for a pattern
                 self._call("cp_file", self._at(name), self._at(public))
                 self._call("rm_file", self._at(name))
-            note(public)
+            note()
         self.put("_SUCCESS", b"")
         self._call("rm_file", self._at(UNFINISHED))
 

@@ -1,6 +1,7 @@
 """Counting tokens, and putting them in a vocabulary's order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,10 +23,27 @@ from ..._base.jit import kernel
 from ..table import TokenTable
 
 
+class Ranking(NamedTuple):
+    """The arguments of `TokenCounts.ranked`."""
+
+    min_freq: int
+    max_tokens: int | None
+    specials: Sequence[str]
+    special_first: bool
+    natural: bool
+
+
 class TokenCounts:
     def __init__(self, capacity: int = 1 << 15) -> None:
         self._table = TokenTable(capacity)
         self._counts = np.zeros(capacity, np.int64)
+
+    @classmethod
+    def of(cls, parts: Iterable[pa.RecordBatch]) -> "TokenCounts":
+        total = cls()
+        for counted in parts:
+            total.merge(counted)
+        return total
 
     def add(self, tokens: Spans, counts: Array | None = None) -> None:
         """Count each token once, or as often as `counts` says."""
@@ -37,6 +55,13 @@ class TokenCounts:
     def merge(self, counted: pa.RecordBatch) -> None:
         """Add the result of another counter's `to_arrow`."""
         self.add(Spans.of(counted["token"]).padded(), to_numpy(counted["count"]))
+
+    def __iadd__(self, other: "TokenCounts") -> "TokenCounts":
+        self.merge(other.to_arrow())
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TokenCounts.of, ([self.to_arrow()],)
 
     def to_arrow(self) -> pa.RecordBatch:
         tokens, counts = self._table.tokens().cast(pa.string()), self._counts[: self._table.size]

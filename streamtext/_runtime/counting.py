@@ -1,0 +1,82 @@
+"""Counting tokens or values, in one pass that the ranks may share."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from .._base.threads import Cleanup
+from .._stages.recipe import Recipe
+from .._stages.rows.words import add_count, add_count_values
+from .._stages.step import new_counts
+from .._text.words.counting import Ranking, TokenCounts
+from .lane import open_lanes
+from .plan import Part, Plan, default_sizes
+from .ranks.exchange import Ranks
+from .ranks.team import Team
+from .stats import progress_bar
+from .work import Workers
+
+_ALONE = "For one rank to count alone, leave out distributed=True and sharded=True"
+
+
+@dataclass(frozen=True)
+class Counting:
+    processes: int = 0
+    progress: bool = True
+    distributed: bool = False
+    rank_timeout: float = 600
+
+
+def vocabulary(recipe: Recipe, names: tuple[str, ...], ranking: Ranking, how: Counting) -> pa.Array:
+    """The tokens of these columns, in order. Only these are sent to every rank, not the counts."""
+    counting = add_count(recipe, names, ranking.natural)
+    with _share(counting, "vocabulary", how, ranking._asdict()) as (chunks, team):
+        return team.summed(TokenCounts.of(chunks), lambda counts: counts.ranked(*ranking))
+
+
+def count_tokens(recipe: Recipe, names: tuple[str, ...]) -> TokenCounts:
+    with _share(add_count(recipe, names, False), "vocabulary", Counting(), {}) as (chunks, team):
+        return team.summed(TokenCounts.of(chunks), lambda counts: counts)
+
+
+def count_values(recipe: Recipe, column: str, how: Counting) -> Counter[Any]:
+    """How often each value is in the column, or each item in its lists."""
+    with _share(add_count_values(recipe, column), "counting", how, {}) as (chunks, team):
+        own = Counter[Any]()
+        for rows in chunks:
+            own.update(dict(zip(*rows.to_pydict().values(), strict=True)))
+        return team.summed(own, lambda counts: counts)
+
+
+@contextmanager
+def _share(
+    recipe: Recipe, title: str, how: Counting, options: Mapping[str, Any]
+) -> Iterator[tuple[Iterator[pa.RecordBatch], Team]]:
+    """This rank's chunks, and the ranks that have the rest. Each source is read once."""
+    recipe, sources = replace(recipe, mix=None, seed=None), [b.source for b in recipe.branches]
+    ranks = Ranks.of() if how.distributed or any(each.sharded for each in sources) else Ranks()
+    with Team(ranks, how.rank_timeout, _ALONE) as team:
+        facts = {"recipe": recipe.fingerprint} | {f"option {k}": v for k, v in options.items()}
+        team.agree(lambda: facts | {"files": [each.identity() for each in sources]})
+        plan = Plan(recipe, default_sizes(recipe), 0, lanes=1, part=Part(ranks.rank, ranks.world))
+        with closing(_chunks(plan, title, how, team)) as chunks:
+            yield chunks, team
+
+
+def _chunks(
+    plan: Plan, title: str, how: Counting, team: Team
+) -> Generator[pa.RecordBatch, None, None]:
+    counts = new_counts()
+    with Cleanup() as stack, progress_bar(plan.recipe, title, how.progress) as show:
+        workers = stack.enter_context(closing(Workers(plan.recipe, how.processes)))
+        for reader in open_lanes(stack, plan, {0: ()}, workers, counts)[0]:
+            while piece := reader.take():
+                if piece.rows:
+                    yield piece.rows
+                team.note()
+                if show:
+                    show(counts["bytes"] * plan.part.of)
