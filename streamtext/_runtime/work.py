@@ -159,12 +159,15 @@ class _Work:
             own = Context(self.context.counts, (*self.context.place, random_steps), step.label)
             run = partial(_run_step, step, self.rows, self.file, own)
             try:
-                self.rows = turn.take(step, run) if turn and step.foreign else run()
+                rows = turn.take(step, run) if turn and step.foreign else run()
             except StageError as error:
                 if isinstance(error.__cause__, RowError) and len(self.positions) == len(self.rows):
                     error._position = int(self.positions[error.__cause__.row])
                 raise
-            if step.foreign:
+            if own.bad_records:
+                self._report(step, own.bad_records)
+            self.rows = rows
+            if step.foreign or step.divides:
                 self.positions = self.positions[:0]
                 self.met_json |= has_json(self.rows)
 
@@ -180,21 +183,24 @@ class _Work:
             return
         placed = len(self.positions) == len(self.rows)
         self.rows, misfits = with_one_type(step, self.rows, as_read=placed)
-        if not misfits:
-            return
-        kept = ~np.isin(np.arange(len(self.rows)), list(misfits))
-        if placed:
-            found = [Problem(int(self.positions[row]), cause) for row, cause in misfits.items()]
+        if misfits:
+            kept = self._report(step, misfits, " Or give it one type with map.")
+            self.rows = self.rows.filter(to_arrow(kept))
+
+    def _report(self, step: Step[Any], causes: dict[int, str], otherwise: str = "") -> Array:
+        """Note some of the present rows as bad records, and return which are not."""
+        kept = ~np.isin(np.arange(len(self.rows)), list(causes))
+        if len(self.positions) == len(self.rows):
+            found = [Problem(int(self.positions[row]), cause) for row, cause in causes.items()]
             self.problems, self.positions = sorted(self.problems + found), self.positions[kept]
         elif self.skips:
-            self.context.counts["rows_skipped"] += len(misfits)
+            self.context.counts["rows_skipped"] += len(causes)
             effect = "Such rows are being skipped; loader.stats counts them."
-            warning = DataWarning._at(self.file, None, misfits[min(misfits)], effect)
+            warning = DataWarning._at(self.file, None, causes[min(causes)], effect)
             warnings.warn(warning, stacklevel=1)
         else:
-            cause = f"{misfits[min(misfits)]} Or give it one type with map."
-            raise StageError._in(step.label, self.file, cause, self.file)
-        self.rows = self.rows.filter(to_arrow(kept))
+            raise StageError._in(step.label, self.file, causes[min(causes)] + otherwise, self.file)
+        return kept
 
 
 def _run_step(step: RowStep, rows: pa.RecordBatch, file: str, context: Context) -> pa.RecordBatch:

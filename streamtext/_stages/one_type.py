@@ -22,7 +22,8 @@ def with_one_type(
     Unless they are `as_read`, a function may have kept just those that are of an unusual type.
     """
     run, misfits = step.run, dict[int, str]()
-    if isinstance(run, Select | Renaming) or getattr(run, "func", None) is rename:
+    moves = isinstance(run, Select | Renaming) or getattr(run, "func", None) is rename
+    if moves or step.takes_json:
         return rows, misfits
     measures = run is None or isinstance(run, FilterByLength | Truncate | Bucketing)
     for name in step.needs:

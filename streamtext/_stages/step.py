@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 from typing import Any, Generic, TypeVar
@@ -40,6 +40,8 @@ class Step(Generic[F]):
     same_columns: bool = False  # a row stage that must give the same ones for every block
     optional: tuple[str, ...] = ()  # needs that it can do without, as a preprocessor may ask
     reshapes: bool = False  # a window stage, after which the columns are not those that were read
+    takes_json: bool = False  # its needs may hold values of any type
+    divides: bool = False  # a row stage that may make several rows of one
     # A batch stage that seeds them. It and those after it must not run beside the training step.
     global_generators: bool = False
 
@@ -56,6 +58,8 @@ class Context:
     ]  # the seed, the epoch, and which block, window or batch and stage this is
     label: str = ""
     lenient: bool = False  # in a preprocessor, which passes over absent columns
+    # A row stage notes here why it left out a row, by its number. `on_error` then applies.
+    bad_records: dict[int, str] = field(default_factory=dict)
 
     @contextmanager
     def timing(self) -> Iterator[None]:
