@@ -256,8 +256,27 @@ def test_masked_attention_equals_attention_on_each_document(causal, dtype):
 @pytest.mark.parametrize("name", ["labels", "position_ids"])
 def test_replacing_a_column_of_the_rows_is_not_silent(name):
     rows = st.from_iterable([{"x": [1, 2], name: [7, 8]}])
-    with pytest.warns(st.DataWarning, match=f'its own "{name}", which replaces.*companions='):
+    with pytest.warns(st.DataWarning, match=f'its own "{name}", which replaces.*To pack yours'):
         list(rows.pack("x", 2, value=0, **{name: True}))
     with pytest.warns(st.DataWarning, match="replaces"):
         rows.select("x", name).pack("x", 2, value=0, **{name: True})
     assert next(iter(rows.pack("x", 2, value=0, companions={name: -100})))[name] == [7, 8]
+
+
+@pytest.mark.parametrize("name", ["y", "labels"])
+@pytest.mark.parametrize("mode", ["concat", "best_fit"])
+def test_the_users_labels_are_packed(name, mode, recwarn):
+    rows = st.from_iterable([{"x": [1, 2, 3], name: [7, -100, 9]}, {"x": [4, 5], name: [8, 6]}])
+    packed = rows.pack("x", 6, mode=mode, value=0, labels=name)
+    expected = [-100, -100, 9, -100, 6, -100]
+    assert list(packed) == [{"x": [1, 2, 3, 4, 5, 0], "labels": expected, "x_lengths": 5}]
+    for labels in (None, name, "labels"):
+        [batch] = packed.batch(1).model_inputs("x", labels)
+        assert batch["labels"].tolist() == [expected]
+    assert not recwarn
+
+
+def test_labels_need_one_value_for_each_token():
+    rows = st.from_iterable([{"x": [1, 2, 3], "y": [7]}])
+    with pytest.raises(st.StageError, match='3 values in "x" but 1 in "y"'):
+        list(rows.pack("x", 6, value=0, labels="y"))

@@ -48,14 +48,15 @@ class BatchMethods(BasePipe):
         max_documents: int | None = None,
         position_ids: bool = False,
         document_ids: bool = False,
-        labels: bool = False,
+        labels: bool | str = False,
         cu_seqlens: bool = False,
     ) -> Self:
         """Put documents in rows of `length` ids, padded with `value`, and add `<column>_lengths`.
 
         "concat" lays them end to end, and "best_fit" never splits one that fits in a row.
         `companions` have a value for each token and are packed in step; other columns are dropped.
-        `max_documents` caps those in a row. Each flag adds the column of its name.
+        `max_documents` caps those in a row. Each flag adds the column of its name. `labels` are
+        the ids, or the column that it names, with -100 on padding and each document's first token.
 
         >>> pipe = st.from_iterable([{"x": [5, 6]}, {"x": [7]}]).pack("x", 4, value=0, labels=True)
         >>> list(pipe)

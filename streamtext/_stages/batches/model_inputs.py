@@ -30,10 +30,11 @@ _FLASH = {
 
 def add_model_inputs(recipe: Recipe, column: str, labels: str | None) -> Recipe:
     label = call("model_inputs", column, labels=labels)
+    packs = [step.run for step in recipe.window_steps if isinstance(step.run, Pack)]
+    labels = "labels" if any(labels == pack.labels for pack in packs) else labels
     known = recipe.columns.require(label, as_names([column]))
     known = known.require(label, [] if labels is None else as_names([labels]))
-    packed = any(isinstance(step.run, Pack) for step in recipe.window_steps)
-    changes, run = (_packed if packed else _padded)(recipe, label, known, column, labels)
+    changes, run = (_packed if packs else _padded)(recipe, label, known, column, labels)
     # `vocab` finds the labels' vocabulary under their own name, and under "labels".
     if labels is not None and isinstance(aligned := known[labels].codec, Labels):
         known = known.updated({labels: Column(codec=aligned.names)})
@@ -88,10 +89,10 @@ def _packed(
     labels = labels or "labels"
     if labels in pack.padding and labels != column:
         pack = replace(pack, position_ids=True, padding={**pack.padding, labels: IGNORED})
-    elif labels in ("labels", column):
-        pack, labels = replace(pack, position_ids=True, labels=True), "labels"
+    elif labels in ("labels", pack.label_column):
+        pack, labels = replace(pack, position_ids=True, labels=pack.labels or True), "labels"
     else:
-        raise ValueError(f"{label}: pack {quoted(labels)} too, as one of its companions.")
+        raise ValueError(f"{label}: pack {quoted(labels)} too, with labels={quoted(labels)}.")
     steps = tuple(replace(step, run=pack) if each is step else each for each in recipe.window_steps)
     names = {"input_ids": column, "labels": labels, "position_ids": "position_ids"}
     return {"window_steps": steps}, ModelInputs(names | (_FLASH if pack.cu_seqlens else {}), True)

@@ -32,7 +32,7 @@ def add_pack(
     value: int | None,
     companions: str | Iterable[str] | Mapping[str, float],
     max_documents: int | None,
-    extras: Mapping[str, bool],
+    extras: Mapping[str, Any],
 ) -> Recipe:
     at_least(1, length=length, max_documents=max_documents)
     one_of(("concat", "best_fit"), mode=mode)
@@ -57,7 +57,9 @@ def add_pack(
     )
     recipe.allow(label, Phase.PACKING)
     names = as_names([column, *companions])
-    known = recipe.columns.require(label, names, "ids")
+    own = extras["labels"] if isinstance(extras["labels"], str) else None
+    read = names if own is None or own in names else (*names, own)
+    known = recipe.columns.require(label, read, "ids")
     added = {name: Column("matrix") for name, wanted in extras.items() if wanted}
     added[f"{column}_lengths"] = Column("vector")
     if extras["cu_seqlens"]:
@@ -68,13 +70,13 @@ def add_pack(
     run = Pack(column, int(length), padding, mode, max_documents, **extras)
     run.warn_of_replacing(known.known)
     needed = [name for step in recipe.window_steps for name in step.needs]
-    kept = tuple(dict.fromkeys([*names, *needed, (recipe.mix and recipe.mix.column) or column]))
+    kept = tuple(dict.fromkeys([*read, *needed, (recipe.mix and recipe.mix.column) or column]))
     check = Step(label, partial(run.check, kept), kept)
     columns = Columns({name: Column("matrix", known[name].codec) for name in names} | added, True)
     branches = recipe.branches
     if not any(step.reshapes for step in recipe.window_steps):
         branches = tuple(replace(each, steps=(*each.steps, check)) for each in branches)
-    step = Step(label, run, names, reshapes=True)
+    step = Step(label, run, read, reshapes=True)
     return recipe.with_window_step(step, Phase.PACKING, branches=branches, columns=columns)
 
 
@@ -87,7 +89,7 @@ class Pack:
     max_documents: int | None
     position_ids: bool
     document_ids: bool
-    labels: bool
+    labels: bool | str  # or the column that holds them
     cu_seqlens: bool
 
     @property
@@ -95,13 +97,22 @@ class Pack:
         fills_rows = self.mode == "concat" and self.max_documents is None
         return Grain(self.length, self.column) if fills_rows else None
 
+    @property
+    def label_column(self) -> str:
+        return self.labels if isinstance(self.labels, str) else self.column
+
+    @property
+    def reads(self) -> Mapping[str, float]:
+        """Each column that is packed, and its padding."""
+        return {self.label_column: IGNORED, **self.padding}
+
     def warn_of_replacing(self, present: Collection[str]) -> None:
         for name in ("labels", "position_ids", "document_ids", "cu_seqlens"):
-            if getattr(self, name) and name in present:
+            if getattr(self, name) and name in present and name != self.labels:
+                yours = 'labels="labels"' if name == "labels" else f"companions={quoted(name)}"
                 warnings.warn(
                     f"pack({name}=True) makes its own {quoted(name)}, which replaces the rows'"
-                    f" column of that name. To pack yours, pass companions={{{quoted(name)}:"
-                    f" {IGNORED if name == 'labels' else 0}}} in its place.",
+                    f" column of that name. To pack yours, pass {yours} in its place.",
                     DataWarning,
                     stacklevel=1,
                 )
@@ -109,8 +120,8 @@ class Pack:
     def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         """A row stage, so that an error names its file and no unused column reaches the window."""
         self.warn_of_replacing(rows.schema.names)
-        for name in self.padding:
-            check_padding(name, numbers_in(rows[name])[0].dtype, self.padding[name])
+        for name, padding in self.reads.items():
+            check_padding(name, numbers_in(rows[name])[0].dtype, padding)
             if name != self.column:
                 self._check_companion(name, lengths_of(rows[name]), lengths_of(rows[self.column]))
         return rows.select(kept)
@@ -125,8 +136,8 @@ class Pack:
     def __call__(self, window: Window, context: Context) -> Window:
         columns, blend = window.rows.columns, window.blend
         self.warn_of_replacing(columns)  # again, for columns that a window stage has made
-        for name in self.padding:
-            check_padding(name, columns[name].ranges.dtype, self.padding[name])
+        for name, padding in self.reads.items():
+            check_padding(name, columns[name].ranges.dtype, padding)
             if name != self.column:
                 self._check_companion(name, columns[name].lengths, columns[self.column].lengths)
         fit = best_fit if self.mode == "best_fit" else end_to_end
@@ -184,7 +195,7 @@ class PackedRows:
 
         cells = {name: placed(name, padding) for name, padding in pack.padding.items()}
         if pack.labels:
-            cells["labels"] = placed(pack.column, IGNORED)
+            cells["labels"] = placed(pack.label_column, IGNORED)
             cells["labels"][targets] = IGNORED
         if pack.position_ids or pack.document_ids or pack.cu_seqlens:
             # A row's padding counts as one more sequence, so the sequences cover every cell.
