@@ -36,7 +36,8 @@ class Background(Iterator[T]):
     """Runs a generator on a thread, until the items waiting weigh `capacity`.
 
     An exception reaches the consumer in its place, after the items before it. No lock is taken for
-    each item: the weights made and taken each have one writer.
+    each item: the weights made and taken each have one writer. With no capacity, it does not start
+    until `allow` gives it some.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Background(Iterator[T]):
         timeout: float | None = None,
     ) -> None:
         self._capacity, self._weigh, self._timeout = capacity, weigh, timeout
-        self._made = self._taken = 0
+        self._made = self._taken = self._due = 0
         self._waiting: SimpleQueue[tuple[T, int] | None] = SimpleQueue()  # None ends it
         self._ending: BaseException | None = None
         self._cancelled = False
@@ -55,7 +56,25 @@ class Background(Iterator[T]):
         self._thread = threading.Thread(
             target=self._produce, args=(items,), name="streamtext-prefetch", daemon=True
         )
-        self._thread.start()
+        if capacity:
+            self._thread.start()
+
+    @property
+    def started(self) -> bool:
+        return self._thread.ident is not None
+
+    @property
+    def allowance(self) -> int:
+        """How much it may be ahead at this moment."""
+        return max(self._capacity, self._due - self._made)
+
+    def allow(self, capacity: int, due: int = 0) -> None:
+        """Change the capacity. The next items up to the weight `due` are made regardless of it."""
+        self._capacity, self._due = capacity, self._taken + due
+        if not (self.started or self._cancelled):
+            self._thread.start()
+        elif self._made < self._due:
+            self._room.set()
 
     def _produce(self, items: Generator[T, None, None]) -> None:
         try:
@@ -63,7 +82,7 @@ class Background(Iterator[T]):
                 for item in items:
                     self._made += self._weigh(item)
                     self._waiting.put((item, self._made))
-                    if self._made - self._taken >= self._capacity:
+                    if self._made >= max(self._taken + self._capacity, self._due):
                         self._wait_for_room()
                     if self._cancelled:
                         break
@@ -75,7 +94,7 @@ class Background(Iterator[T]):
         self._room.clear()
         # Waking a thread is slow, so it is woken for several items at a time.
         self._wake_at = wake_at = self._made - self._capacity * 7 / 8
-        if not (self._taken > wake_at or self._cancelled):
+        if not (self._taken > wake_at or self._made < self._due or self._cancelled):
             self._room.wait()
 
     def __next__(self) -> T:
@@ -108,7 +127,7 @@ class Background(Iterator[T]):
     def close(self) -> list[T]:
         """Stop the thread, wait for it, and return the items that were never taken."""
         self.cancel()
-        if self._thread is not threading.current_thread():
+        if self.started and self._thread is not threading.current_thread():
             self._thread.join()
         left = []
         with suppress(Empty):

@@ -17,6 +17,7 @@ from .._base.pickling import ByValue
 from .._base.threads import Cleanup, closed_at_exit
 from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
+from . import budget
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
@@ -263,6 +264,8 @@ class Driver:
                 f"an iterable with sharded=True needs a lane for each rank, but there are {lanes}"
                 f" lanes and {world} ranks. Leave lanes unset, and keep the number of ranks."
             )
+        plan = Plan(self.recipe, start.sizes, start.epoch, lanes, self.options.part)
+        budget.warn_if_large(plan, lanes // math.gcd(lanes, world))
         small = lanes == default_lanes(self.recipe, start.sizes, world)
         if lanes % world and not small:
             fitting = [size for size in range(1, lanes + 1) if lanes % size == 0]

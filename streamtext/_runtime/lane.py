@@ -1,5 +1,6 @@
-"""One lane's chunks from one source, prepared about a window ahead of their use."""
+"""One lane's chunks from one source, prepared ahead of their use."""
 
+import math
 import warnings
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
@@ -18,6 +19,7 @@ from .._sources.advice import refusal, skipping
 from .._sources.base import Files, Problem, Source, origin
 from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
+from . import budget
 from .cache import through_cache
 from .plan import Plan
 from .read import Marked, Readers, mark_last, read_lane
@@ -78,6 +80,7 @@ class LaneReader:
         workers: Workers,
         counts: Counts,
         stop: Stop,
+        windows_ahead: float,
     ) -> None:
         self.cursor = cursor  # of what `take` gives next
         self._plan, self._branch, self._lane, self._counts = plan, branch, lane, counts
@@ -91,11 +94,15 @@ class LaneReader:
         self._warned: set[str] = set()
         self._stop = stop  # shared by all the readers, which end together
         least = self._sizes.window // _MOST_BLOCKS_AHEAD + 1
+        self._windows_ahead = windows_ahead  # for its lane, of which `allow` gives it a part
         self._pending = Background(
-            self._submit(cursor, pool, workers),
-            self._sizes.window,
-            lambda pending: max(pending.weight, least),
+            self._submit(cursor, pool, workers), 0, lambda pending: max(pending.weight, least)
         )
+
+    def allow(self, weight: float, *, due: bool = False) -> None:
+        """Read ahead by this part of the lane's budget, and if it is `due`, of a window at once."""
+        size = weight * self._sizes.window
+        self._pending.allow(math.ceil(size * self._windows_ahead), math.ceil(size * due))
 
     def _submit(
         self, cursor: Cursor, pool: Readers, workers: Workers
@@ -107,7 +114,9 @@ class LaneReader:
         crowded = 0  # the weight of the latest chunk that is ready, if its rows are tiny
         while cursor.cycle == 0 or self._repeats:
             share = plan.share(self._branch, self._lane, cursor.cycle)
-            reads = read_lane(share, cursor, plan.open_runs, self._sizes.block, self._open, pool)
+            reads = read_lane(
+                share, cursor, plan.open_runs, self._sizes.block, self._open, pool, self._allowance
+            )
             with closing(reads):
                 for block, run, number, after in reads:
                     place = (
@@ -124,13 +133,18 @@ class LaneReader:
                     yield _Pending(chunk, after, *block[:3], weight, block.files)
                     # Blocks that wait long for a worker take up memory and leave the cache.
                     submitted.append((chunk, block.size))
-                    if len(submitted) > workers.most_queued:
+                    while len(submitted) > workers.most_queued or (
+                        submitted and submitted[0][0].done()
+                    ):
                         oldest, size = submitted.popleft()
                         if not self._stop.awaited(oldest).exception():
                             crowding = self._crowding(oldest.result(), size)
                             crowded = int(crowding * self._sizes.window)
             cursor = Cursor(cycle=cursor.cycle + 1)
             yield _Pending(None, cursor)
+
+    def _allowance(self) -> int:
+        return self._pending.allowance
 
     def _open(self, bundle: int, start: int) -> Generator[Marked, None, None]:
         branch, block_size = self._plan.recipe.branches[self._branch], self._sizes.block
@@ -169,6 +183,8 @@ class LaneReader:
             self._latest, self._given_back = (before, piece._replace(stored=0), after), True
 
     def _receive(self) -> tuple[Piece | None, Cursor]:
+        if not self._pending.started:
+            self.allow(1)
         pending = next(self._pending)
         if pending.chunk is None:
             return None, pending.after
@@ -251,12 +267,17 @@ def open_lanes(
     branches, stop = plan.recipe.branches, Stop()
     pools = [stack.enter_context(_readers_for(each.source, stop)) for each in branches]
     readers: dict[int, list[LaneReader]] = {lane: [] for lane in cursors}
+    ahead = budget.windows_ahead(len(cursors))
     for lane, starts in cursors.items():
         for branch, cursor in enumerate(starts or [Cursor()] * len(branches)):
             readers[lane].append(
-                LaneReader(plan, branch, lane, cursor, pools[branch], workers, counts, stop)
+                LaneReader(plan, branch, lane, cursor, pools[branch], workers, counts, stop, ahead)
             )
             stack.callback(readers[lane][-1].close)
     for reader in chain.from_iterable(readers.values()):
         stack.callback(reader.cancel)  # tell them all before waiting for any
+    for own in readers.values():
+        for reader, weight in zip(own, budget.weights(plan), strict=True):
+            if weight:
+                reader.allow(weight)
     return readers

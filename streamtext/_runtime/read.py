@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from .._base.stopping import Stop
@@ -50,19 +51,29 @@ def mark_last(
 
 
 def read_lane(
-    share: Share, cursor: Cursor, turns: int, block_size: int, open_run: OpenRun, pool: Readers
+    share: Share,
+    cursor: Cursor,
+    turns: int,
+    block_size: int,
+    open_run: OpenRun,
+    pool: Readers,
+    allowance: Callable[[], int],
 ) -> Generator[Read, None, None]:
     """Take a block from each of `turns` runs in turn, opening the next run when one ends.
 
-    Runs are opened before their turn, until a block's worth is waiting for each reader thread.
+    Runs are opened before their turn, until a block's worth is waiting for each reader thread, or
+    as much as the `allowance` of the moment.
     """
     slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
     started = opened = cursor.started
     readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
     try:
         while started < len(share.runs) or any(slots):
-            horizon = share.edges[started] + pool.count * block_size
-            while opened < min(len(share.runs), started + pool.count) and (
+            ahead = max(allowance() // block_size, 1)
+            for index, _ in islice(filter(None, slots), ahead):
+                readers[index].prepare()
+            horizon = share.edges[started] + min(ahead, pool.count) * block_size
+            while opened < min(len(share.runs), started + min(ahead, pool.count)) and (
                 share.edges[opened] < horizon or opened - started < slots.count(None)
             ):
                 stop = _after_small_runs(share, opened) if pool.local else opened + 1
@@ -114,7 +125,7 @@ def _read_firsts(
 
 
 class _Ahead:
-    """A run whose next block is always being read in the pool."""
+    """A run whose next block can be read in the pool before it is wanted."""
 
     def __init__(
         self,
@@ -123,7 +134,7 @@ class _Ahead:
         first: Future[Marked] | None = None,
     ) -> None:
         self._blocks, self._pool = blocks, pool
-        self._next = first or pool.submit(next, blocks)
+        self._next = first
 
     @classmethod
     def together(
@@ -134,17 +145,21 @@ class _Ahead:
         pool.submit(_read_firsts, runs, firsts)
         return [cls(blocks, pool, first) for blocks, first in zip(runs, firsts, strict=True)]
 
+    def prepare(self) -> Future[Marked]:
+        self._next = self._next or self._pool.submit(next, self._blocks)
+        return self._next
+
     def take(self) -> Marked:
-        block, last = self._next.result()
-        if not last:
-            self._next = self._pool.submit(next, self._blocks)
-        return block, last
+        marked = self.prepare().result()
+        self._next = None
+        return marked
 
     def cancel(self) -> None:
-        self._next.cancel()
+        if self._next:
+            self._next.cancel()
 
     def close(self) -> None:
-        if not self._next.done():
+        if self._next and not self._next.done():
             wait([self._next])
         if self._pool.count == 1:  # the source may hold what only that thread can close
             with suppress(RuntimeError):  # unless the interpreter is exiting

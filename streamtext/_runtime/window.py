@@ -70,6 +70,7 @@ class _Room:
 
 def _whole(reader: LaneReader, room: _Room) -> list[Piece]:
     pieces: list[Piece] = []
+    reader.allow(1, due=True)
     while room.left([pieces]) and (piece := reader.take()):
         pieces.append(piece)
         room.add(piece)
@@ -113,6 +114,9 @@ def _mixed(mix: Mix, readers: Sequence[LaneReader], room: _Room) -> list[list[Pi
         for i, reader in enumerate(readers)
         if mix.exhausted == "repeat" or not reader.cursor.cycle
     ]
+    total = sum(mix.weights[i] for i in live)
+    for i in live:
+        readers[i].allow(mix.weights[i] / total, due=True)
     pieces: list[list[Piece]] = [[] for _ in readers]
     amounts = [0] * len(readers)
     # Each source's amount when it last stood at its start, to notice one that gives nothing.

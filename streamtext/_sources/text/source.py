@@ -196,6 +196,7 @@ class TextSource(FileSource):
                     # Enough for a block, or else for a long record in a few tries.
                     more = stream.read(max(block_size + 4096 - len(data), len(data) // 2))
                     data, ended = data + more, not more
+                    del more  # a mix may have hundreds of runs open
                     continue
                 end = len(data) if end == UNKNOWN else end
                 stored, counted = stream.consumed - counted, stream.consumed
