@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from . import _pickles
 
 if TYPE_CHECKING:
+    from ._api.builders.chat import chat_pipeline as chat_pipeline
+    from ._api.builders.chat import preference_pipeline as preference_pipeline
     from ._api.builders.classification import classification_pipeline as classification_pipeline
     from ._api.builders.language_model import language_model_pipeline as language_model_pipeline
     from ._api.builders.masked_lm import masked_lm_pipeline as masked_lm_pipeline
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "_api.builders.chat": "chat_pipeline preference_pipeline",
     "_api.builders.classification": "classification_pipeline",
     "_api.builders.language_model": "language_model_pipeline",
     "_api.builders.masked_lm": "masked_lm_pipeline",

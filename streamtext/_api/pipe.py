@@ -16,6 +16,7 @@ from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.recipe import Phase, Recipe
 from .._stages.rows.aligning import Labels
+from .._stages.rows.chats import TokenizeChats
 from .._text.words.counting import Ranking
 from .._text.words.encoder import Encoder
 from .loader import DataLoader
@@ -92,6 +93,11 @@ class DataPipe(RowMethods, BatchMethods):
         """
         if self._recipe.calls is None:
             raise ValueError("preprocessor: release 0.1.0 pickled this pipe. Build it again.")
+        if any(isinstance(step.run, TokenizeChats) for step in self._recipe.row_steps):
+            raise ValueError(
+                "preprocessor: a chat is served with a prompt for the answer, unlike in training."
+                " Use tokenizer.apply_chat_template(..., add_generation_prompt=True)."
+            )
         return Preprocessor(self._recipe.calls)
 
     def pipe(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from textwrap import dedent
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._base.errors import escaped, quoted
@@ -16,9 +17,11 @@ from .._runtime.plan import Sizes, default_sizes
 from .._runtime.state import LanePosition, Position
 from .._stages.columns import Column, Columns
 from .._stages.recipe import Limits, Phase, Recipe
+from .._stages.rows.aligning import IGNORED, Labels
 from .._stages.windows.batch import keeping_short_batches
+from .._text.subword import Engine
 
-_WIDTH, _SHOWN_ITEMS = 88, 40
+_WIDTH, _SHOWN_ITEMS, _SHOWN_STRETCHES = 88, 40, 4
 _BLOCK_SIZE, _BLOCKS = 16 << 10, 4
 # A notebook typesets text between dollar signs, unless it is in a <pre>.
 _CELL = '<td style="text-align:left"><pre style="white-space:pre-wrap">{}</pre></td>'
@@ -76,7 +79,9 @@ def _describe(item: Any, columns: Columns) -> Iterator[str]:
     names = {name: quoted(name)[1:-1] for name in item}
     width = max(map(len, names.values()))
     for name, value in item.items():
-        yield f"{names[name]:{width}}  {_short(_show(value, columns[name]))}"
+        first, *more = _show(value, columns[name]).split("\n")
+        yield f"{names[name]:{width}}  {_short(first)}"
+        yield from (f"{'':{width}}    {_short(line)}" for line in more)
 
 
 def _show(value: Any, column: Column) -> str:
@@ -88,6 +93,9 @@ def _show(value: Any, column: Column) -> str:
         return f"{shape}, starting {quoted(column.codec.decode(first[:_SHOWN_ITEMS].tolist()))}"
     if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):
         return f"{len(value)} rows, the first {_show(value[0].tolist(), column)}"
+    subword = column.codec.names if isinstance(column.codec, Labels) else None
+    if isinstance(subword, Engine) and isinstance(value, list):
+        return _trained(value, subword)
     ids = value[:_SHOWN_ITEMS] if isinstance(value, list) else [value]
     if column.codec and all(isinstance(each, int) for each in ids):
         count = f"{len(value)} ids" if isinstance(value, list) else f"id {value}"
@@ -95,6 +103,19 @@ def _show(value: Any, column: Column) -> str:
     if isinstance(value, list):
         return f"[{', '.join(_show(each, Column()) for each in ids)}]"
     return quoted(value) if isinstance(value, str) else ascii(value)
+
+
+def _trained(labels: list[int], engine: Engine) -> str:
+    """A line for each stretch of tokens that is trained on, with both its ends."""
+    edges = np.flatnonzero(np.diff(np.not_equal(labels, IGNORED), prepend=False, append=False))
+    stretches = edges.reshape(-1, 2).tolist()
+    lines = [f"{len(labels) - labels.count(IGNORED)} of {len(labels)} ids are trained on"]
+    for start, end in stretches[:_SHOWN_STRETCHES]:
+        text = engine.decode(labels[start:end])
+        text = text if len(text) <= 64 else f"{text[:36]} ... {text[-23:]}"
+        lines.append(f"[{start}:{end}] {quoted(text)}")
+    more = len(stretches) - _SHOWN_STRETCHES
+    return "\n".join([*lines, f"and {more} more"] if more > 0 else lines)
 
 
 def _short(text: str) -> str:

@@ -108,8 +108,8 @@ def _chats(columns: Columns, rows: int) -> Task | None:
     if not (texts := preferences or whole[:1] or _group(_PROMPTS, usable) or turns[:1]):
         return None
     doubt = (
-        "The pipeline splits the whole text into words, prompts too. To tune a model, write each"
-        " chat out with its chat template, and use its tokenizer."
+        "The pipeline splits the whole text into words, prompts too. To tune a model with its"
+        f" chat template, use st.{'preference' if preferences else 'chat'}_pipeline."
     )
     unnesting = chats_as_text(columns, texts) if set(texts) & set(turns) else None
     return Task("preferences" if preferences else "chats", texts, [], [doubt], unnesting)

@@ -10,11 +10,13 @@ from ..._base.names import as_names
 from ..._stages.batches.functions import add_map_batch
 from ..._stages.rows import functions, lengths
 from ..._stages.rows.cache import add_cache
+from ..._stages.rows.chats import Form, add_tokenize_chat
 from ..._stages.rows.columns import add_join, add_rename, add_select, add_tidy_labels
 from ..._stages.rows.masking import add_mask_tokens
 from ..._stages.rows.split import split, split_by
 from ..._stages.rows.subwords import SubwordOptions
 from ..._stages.rows.words import add_to_ids, add_tokenize
+from ..._text.chat.tokenizer import ChatTokenizer
 from ..vocab import Vocab
 from .base import BasePipe, Names, Side, repeated
 
@@ -150,6 +152,38 @@ class RowMethods(BasePipe):
             offsets,
         )
         return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
+
+    def tokenize_chat(
+        self,
+        column: str,
+        tokenizer: Any,
+        tools: str | Sequence[Any] | None = None,
+        train_on: Literal["assistant", "last", "all"] = "assistant",
+        max_length: int | None = None,
+        *,
+        overlong: Literal["cut", "drop"] = "cut",
+        chat_template: str | None = None,
+        template_options: Mapping[str, Any] | None = None,
+        parse_special_tokens: bool = False,
+    ) -> Self:
+        """Turn lists of messages into the ids that `apply_chat_template` gives.
+
+        `<column>_labels` has the id where a token is trained on, and -100 elsewhere. `train_on`
+        takes every turn of the assistant, its last, or all the text. `tokenizer` is one of
+        transformers, or its name or folder. `tools` names a column, or lists tools for every chat.
+        `chat_template` replaces the tokenizer's, and `template_options` are passed to it.
+        A message that spells a special token keeps it as text, unless `parse_special_tokens`.
+
+        >>> chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+        >>> template = "{% for each in messages %}{{ each.content }}<|endoftext|>{% endfor %}"
+        >>> rows = st.from_iterable([{"chat": chat}])
+        >>> list(rows.tokenize_chat("chat", "data/tokenizer.json", chat_template=template))
+        [{'chat': [64, 511, 65, 511], 'chat_labels': [-100, -100, 65, 511]}]
+        """
+        chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
+        chats.check(train_on)
+        options = tools, train_on, max_length, overlong
+        return self._with(add_tokenize_chat(self._recipe, Form.column(column), chats, *options))
 
     def mask_tokens(
         self, column: str, probability: float = 0.15, whole_words: bool = False, *, seed: int = 0

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 from collections.abc import Sequence
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, count
 from operator import attrgetter
 from typing import Any
 
@@ -120,6 +120,16 @@ class Tokenizers(Engine):
         pairs = chain.from_iterable(map(attrgetter("offsets"), encodings))
         edges = np.fromiter(chain.from_iterable(pairs), np.int32, 2 * len(ids))
         return ids, lengths, edges.reshape(-1, 2).T.copy()
+
+    def added_tokens(self) -> list[dict[str, Any]]:
+        return json.loads(self._text).get("added_tokens") or []
+
+    def parsing_only(self, tokens: Sequence[dict[str, Any]]) -> "Tokenizers":
+        """A copy that takes its special tokens for text, and gives new ids to these added ones."""
+        config = json.loads(self._text)
+        ids = count(max(_ids_by_token(config).values()) + 1)
+        config["added_tokens"] += [each | {"id": next(ids), "special": False} for each in tokens]
+        return Tokenizers(json.dumps(config), parse_special=False)
 
     def vocabulary(self) -> Vocabulary | None:
         if not self._text:

@@ -1,0 +1,143 @@
+"""Fine-tuning a language model on chats, or on preferences between answers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from ..._base.errors import at_least, listed
+from ..._sources.huggingface import is_streaming
+from ..._stages.batches.preferences import SIDES, add_preference_inputs
+from ..._stages.rows.chats import Form, add_tokenize_chat
+from ..._text.chat import forms
+from ..._text.chat.tokenizer import ChatTokenizer
+from ..pipe import DataPipe
+from ..readers.choosing import read_any
+from ..readers.python import from_iterable
+from . import ends
+
+BATCH_SIZE = 8
+
+_BESIDE = ("system", "tools")
+
+
+def chat_pipeline(
+    source: ends.Rows,
+    tokenizer: Any,
+    *,
+    max_length: int | None = 2048,
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    pack: bool = False,
+    messages: str | None = None,
+    tools: str | Sequence[Any] | None = None,
+    train_on: Literal["assistant", "last", "all"] = "assistant",
+    overlong: Literal["cut", "drop"] = "cut",
+    chat_template: str | None = None,
+    template_options: Mapping[str, Any] | None = None,
+    parse_special_tokens: bool = False,
+    keep: str | Iterable[str] = (),
+    keep_order: bool | None = None,
+    shuffle: bool = True,
+    seed: int = 0,
+    device: ends.Device = None,
+    **read_options: Any,
+) -> DataPipe:
+    """Model inputs from chats, with "labels" on the assistant's tokens.
+
+    A row has "messages", ShareGPT's "conversations", "prompt" and "completion", or Alpaca's
+    fields, unless `messages` names its column. "system" and "tools" are used if they are there.
+    A batch has `batch_size` rows, 8 by default, or at most `max_tokens` cells. With `pack`, each
+    row holds whole chats and is `max_length` long. `keep` names columns for `batch.extras`, and
+    `keep_order` gives the rows in the source's order. See `tokenize_chat` for the rest.
+
+    >>> template = "{% for each in messages %}{{ each.content }}<|endoftext|>{% endfor %}"
+    >>> pipe = st.chat_pipeline("data/chats.jsonl", "data/tokenizer.json", chat_template=template)
+    >>> list(next(iter(pipe)))
+    ['input_ids', 'attention_mask', 'labels']
+    """
+    at_least(1, batch_size=batch_size, max_tokens=max_tokens)
+    keep = ends.kept(keep, "input_ids", "input_ids_labels")
+    if pack and (keep or keep_order):
+        raise ValueError("pack=True puts several chats in a row, so it has no keep or keep_order.")
+    if pack and max_length is None:
+        raise ValueError("pack=True needs max_length, which is the length of its rows.")
+    if max_length and max_tokens and max_tokens < max_length:
+        raise ValueError(f"max_tokens must be at least max_length, {max_length}, got {max_tokens}")
+    chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
+    chats.check(train_on)
+    rows = _all_of(source, read_options)
+    form = _any_form(rows) if messages is None else Form.column(messages)
+    form = form._replace(into=("input_ids",), optional=(*form.optional, *_BESIDE))
+    options = tools, train_on, max_length, overlong
+    pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options))
+    pipe = pipe.select("input_ids", "input_ids_labels", *keep)
+    size = batch_size or (None if max_tokens else BATCH_SIZE)
+    if pack and max_length:
+        pipe = (pipe.shuffle(seed) if shuffle else pipe).pack(
+            "input_ids",
+            max_length,
+            mode="best_fit",
+            value=chats.engine.pad_id or 0,
+            labels="input_ids_labels",
+        )
+        pipe = pipe.batch(min(filter(None, [size, (max_tokens or 0) // max_length])))
+    else:
+        order: dict[str, Any] = {"ordered": ends.in_order(keep_order, shuffle), "shuffle": shuffle}
+        pipe = ends.batched(pipe, "input_ids", size, **order, seed=seed, max_tokens=max_tokens)
+    return ends.delivered(pipe.model_inputs("input_ids", "input_ids_labels"), device)
+
+
+def _all_of(source: Any, options: dict[str, Any]) -> DataPipe:
+    if hasattr(source, "shape") or is_streaming(source):
+        return from_iterable(source, **options)
+    return source if isinstance(source, DataPipe) and not options else read_any(source, **options)
+
+
+def _any_form(rows: DataPipe) -> Form:
+    columns = rows._recipe.columns
+    if columns.complete and not any(names[-1] in columns.known for names in forms.FORMS):
+        raise ValueError(
+            f"chat_pipeline: none of {listed(names[-1] for names in forms.FORMS)} is among the"
+            f" columns {listed(columns.known)}. Name the column of messages with messages=."
+        )
+    names = [name for each in forms.FORMS for name in each]
+    return Form(forms.chat_in, (), (), (*names, "input", "history"))
+
+
+def preference_pipeline(
+    source: ends.Rows,
+    tokenizer: Any,
+    *,
+    max_length: int | None = 1024,
+    batch_size: int = BATCH_SIZE,
+    tools: str | Sequence[Any] | None = None,
+    overlong: Literal["cut", "drop"] = "cut",
+    chat_template: str | None = None,
+    template_options: Mapping[str, Any] | None = None,
+    parse_special_tokens: bool = False,
+    keep: str | Iterable[str] = (),
+    keep_order: bool | None = None,
+    shuffle: bool = True,
+    seed: int = 0,
+    device: ends.Device = None,
+    **read_options: Any,
+) -> DataPipe:
+    """Batches for TRL's `DPOTrainer`, from "prompt", "chosen" and "rejected".
+
+    "input_ids", "attention_mask" and "completion_mask" are each [2 * batch, length], with the
+    chosen rows first. Messages go through the chat template. Text is joined as it is, and gets the
+    end token. Without a prompt, it is what both answers start with. `chat_pipeline` has the rest.
+
+    >>> pairs = st.from_iterable([{"prompt": "a", "chosen": " b", "rejected": " c d"}])
+    >>> next(iter(st.preference_pipeline(pairs, "data/tokenizer.json")))["completion_mask"]
+    tensor([[0, 1, 1, 0], [0, 1, 1, 1]])
+    """
+    made = [f"{side}{suffix}" for side in SIDES for suffix in ("", "_labels")]
+    keep = ends.kept(keep, *made)
+    chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
+    rows = _all_of(source, read_options)
+    form = Form(forms.preferences_in, SIDES, SIDES, ("prompt", *_BESIDE))
+    options = tools, "assistant", max_length, overlong
+    pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options)).select(*made, *keep)
+    ordered = ends.in_order(keep_order, shuffle)
+    pipe = ends.batched(pipe, SIDES, batch_size, ordered=ordered, shuffle=shuffle, seed=seed)
+    return ends.delivered(DataPipe(add_preference_inputs(pipe._recipe)), device)

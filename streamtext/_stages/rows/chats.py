@@ -1,0 +1,141 @@
+"""The row stage that turns chats into ids and labels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..._base.arrays import Lists, offsets_of, to_arrow, with_column
+from ..._base.errors import at_least, one_of
+from ..._base.names import as_names, call
+from ..._base.stopping import until_stopped
+from ..._text.chat.forms import BadChat, Message, Plain, Row, messages_of, tools_of, with_system
+from ..._text.chat.ids import Tokens
+from ..._text.chat.template import OTHER_TEMPLATE
+from ..._text.chat.tokenizer import ChatTokenizer, Written
+from ..._text.subword.engine import digest
+from ..columns import Column
+from ..recipe import Recipe
+from ..step import Context, Step
+from .aligning import IGNORED, Labels
+
+
+class Form(NamedTuple):
+    """Where a row keeps its chats: one, or the two of a preference."""
+
+    find: Callable[[Row], Sequence[list[Message] | Plain]]
+    needs: tuple[str, ...]
+    into: tuple[str, ...]  # a column for each chat
+    optional: tuple[str, ...] = ()  # other columns that it reads, if they are there
+
+    @classmethod
+    def column(cls, name: str) -> "Form":
+        return cls(partial(_messages_in, name), as_names([name]), (name,))
+
+
+def _messages_in(column: str, row: Row) -> list[list[Message]]:
+    return [with_system(row, messages_of(row[column]))]
+
+
+def add_tokenize_chat(
+    recipe: Recipe,
+    form: Form,
+    tokenizer: ChatTokenizer,
+    tools: str | Sequence[Any] | None,
+    train_on: str,
+    max_length: int | None,
+    overlong: str,
+) -> Recipe:
+    one_of(("assistant", "last", "all"), train_on=train_on)
+    one_of(("cut", "drop"), overlong=overlong)
+    at_least(2, max_length=max_length)
+    tools = tools if isinstance(tools, str) else _schemas(tools or ())
+    label = call(
+        "tokenize_chat",
+        *(form.needs or form.into),
+        tokenizer,
+        tools=f"<{digest(repr(tools))}>" if isinstance(tools, list) else tools,
+        train_on=train_on != "assistant" and train_on,
+        max_length=max_length,
+        overlong=overlong != "cut" and overlong,
+        parse_special_tokens=tokenizer.parses_special_tokens,
+    )
+    needs = (*form.needs, tools) if isinstance(tools, str) else form.needs
+    known = recipe.require(label, needs, "unknown", "text", hint="It is tokenized already.")
+    for name in form.into:
+        labels = Column("ids", Labels(tokenizer.engine))
+        known = known.updated({name: Column("ids", tokenizer.engine), f"{name}_labels": labels})
+    run = TokenizeChats(form, tokenizer, tools, train_on, max_length, overlong == "cut")
+    return recipe.with_row_step(Step(label, run, needs, takes_json=True, divides=True), known)
+
+
+def _schemas(tools: Sequence[Any]) -> list[Any] | None:
+    from transformers.utils import get_json_schema
+
+    return tools_of([get_json_schema(each) if callable(each) else each for each in tools])
+
+
+@dataclass(frozen=True)
+class TokenizeChats:
+    form: Form
+    tokenizer: ChatTokenizer
+    tools: str | list[Any] | None  # a column, or the same for every chat
+    train_on: str
+    max_length: int | None
+    cuts: bool
+
+    def prepare(self) -> None:
+        self.tokenizer.engine.fastest()
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        form, written, origins = self.form, list[Written](), list[int]()
+        read = [n for n in rows.schema.names if n in (*form.needs, *form.optional, self.tools)]
+        for number, row in enumerate(until_stopped(rows.select(read).to_pylist())):
+            try:
+                own = self._written(row)
+            except BadChat as error:
+                context.bad_records[number] = str(error)
+                continue
+            written += own
+            origins += [number] * (len(own) // len(form.into))
+        tokens = self.tokenizer.tokens(written)
+        sides = [tokens[side :: len(form.into)] for side in range(len(form.into))]
+        kept = [n for n, row in enumerate(zip(*sides, strict=True)) if self._fits(row, context)]
+        for name in form.into:  # a chat is not copied for each of its rows
+            rows = with_column(rows, name, pa.nulls(len(rows)))
+        rows = rows.take(to_arrow(np.array(origins, np.int64)[kept]))
+        for name, side in zip(form.into, sides, strict=True):
+            ids, labels = _columns([side[n] for n in kept], self.max_length)
+            rows = with_column(with_column(rows, name, ids), f"{name}_labels", labels)
+        return rows
+
+    def _written(self, row: Row) -> list[Written]:
+        shared = isinstance(self.tools, list)
+        tools: Any = self.tools if shared else tools_of(row.get(str(self.tools or "tools")))
+        chats = self.form.find(row)
+        rows = [self.tokenizer.written(chat, tools, self.train_on) for chat in chats]
+        if chats[1:] and any(each[1:] for each in rows):
+            raise BadChat(
+                "the chat template rewrites earlier turns, so an answer of several is not one row."
+                f" {OTHER_TEMPLATE}"
+            )
+        return [each for own in rows for each in own]
+
+    def _fits(self, row: Sequence[Tokens], context: Context) -> bool:
+        overlong = any(len(ids) > (self.max_length or len(ids)) for ids, _ in row)
+        # Nothing predicts the first token.
+        fits = (self.cuts or not overlong) and all(own[1 : self.max_length].any() for _, own in row)
+        if overlong or not fits:
+            context.counts["rows_truncated" if fits else "rows_dropped"] += 1
+        return fits
+
+
+def _columns(rows: Sequence[Tokens], most: int | None) -> tuple[pa.Array, pa.Array]:
+    ids = np.concatenate([np.empty(0, np.int32), *(own[:most] for own, _ in rows)])
+    trained = np.concatenate([np.empty(0, np.bool_), *(own[:most] for _, own in rows)])
+    offsets = offsets_of(np.array([len(own[:most]) for own, _ in rows], np.int64))
+    labels = np.where(trained, ids, np.int32(IGNORED))
+    return Lists(to_arrow(ids), offsets).to_arrow(), Lists(to_arrow(labels), offsets).to_arrow()

@@ -1,0 +1,1 @@
+"""Chats: `forms` finds a row's messages, `template` writes them out and `ids` tokenizes that."""
