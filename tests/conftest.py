@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 # No S3 client may look for credentials anywhere but in its own options.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is made
 
 settings.register_profile(
     "seeded",

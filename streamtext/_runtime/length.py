@@ -1,12 +1,12 @@
 """The `len` of a sized loader."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import count
 from typing import Any
 
 from .driver import Driver
-from .scans import count_steps
+from .scans import count_steps, count_steps_left
 from .state import Position
 
 
@@ -29,6 +29,13 @@ class Length:
                 break
             steps += self._of_epoch(driver, start.at_epoch(start.epoch - start.repeats + done))
         return steps if limits.total is None else min(steps, limits.total)
+
+    def coming(self, driver: Driver) -> Iterator[int]:
+        """The steps left in the epoch where the next loop starts, and then those of each other."""
+        start = driver.upcoming()
+        yield count_steps_left(driver, start) if start.step else self._of_epoch(driver, start)
+        for epoch in count(start.epoch + 1):
+            yield self._of_epoch(driver, start.at_epoch(epoch))
 
     def iterate(self, driver: Driver) -> Generator[Any, None, None]:
         start = driver.upcoming()._replace()  # a copy, to know it again

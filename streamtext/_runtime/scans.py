@@ -23,12 +23,17 @@ _SAMPLES_PER_WINDOW = 4  # a sample has as many blocks as a window, but smaller 
 
 
 def count_steps(driver: Driver, start: Position) -> int:
-    """Run an epoch from its start, leaving out the work that cannot change the count."""
+    """The steps of the whole epoch in which `start` lies."""
+    return count_steps_left(driver, start.at_epoch(start.epoch))
+
+
+def count_steps_left(driver: Driver, start: Position) -> int:
+    """Run the rest of an epoch, leaving out the work that cannot change the count."""
     limits = Limits(per_epoch=driver.recipe.limits.per_epoch)
     recipe = replace(driver.recipe, batch_steps=(), pinned=False, device=None, limits=limits)
     options = replace(driver.options, persistent_workers=False, progress=True, title="counting")
     counter = Driver(recipe, options)
-    counter.start_at(start.at_epoch(start.epoch))
+    counter.start_at(start)
     return sum(1 for _ in counter.iterate())
 
 
