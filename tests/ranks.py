@@ -44,7 +44,7 @@ def on_ranks(world, function, *args, timeout=120, check=True, **options):
     If a rank fails this raises `RankError`, or with `check=False` gives it as that rank's result.
     The function may start workers. What it does to globals stays for later calls, so undo that.
     """
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = _store()
     job = cloudpickle.dumps((function, args, options))
     ranks = [_idle.pop() if _idle else _Rank() for _ in range(world)]
     results, deadline = [], time.monotonic() + timeout
@@ -65,6 +65,14 @@ def on_ranks(world, function, *args, timeout=120, check=True, **options):
     return results
 
 
+def _store(port=0):
+    """Left to itself, torch would listen on every interface, whatever host it is given."""
+    listener = socket.create_server(("127.0.0.1", port))
+    options = {"is_master": True, "wait_for_workers": False, "multi_tenant": bool(port)}
+    port = listener.getsockname()[1]
+    return dist.TCPStore("127.0.0.1", port, master_listen_fd=listener.detach(), **options)
+
+
 def torchrun(nodes, folder, *command, **environment):
     """Run a job with an agent and a worker for each node. Give the exit codes and all output."""
     with socket.socket() as probe:
@@ -76,9 +84,7 @@ def torchrun(nodes, folder, *command, **environment):
     log = folder / "torchrun.log"
     log.write_text("")
     agents = [
-        _forkserver().Process(
-            target=_agent, args=([f"--node-rank={n}", *options], log, environment)
-        )
+        _forkserver().Process(target=_agent, args=(n, port, options, log, environment))
         for n in range(nodes)
     ]
     for agent in agents:
@@ -92,7 +98,7 @@ def torchrun(nodes, folder, *command, **environment):
     return [agent.exitcode for agent in agents], log.read_text()
 
 
-def _agent(arguments, log, environment):
+def _agent(node, port, options, log, environment):
     from torch.distributed.run import main
 
     os.chdir(log.parent)
@@ -100,7 +106,9 @@ def _agent(arguments, log, environment):
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    main(arguments)
+    store = None if node else _store(port)  # the agent's own store joins this one
+    main([f"--node-rank={node}", *options])
+    del store
 
 
 def _forkserver():

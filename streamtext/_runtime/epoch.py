@@ -172,7 +172,8 @@ class Epoch:
         given, first = start.given - start.offset, start.offset
         for number in count(start.window):
             cursors = tuple(reader.cursor for reader in readers)
-            window = self._window(lane, number, readers, self._counts, start.digest if first else 0)
+            digest = start.digest if first else 0
+            window = self._window(lane, number, given, readers, self._counts, digest)
             if first and not (window and window.matches(start.digest) and window.size >= first):
                 raise StageError(
                     "the window being resumed holds other rows than when the state was saved. The"
@@ -195,10 +196,18 @@ class Epoch:
             del window  # before the next one is gathered
 
     def _window(
-        self, lane: int, number: int, readers: Sequence[LaneReader], counts: Counts, digest: int = 0
+        self,
+        lane: int,
+        number: int,
+        given: int,
+        readers: Sequence[LaneReader],
+        counts: Counts,
+        digest: int = 0,
     ) -> WindowBatches | None:
         pieces = gather(self._plan.recipe, readers, digest)
-        return None if pieces is None else WindowBatches(self._plan, lane, number, pieces, counts)
+        if pieces is None:
+            return None
+        return WindowBatches(self._plan, lane, number, pieces, counts, given)
 
     def _finished(self, item: Item, lane: int, number: int) -> Item:
         """Run the batch stages, but for any that are left to the training thread."""
@@ -237,10 +246,12 @@ class Epoch:
         """The batch that starts the epoch on this rank, or if it has none, on any lane."""
 
         def items(lane: int, readers: Sequence[LaneReader]) -> Iterator[Item]:
+            given = 0
             for number in count():
-                if not (window := self._window(lane, number, readers, new_counts())):
+                if not (window := self._window(lane, number, given, readers, new_counts())):
                     return
                 yield from window.items(0)
+                given += window.size
 
         ranks, lanes = self._ranks, self._plan.lanes
         own = [Schedule.of(ranks.rank, ranks.world, lanes, 0)] if self._start.step else []

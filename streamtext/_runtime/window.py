@@ -18,6 +18,7 @@ from .._sources.json_columns import joined
 from .._stages.batches.collate import Item, StoredRows, items_of, row_groups
 from .._stages.recipe import Mix, Recipe
 from .._stages.step import Context, Counts, Step, respelt
+from .._stages.windows.balance import Steps
 from .._stages.windows.blend import Blend
 from .._stages.windows.window import Window
 from .lane import LaneReader, Piece
@@ -153,8 +154,15 @@ class WindowBatches:
     """The steps that a window gives: its batches, or its rows. The batching thread holds it."""
 
     def __init__(
-        self, plan: Plan, lane: int, number: int, pieces: Sequence[Sequence[Piece]], counts: Counts
+        self,
+        plan: Plan,
+        lane: int,
+        number: int,
+        pieces: Sequence[Sequence[Piece]],
+        counts: Counts,
+        given: int = 0,
     ) -> None:
+        """`given` is how many steps the lane's earlier windows gave."""
         self._recipe, self._counts, lane = plan.recipe, counts, plan.global_lane(lane)
         every = [piece for each in pieces for piece in each]
         self.stored, self.digest, self.size = (
@@ -167,7 +175,8 @@ class WindowBatches:
             return
         rows, sizes = _columns_of(filled), [sum(len(p.rows or ()) for p in each) for each in pieces]
         seed = plan.seed("window", lane, number)
-        window = Window(rows, np.arange(sum(sizes)), seed, self._blend(rows, sizes))
+        steps = Steps(given, plan.all_lanes, plan.seed("steps") or 0)
+        window = Window(rows, np.arange(sum(sizes)), seed, self._blend(rows, sizes), steps=steps)
         place = (plan.recipe.seed, plan.epoch, "window", lane, number)
         self.digest |= _MET_JSON * any(is_json(each.type) for each in rows.columns.values())
         for index, step in enumerate(plan.recipe.window_steps):

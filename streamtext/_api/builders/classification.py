@@ -90,7 +90,9 @@ def classification_pipeline(
     if layout == "flat":
         pipe = pipe.shuffle(seed) if shuffle and not ordered else pipe
         return ends.delivered(pipe.batch(batch_size).flatten(column), device)
-    pipe = ends.batched(pipe, column, batch_size, ordered=ordered, shuffle=shuffle, seed=seed)
+    pipe = ends.batched(
+        pipe, column, batch_size, ordered=ordered, shuffle=shuffle, seed=seed, balance=subword
+    )
     pipe = pipe.model_inputs(column, label and "label") if subword else pipe.pad(column)
     return ends.delivered(pipe, device)
 

@@ -108,11 +108,12 @@ def batched(
     shuffle: bool,
     seed: int,
     max_tokens: int | None = None,
+    balance: bool = True,
 ) -> DataPipe:
-    """In the source's order, or else by length."""
+    """In the source's order, or else by length. Pipes that 0.1.0 could build must not `balance`."""
     if not ordered:
         rows = rows.shuffle(seed) if shuffle else rows
-        return rows.bucket_by_length(columns, size, max_tokens=max_tokens)
+        return rows.bucket_by_length(columns, size, max_tokens=max_tokens, balance=balance)
     if max_tokens is not None or size is None:
         raise ValueError(
             "max_tokens sorts the rows by length. Give batch_size alone to keep their order, or"

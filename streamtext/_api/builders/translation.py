@@ -82,7 +82,14 @@ def translation_pipeline(
         keep_order = False
     ordered = ends.in_order(keep_order, shuffle, trg is not None)
     pipe = ends.batched(
-        pipe, sides, batch_size, ordered=ordered, shuffle=shuffle, seed=seed, max_tokens=max_tokens
+        pipe,
+        sides,
+        batch_size,
+        ordered=ordered,
+        shuffle=shuffle,
+        seed=seed,
+        max_tokens=max_tokens,
+        balance=False,
     ).pad(sides, value=pad_id)
     return ends.delivered(pipe if batch_first else pipe.transpose(sides), device)
 

@@ -86,16 +86,19 @@ class BatchMethods(BasePipe):
         longest_first: bool = False,
         drop_last: bool = False,
         fill: bool = False,
+        balance: bool = False,
     ) -> Self:
         """Batch rows of similar length, so that they need little padding.
 
         `max_tokens` caps the cells of each column's padded tensor. `longest_first` sorts each
-        batch by the first column, for `pack_padded_sequence`. See `batch` for the other options.
+        batch by the first column, for `pack_padded_sequence`. `balance` orders the batches so that
+        all ranks get about the same work at each step. See `batch` for the other options.
 
         >>> list(st.from_iterable(["aaa", "b", "ccc", "d"]).bucket_by_length("text", 2))
         [{'text': ['b', 'd']}, {'text': ['aaa', 'ccc']}]
         """
         flags = {"longest_first": longest_first, "drop_last": drop_last, "fill": fill}
+        flags["balance"] = bool(balance)
         names = as_names(columns)
         return self._with(add_bucket(self._recipe, names, batch_size, max_tokens, **flags))
 

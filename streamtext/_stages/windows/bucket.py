@@ -42,6 +42,7 @@ class Bucketing(Batching):
     columns: Mapping[str, Padding | None]  # `pad` fills these in, so the budget counts its cells
     max_tokens: int | None
     longest_first: bool
+    balance: bool = False
 
     @property
     def grain(self) -> None:
@@ -54,13 +55,24 @@ class Bucketing(Batching):
     def __call__(self, window: Window, context: Context) -> Window:
         window = super().__call__(window, context)
         batches, blend = window.batches, window.blend
-        if blend is None or batches is None or not batches.size:
+        if batches is None or not batches.size:
+            return window
+        if self.balance:
+            order = window.steps.levelled(self._costs(window, batches))
+            return replace(window, batches=batches.reordered(order))
+        if blend is None:
             return window
         # Sorting has parted the sources of a mix again, where their lengths differ.
         numbers, rows = np.arange(batches.size), batches.order
         groups = np.repeat(numbers, np.diff(batches.bounds))
         order = blend.balanced(numbers, groups, rows, blend.weights[rows])
         return replace(window, batches=batches.reordered(order))
+
+    def _costs(self, window: Window, batches: Grouping) -> Array:
+        """Each batch's cells. A budget evens those out, which leaves its width to go by."""
+        lengths = (window.rows.columns[name].lengths.take(batches.order) for name in self.columns)
+        widths = np.sum([np.maximum.reduceat(each, batches.bounds[:-1]) for each in lengths], 0)
+        return widths if self.max_tokens else widths * np.diff(batches.bounds)
 
     def _group(self, window: Window, order: Array) -> Grouping:
         lengths = np.stack([window.rows.columns[name].lengths.take(order) for name in self.columns])

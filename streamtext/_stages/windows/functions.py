@@ -40,7 +40,7 @@ class MapWindow:
         rows = admitted(restored(rows, given, exact))
         checksum = zlib.crc32(repr(list(map(digest, rows.columns))).encode(), window.digest)
         stored = StoredRows.of(pa.table(rows))
-        return Window(stored, np.arange(len(rows)), window.seed, digest=checksum)
+        return replace(window, rows=stored, order=np.arange(len(rows)), blend=None, digest=checksum)
 
 
 def add_batch_by(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:

@@ -15,6 +15,7 @@ from ..._base.randomness import key, permutation
 from ..._base.ranges import Ranges
 from ..._sources.json_columns import as_numbers
 from ..step import Context, Step
+from .balance import Steps
 from .blend import Blend
 
 
@@ -139,6 +140,7 @@ class Window:
     blend: Blend | None = None  # which source each row is from, in a mix
     batches: Grouping | None = None
     digest: int = 0  # of what a user's functions decided, to notice if they decide otherwise
+    steps: Steps = Steps()  # noqa: RUF009
 
     def key(self, choice: str) -> int | None:
         return None if self.seed is None else key(self.seed, choice)
