@@ -20,6 +20,7 @@ def prepare(
     Its batches are on the accelerator's device. With `checkpoint`, `save_state` keeps its place.
 
     >>> from accelerate import Accelerator
+    >>> from streamtext.integrations.accelerate import prepare
     >>> list(prepare(Accelerator(cpu=True), st.from_iterable([{"x": 1}]).batch(1)))
     [{'x': tensor([1])}]
     """
@@ -46,6 +47,7 @@ def gather_for_metrics(loader: DataLoader, values: Any) -> Any:
 
     `values` is a tensor, or a tuple or dict of them. Shorter rows are padded with -100.
 
+    >>> from streamtext.integrations.accelerate import gather_for_metrics
     >>> loader = st.DataLoader(st.from_iterable([{"x": 1}, {"x": 2}]).batch(2))
     >>> [gather_for_metrics(loader, batch["x"]) for batch in loader]
     [tensor([1, 2])]

@@ -18,6 +18,7 @@ class IgnoreFillers(Callback):
     """Gives fillers no weight in the gradients, nor in the numbers that a module logs.
 
     >>> from lightning import Trainer
+    >>> from streamtext.integrations.lightning import IgnoreFillers
     >>> trainer = Trainer(accelerator="cpu", callbacks=[IgnoreFillers()], logger=False)
     """
 

@@ -18,6 +18,7 @@ class Trainer(TakesPipes):
     A pipe of rows is batched and collated as the arguments say. A builder's batches go to the model
     as they are. `loader_options` are for the `st.DataLoader` of `train_dataset`, such as `lanes`.
 
+    >>> from streamtext.integrations.transformers import Trainer
     >>> from transformers import LlamaConfig, LlamaForCausalLM, TrainingArguments
     >>> sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
     >>> model = LlamaForCausalLM(LlamaConfig(vocab_size=9, num_hidden_layers=1, **sizes))
@@ -33,6 +34,7 @@ class Trainer(TakesPipes):
 def with_pipes(trainer: T) -> T:
     """The same for a subclass of `transformers.Trainer`, such as TRL's `SFTTrainer`.
 
+    >>> from streamtext.integrations.transformers import with_pipes
     >>> from transformers import Seq2SeqTrainer
     >>> issubclass(with_pipes(Seq2SeqTrainer), Seq2SeqTrainer)
     True
