@@ -1,8 +1,8 @@
 """A JSON Lines file of chats to masked, packed batches on one core, beside `datasets`.
 
 The peer only maps `apply_chat_template` over the rows, which are read before its clock starts. It
-makes no labels and no batches. Each run is a new process, timed in CPU seconds after a pass over a
-few other chats. Both must give the same ids.
+makes no labels and no batches. Each run is a new process, timed in CPU seconds after the tokenizer
+is loaded and a few other chats have passed. Both must give the same ids.
 
 The chats are the corpus's texts in turn, with one to three answers each.
 """
@@ -10,6 +10,7 @@ The chats are the corpus's texts in turn, with one to three answers each.
 import hashlib
 import json
 import os
+import re
 import tempfile
 import time
 from functools import partial
@@ -81,6 +82,8 @@ def main():
     texts = pyarrow.csv.read_csv(corpus, parse_options=options)["text"].to_pylist()
     # A text that fills a row would leave its chat no answer to train on.
     texts = [text for text in texts if text and len(text.encode()) < LENGTH - 100]
+    # Nor may it spell one of the model's special tokens, which only the peer would parse.
+    texts = [text for text in texts if not re.search(r"<[\w|]+>", text)]
     few = made("few-chats.jsonl", partial(write_chats, ["1 2 3 4"], 200))
     path = made(f"{corpus.stem}-{args.rows}-chats.jsonl", partial(write_chats, texts, args.rows))
     run = partial(in_new_process, "benchmarks.chats:measure", cores=1)

@@ -95,6 +95,17 @@ def test_a_template_that_rewrites_earlier_turns_gives_a_row_for_each():
     assert answers(TWO_TURNS, chat_template=thinks) == [[f"hm two{END}"], [f"hm four{END}"]]
 
 
+def test_a_template_may_change_some_contents_only():
+    """So that a chat is not taken to be like others with the same roles."""
+    forgets = "{{ (m.content if loop.last else m.content.split('.')[-1]) | trim }}<|im_end|>"
+    chats = [TWO_TURNS, chat("a", " {0} ", "b", "c"), chat("a", "hm.two", "b", "hm.four")]
+    found = [
+        trained(small(), labels) for _, labels in rows_of(chats, chat_template=chat_ml(forgets))
+    ]
+    expected = [["two", "four"], ["{0}", "c"], ["hm.two"], ["hm.four"]]
+    assert found == [[text + END for text in row] for row in expected]
+
+
 def test_an_answer_with_no_end_is_trained_on_the_next_token():
     assert answers(TWO_TURNS, chat_template=chat_ml("{{ m.content }}")) == [
         [f"two{START}", f"four{START}"]

@@ -14,8 +14,8 @@ from ..._base.names import as_names, call
 from ..._base.stopping import until_stopped
 from ..._text.chat.forms import BadChat, Message, Plain, Row, messages_of, tools_of, with_system
 from ..._text.chat.ids import Tokens
-from ..._text.chat.template import OTHER_TEMPLATE
 from ..._text.chat.tokenizer import ChatTokenizer, Written
+from ..._text.chat.turns import OTHER_TEMPLATE
 from ..._text.subword.engine import digest
 from ..columns import Column
 from ..recipe import Recipe
@@ -68,6 +68,7 @@ def add_tokenize_chat(
     for name in form.into:
         labels = Column("ids", Labels(tokenizer.engine))
         known = known.updated({name: Column("ids", tokenizer.engine), f"{name}_labels": labels})
+    tokenizer.engine.fastest()  # chosen now, or each forked worker would do it in every epoch
     run = TokenizeChats(form, tokenizer, tools, train_on, max_length, overlong == "cut")
     return recipe.with_row_step(Step(label, run, needs, takes_json=True, divides=True), known)
 
@@ -86,9 +87,6 @@ class TokenizeChats:
     train_on: str
     max_length: int | None
     cuts: bool
-
-    def prepare(self) -> None:
-        self.tokenizer.engine.fastest()
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         form, written, origins = self.form, list[Written](), list[int]()

@@ -1,1 +1,5 @@
-"""Chats: `forms` finds a row's messages, `template` writes them out and `ids` tokenizes that."""
+"""From a row to a chat's ids, in this order.
+
+`forms` finds its messages, `template` writes them out, `turns` finds the answers in that text, and
+`ids` tokenizes it. `tokenizer` holds those together.
+"""

@@ -14,7 +14,7 @@ from ..._base.arrays import Array, offsets_of, strings
 from ..._base.threads import Memo
 from ..subword import Engine
 from ..subword.huggingface import Tokenizers
-from .template import Parts
+from .turns import Parts
 
 Tokens = tuple[Array, Array]  # one row's ids, and whether each is trained on
 

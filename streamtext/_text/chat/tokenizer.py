@@ -12,7 +12,8 @@ from ..subword.engine import digest
 from ..subword.huggingface import Tokenizers
 from .forms import Message, Plain
 from .ids import Spelt, Tokens, any_of, tokens_of
-from .template import Parts, Template, Tools
+from .template import Template, Tools
+from .turns import Parts, Turns
 
 
 class Written(NamedTuple):
@@ -35,23 +36,23 @@ class ChatTokenizer:
         if not isinstance(engine, Tokenizers) or engine.offsets_lacking():
             raise TypeError("chats need a tokenizer that has a tokenizer.json: a fast one.")
         self.engine = engine
-        self.variables = json.loads(json.dumps({**tokenizer.special_tokens_map, **(options or {})}))
-        self.named = _templates(tokenizer.chat_template, template)
+        variables = json.loads(json.dumps({**tokenizer.special_tokens_map, **(options or {})}))
+        self._template = Template(_templates(tokenizer.chat_template, template), variables)
         added = (each["content"] for each in engine.added_tokens() if each["content"].strip())
-        self._template = Template(self.named, self.variables, any_of(added))
+        self._turns = Turns(self._template, any_of(added))
         self.parses_special_tokens = parse_special
         self._spelt = None if parse_special else Spelt(engine)
         ends = engine.templates.single[0][0], -1 if engine.eos_id is None else engine.eos_id
         self._bos, self._eos = (tokenizer.convert_ids_to_tokens(n) if n >= 0 else "" for n in ends)
 
     def __str__(self) -> str:
-        template = digest(json.dumps([self.named, self.variables], sort_keys=True))
-        return f"<{self.engine.name}, template {template}>"
+        template = json.dumps([self._template.named, self._template.variables], sort_keys=True)
+        return f"<{self.engine.name}, template {digest(template)}>"
 
     def check(self, train_on: str) -> None:
-        if "default" not in self.named:
+        if (text := self._template.named.get("default")) is None:
             raise ValueError("the tokenizer has no chat template. Pass one as chat_template=.")
-        if "strftime_now" in self.named["default"] and "date_string" not in self.variables:
+        if "strftime_now" in text and "date_string" not in self._template.variables:
             warnings.warn(
                 "the chat template may write today's date, so a run that resumes on another day"
                 ' gets other rows. Fix the date, with template_options={"date_string": ...} if the'
@@ -59,23 +60,25 @@ class ChatTokenizer:
                 stacklevel=3,
             )
         if train_on != "all":
-            self._template.check()
+            self._turns.check()
 
     def written(self, chat: list[Message] | Plain, tools: Tools, train_on: str) -> list[Written]:
         """Its rows as text. It raises `BadChat`."""
         if isinstance(chat, Plain):
-            chat = Plain(chat.prompt, chat.completion.removesuffix(self._eos))
-        elif "default" not in self.named:
-            self.check(train_on)
-        values: Any = [list(chat), tools]
-        if disguised := bool(self._spelt and self._spelt.is_in(values)):
-            assert self._spelt
-            values = self._spelt.disguised(values)
-        if isinstance(chat, Plain):
-            prompt, completion = values[0]
+            texts = [chat.prompt, chat.completion.removesuffix(self._eos)]
+            (prompt, completion), disguised = self._disguised(texts)
             return [Written([self._bos + prompt, completion + self._eos], disguised)]
-        rows = self._template.parts(values[0], values[1], train_on)
+        if "default" not in self._template.named:
+            self.check(train_on)
+        (messages, tools), disguised = self._disguised([chat, tools])
+        rows = self._turns.parts(messages, tools, train_on)
+        self._template.warn_of_leaving_out(messages, tools)
         return [Written(parts, disguised) for parts in rows]
+
+    def _disguised(self, values: list[Any]) -> tuple[list[Any], bool]:
+        if self._spelt and self._spelt.is_in(values):
+            return self._spelt.disguised(values), True
+        return values, False
 
     def tokens(self, rows: Sequence[Written]) -> list[Tokens]:
         usual = iter(tokens_of(self.engine, [each.parts for each in rows if not each.disguised]))
