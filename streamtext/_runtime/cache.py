@@ -3,6 +3,9 @@
 An entry's name is a hash of its stages and its place in a file, and its notes hold whatever else
 decides its rows, such as the types that another file gave. So nothing is ever stale, and ranks can
 share a folder. An entry appears by a rename, whole or not at all.
+
+An entry is an Arrow stream, then each row's position as an int64 if its notes say "placed", and
+then a checksum. Readers of Arrow streams ignore what follows the end.
 """
 
 import contextlib
@@ -25,11 +28,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .._base.arrays import Array
 from .._base.json_values import has_json_text, parts_of
 from .._base.names import key_of
 from .._base.threads import Memo
 from .._sources.base import Block, Problem, Records, Source
 from .._sources.formats.jsonl.source import JsonlSource
+from .._stages.lineage import Lineage
 from .._stages.recipe import Branch, Cache
 from .read import Marked
 
@@ -39,6 +44,7 @@ _SUFFIX, _PARTIAL = ".arrow", ".partial"
 _ABANDONED_AFTER, _RECOUNT_AFTER = 3600, 60  # seconds
 _RECOUNTS = 100  # the folder is also measured after each hundredth of its cap is written
 _NOTES = b"streamtext"
+_OLD_ENTRY = "a cache that an earlier release wrote"
 
 
 class Entry(NamedTuple):
@@ -49,18 +55,22 @@ class Entry(NamedTuple):
     last: bool  # the block is its run's last
     setting: str  # a hash of the source's
 
-    def write(self, block: Block, rows: pa.RecordBatch, notes: dict[str, Any]) -> None:
+    def write(
+        self, block: Block, rows: pa.RecordBatch, lineage: Lineage, notes: dict[str, Any]
+    ) -> None:
         notes = {**notes, "block": [block.file, block.size, block.stored], "last": self.last}
         notes |= {"setting": self.setting, "files": block.files}
+        notes |= {"placed": lineage.positions is not None, "lost_by": lineage.lost_by}
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema.with_metadata({_NOTES: json.dumps(notes)})) as out:
             out.write_batch(rows)
+        if lineage.positions is not None:
+            sink.write(lineage.positions.astype("<i8"))
         data = sink.getvalue()
         folder = _folders.get(
             (os.getpid(), self.cache.directory), lambda: _Folder(self.cache.directory)
         )
         try:
-            # Readers of Arrow streams ignore what follows the end.
             folder.add(Path(self.path), [data, _checksum(data)], self.cache.max_size)
         except OSError as error:
             message = f"cache cannot write to {self.cache.directory}: {error.strerror}"
@@ -73,6 +83,10 @@ class Hit:
 
     rows: pa.RecordBatch
     notes: dict[str, Any]
+    positions: Array | None
+
+    def lineage(self) -> Lineage:
+        return Lineage(self.positions, self.notes.get("lost_by", _OLD_ENTRY))
 
     def __call__(self) -> Records:
         problems = [Problem(*each) for each in self.notes["problems"]]
@@ -159,7 +173,9 @@ def _load(path: str) -> Hit | None:
         if data.size < 4 or data[-4:].to_pybytes() != _checksum(data[:-4]):
             return None
         rows = pa.ipc.open_stream(data).read_next_batch()
-        return Hit(rows.replace_schema_metadata(), json.loads(rows.schema.metadata[_NOTES]))
+        notes, start = json.loads(rows.schema.metadata[_NOTES]), data.size - 4 - 8 * len(rows)
+        positions = np.frombuffer(data, "<i8", len(rows), start) if notes.get("placed") else None
+        return Hit(rows.replace_schema_metadata(), notes, positions)
     except (OSError, pa.ArrowException):
         return None
 

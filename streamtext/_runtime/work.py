@@ -17,13 +17,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._base.arrays import Array, digest, is_number, to_arrow
+from .._base.arrays import digest, is_number, to_arrow
 from .._base.errors import DataWarning, RowError, StageError, quoted
 from .._base.json_values import has_json
 from .._base.stopping import heeding
 from .._base.threads import Cleanup, closed_at_exit, usable_cores
 from .._sources.base import Block, Problem
 from .._sources.json_columns import as_numbers
+from .._stages.lineage import Lineage
 from .._stages.one_type import with_one_type
 from .._stages.recipe import Branch, Recipe, Split
 from .._stages.rows.fusing import fuse
@@ -87,30 +88,31 @@ class Program(NamedTuple):
     def run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None" = None) -> Chunk:
         try:
             return self._run(block, place, turn)
-        except StageError:
-            for own in block.apart():  # to fail again, with the name of one file
-                self._run(own, place, turn)
+        except StageError as error:
+            for own in block.apart() if error._position is None else ():
+                self._run(own, place, turn)  # to fail again, with the name of one file
             raise
 
     def _run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None") -> Chunk:
         counts, began = new_counts(), perf_counter()
-        context = Context(counts, place)
         rows, positions, problems = block.decode()
         if problems and not self.skips_bad_records:
             return Chunk(None, 0, problems[:1], counts)
         counts[SECONDS + "parsing"] += perf_counter() - began
-        work = _Work(rows, positions, list(problems), block.file, self.skips_bad_records, context)
-        if isinstance(block.decode, Hit):
-            counts.update(block.decode.notes["counts"])
-            work.met_json = block.decode.notes.get("met_json", False)
+        hit = block.decode if isinstance(block.decode, Hit) else None
+        context = Context(counts, place, lineage=hit.lineage() if hit else Lineage(positions))
+        work = _Work(rows, list(problems), block.file, self.skips_bad_records, context)
+        if hit:
+            counts.update(hit.notes["counts"])
+            work.met_json, work.as_read = hit.notes.get("met_json", False), False
         else:
-            work.met_json, files = has_json(rows), block.files or [(block.file, 0)]
-            work.rows, work.positions = own_part(self.splits, rows, positions, files)
+            work.met_json = has_json(rows)
+            work.rows, context.lineage.positions = own_part(self.splits, rows, positions, block)
             work.run(self.cached_steps, turn)
         if isinstance(block.decode, Miss) and not work.failed:
             kept = {name: n for name, n in counts.items() if not name.startswith(SECONDS)}
             notes = {"counts": kept, "problems": work.problems, "met_json": work.met_json}
-            block.decode.entry.write(block, work.rows, notes)
+            block.decode.entry.write(block, work.rows, context.lineage, notes)
         work.run(self.steps, turn)
         for step in self.later:
             work.meet_needs(step)
@@ -138,12 +140,12 @@ class _Work:
     """One block's rows, on their way through the stages."""
 
     rows: pa.RecordBatch
-    positions: Array  # they hold while there is one for each row
     problems: list[Problem]
     file: str
     skips: bool
     context: Context
     met_json: bool = False
+    as_read: bool = True  # no function has had them, and no stage has changed their number
 
     @property
     def failed(self) -> bool:
@@ -156,19 +158,24 @@ class _Work:
             if self.failed or not len(self.rows):
                 break
             random_steps += step.random
-            own = Context(self.context.counts, (*self.context.place, random_steps), step.label)
-            run = partial(_run_step, step, self.rows, self.file, own)
+            place, lineage = (*self.context.place, random_steps), self.context.lineage
+            own = Context(self.context.counts, place, step.label, lineage=lineage)
+            run, given = (
+                partial(_run_step, step, self.rows, self.file, own),
+                Lineage(lineage.positions),
+            )
             try:
                 rows = turn.take(step, run) if turn and step.foreign else run()
             except StageError as error:
-                if isinstance(error.__cause__, RowError) and len(self.positions) == len(self.rows):
-                    error._position = int(self.positions[error.__cause__.row])
+                if isinstance(error.__cause__, RowError):
+                    error._position = given.of(error.__cause__.row)
                 raise
             if own.bad_records:
-                self._report(step, own.bad_records)
+                self._report(step, own.bad_records, given)
+            lineage.check(step.label, len(rows))
+            self.as_read &= not step.foreign and len(rows) == len(self.rows)
             self.rows = rows
-            if step.foreign or step.divides:
-                self.positions = self.positions[:0]
+            if step.foreign:
                 self.met_json |= has_json(self.rows)
 
     def meet_needs(self, step: Step[Any]) -> None:
@@ -181,26 +188,30 @@ class _Work:
             raise step.failure(error, self.file, self.file) from None
         if not self.met_json:
             return
-        placed = len(self.positions) == len(self.rows)
-        self.rows, misfits = with_one_type(step, self.rows, as_read=placed)
+        self.rows, misfits = with_one_type(step, self.rows, as_read=self.as_read)
         if misfits:
-            kept = self._report(step, misfits, " Or give it one type with map.")
-            self.rows = self.rows.filter(to_arrow(kept))
+            self._report(step, misfits, self.context.lineage, in_file=self.as_read)
+            kept = to_arrow(~np.isin(np.arange(len(self.rows)), list(misfits)))
+            self.rows = self.rows.filter(kept)
+            self.context.lineage.filter(kept)
 
-    def _report(self, step: Step[Any], causes: dict[int, str], otherwise: str = "") -> Array:
-        """Note some of the present rows as bad records, and return which are not."""
-        kept = ~np.isin(np.arange(len(self.rows)), list(causes))
-        if len(self.positions) == len(self.rows):
-            found = [Problem(int(self.positions[row]), cause) for row, cause in causes.items()]
-            self.problems, self.positions = sorted(self.problems + found), self.positions[kept]
+    def _report(
+        self, step: Step[Any], causes: dict[int, str], lineage: Lineage, in_file: bool = True
+    ) -> None:
+        """Note these rows as bad. Unless the fault is `in_file`, a function may have made it."""
+        if in_file and lineage.positions is not None:
+            found = [Problem(int(lineage.positions[row]), cause) for row, cause in causes.items()]
+            self.problems = sorted(self.problems + found)
         elif self.skips:
             self.context.counts["rows_skipped"] += len(causes)
             effect = "Such rows are being skipped; loader.stats counts them."
             warning = DataWarning._at(self.file, None, causes[min(causes)], effect)
             warnings.warn(warning, stacklevel=1)
         else:
-            raise StageError._in(step.label, self.file, causes[min(causes)] + otherwise, self.file)
-        return kept
+            cause = causes[min(causes)] + ("" if in_file else " Or give it one type with map.")
+            failure = StageError._in(step.label, self.file, cause, self.file)
+            failure._position = lineage.of(min(causes))
+            raise failure
 
 
 def _run_step(step: RowStep, rows: pa.RecordBatch, file: str, context: Context) -> pa.RecordBatch:

@@ -59,6 +59,7 @@ class Block(NamedTuple):
     stored: int  # how much of its run's listed size it accounts for
     decode: Callable[[], Records]
     files: Files = ()
+    keys: Array | None = None  # what `split` hashes for each record, if not its position
 
     def apart(self) -> Iterator["Block"]:
         """A block for each of the `files`, unless a cache has dropped the rows' positions."""
@@ -144,6 +145,10 @@ class Source(ABC):
 
     def check_divisible(self) -> None:  # noqa: B027
         """Raise if several of a plain DataLoader's workers cannot each read their own copy."""
+
+    def file_of(self, file: str, position: int) -> str:
+        """A record's file, given the name that its block has for that."""
+        return file
 
     def place(self, file: str, position: int, *, quick: bool = False) -> str:
         """Name a record's place for a person. If `quick`, do little reading to find it."""

@@ -1,7 +1,7 @@
 """A user's function of Arrow data gets structs in place of JSON. What it leaves alone is kept."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import pyarrow as pa
 
@@ -35,13 +35,21 @@ def restored(result: pa.RecordBatch, given: pa.RecordBatch, rows: pa.RecordBatch
     return pa.RecordBatch.from_arrays(columns, names)
 
 
+def stayed(result: pa.Table, given: pa.RecordBatch) -> bool:
+    """Whether the rows are where they were, going by a column that was handed on untouched."""
+    columns = [each.chunk(0) for each in result.columns if each.num_chunks == 1]
+    kept = {_memory(each) for each in columns if any(each.buffers())}
+    return not kept.isdisjoint(map(_memory, given.columns))
+
+
+def _memory(column: pa.Array) -> Hashable:
+    addresses = tuple(part.address for part in column.buffers() if part)
+    return column.type.id, column.offset, len(column), addresses
+
+
 def _is_same(column: pa.Array, other: pa.Array) -> bool:
     """By memory, as two columns may be equal as structs and not as JSON."""
-    a, b = (
-        (each.type, each.offset, len(each), [part.address for part in each.buffers() if part])
-        for each in (column, other)
-    )
-    return a == b
+    return column.type == other.type and _memory(column) == _memory(other)
 
 
 def _origins(result: pa.RecordBatch, given: pa.RecordBatch, names: Sequence[str]) -> list[int]:

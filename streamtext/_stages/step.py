@@ -14,6 +14,7 @@ import pyarrow as pa
 from .._base.errors import StageError, listed, quoted
 from .._base.names import Spellings, call
 from .._base.randomness import key
+from .lineage import Lineage
 
 F = TypeVar("F", covariant=True)
 
@@ -41,7 +42,6 @@ class Step(Generic[F]):
     optional: tuple[str, ...] = ()  # needs that it can do without, as a preprocessor may ask
     reshapes: bool = False  # a window stage, after which the columns are not those that were read
     takes_json: bool = False  # its needs may hold values of any type
-    divides: bool = False  # a row stage that may make several rows of one
     # A batch stage that seeds them. It and those after it must not run beside the training step.
     global_generators: bool = False
 
@@ -58,6 +58,7 @@ class Context:
     ]  # the seed, the epoch, and which block, window or batch and stage this is
     label: str = ""
     lenient: bool = False  # in a preprocessor, which passes over absent columns
+    lineage: Lineage = field(default_factory=lambda: Lineage(None))  # for a row stage
     # A row stage notes here why it left out a row, by its number. `on_error` then applies.
     bad_records: dict[int, str] = field(default_factory=dict)
 

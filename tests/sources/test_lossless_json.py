@@ -130,7 +130,7 @@ def test_a_stage_that_needs_one_type_after_a_function(tmp_path):
     texts = written(tmp_path, rows).filter(lambda row: isinstance(row["text"], str))
     assert list(texts.tokenize("text")) == [{"text": ["a", "b"]}]
     rows = [{"text": each} for each in ("a", "b", 3)]
-    with pytest.raises(st.StageError, match=r'tokenize.*"text" has a number.*types=.*map'):
+    with pytest.raises(st.StageError, match=r'tokenize.*line 3.*"text" has a number.*types=.*map'):
         list(written(tmp_path, rows).map(same).tokenize("text"))
     loader = st.DataLoader(written(tmp_path, rows, on_error="skip").map(same).tokenize("text"))
     with pytest.warns(st.DataWarning, match="has a number"):
@@ -169,8 +169,8 @@ def test_a_cache_from_before_exact_json_is_used_only_for_flat_fields(
     pipe = written(tmp_path, ROWS, columns=column).map(lambda row: seen.append(0) or {"n": 1})
     pipe = pipe.cache(tmp_path / "cache", key="1")
 
-    def write_as_released(entry, block, rows, notes):
-        write(entry, block, rows, {name: notes[name] for name in ("counts", "problems")})
+    def write_as_released(entry, block, rows, lineage, notes):
+        write(entry, block, rows, lineage, {name: notes[name] for name in ("counts", "problems")})
 
     with monkeypatch.context() as patch:
         patch.setattr(Entry, "write", write_as_released)

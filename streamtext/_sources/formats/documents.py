@@ -42,7 +42,7 @@ _LOOSE = "the documents"
 
 class _Document(NamedTuple):
     number: int  # among the files, or in its archive
-    position: int  # for `split`
+    key: int  # for `split`
     path: str
     folder: str
     data: bytes | None
@@ -92,8 +92,14 @@ class DocumentSource(FileSource):
         group = [(number, files[number]) for number in self._groups(block_size)[file.name]]
         return [[n, self._path(each, root + each.name), *self._version(each)] for n, each in group]
 
+    def file_of(self, file: str, position: int) -> str:
+        return file if self._is_archive(file) else self.files[position].name
+
+    def _is_archive(self, file: str) -> bool:
+        return file != _LOOSE and bool(self._kind(self._named(file)))
+
     def place(self, file: str, position: int, *, quick: bool = False) -> str:
-        if file != _LOOSE and self._kind(self._named(file)):
+        if self._is_archive(file):
             return f"{file}, member {position + 1}"
         loose = self.files[position]
         text = self._text(loose.name, self._unpacked(loose.name, None, self._content(loose)))
@@ -183,8 +189,8 @@ class DocumentSource(FileSource):
                 contents = helpers.map(self._content, files)
         for number, file, data in zip(numbers, files, contents, strict=True):
             stored += file.size
-            position, name = zlib.crc32(file.name.encode(errors="replace")), root + file.name
-            yield _Document(number, position, self._path(file, name), _parent(name), data, stored)
+            key, name = zlib.crc32(file.name.encode(errors="replace")), root + file.name
+            yield _Document(number, key, self._path(file, name), _parent(name), data, stored)
 
     def _content(self, file: File) -> bytes:
         if file.size > self.max_record_size:
@@ -245,8 +251,9 @@ class DocumentSource(FileSource):
         columns = {theirs: strings(values[theirs]) for theirs in set(self._chosen.values())}
         arrays = [columns[theirs] for theirs in self._chosen.values()]
         rows = pa.RecordBatch.from_arrays(arrays, list(self._chosen))
-        positions = np.array([each.position for each, _ in good], np.int64)
-        return Block(name, size, stored, partial(Records, rows, positions, problems))
+        positions = np.array([each.number for each, _ in good], np.int64)
+        keys = np.array([each.key for each, _ in good], np.int64)
+        return Block(name, size, stored, partial(Records, rows, positions, problems), keys=keys)
 
 
 class _Held(Store):

@@ -70,7 +70,7 @@ def add_tokenize_chat(
         known = known.updated({name: Column("ids", tokenizer.engine), f"{name}_labels": labels})
     tokenizer.engine.fastest()  # chosen now, or each forked worker would do it in every epoch
     run = TokenizeChats(form, tokenizer, tools, train_on, max_length, overlong == "cut")
-    return recipe.with_row_step(Step(label, run, needs, takes_json=True, divides=True), known)
+    return recipe.with_row_step(Step(label, run, needs, takes_json=True), known)
 
 
 def _schemas(tools: Sequence[Any]) -> list[Any] | None:
@@ -104,7 +104,9 @@ class TokenizeChats:
         kept = [n for n, row in enumerate(zip(*sides, strict=True)) if self._fits(row, context)]
         for name in form.into:  # a chat is not copied for each of its rows
             rows = with_column(rows, name, pa.nulls(len(rows)))
-        rows = rows.take(to_arrow(np.array(origins, np.int64)[kept]))
+        numbers = np.array(origins, np.int64)[kept]
+        rows = rows.take(to_arrow(numbers))
+        context.lineage.take(numbers)
         for name, side in zip(form.into, sides, strict=True):
             ids, labels = _columns([side[n] for n in kept], self.max_length)
             rows = with_column(with_column(rows, name, ids), f"{name}_labels", labels)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..._base.arrays import admitted, from_rows, snapshot, to_arrow
 from ..._base.json_values import exact_array
 from ..._base.stopping import until_stopped
-from ..arrow_functions import as_structs, restored
+from ..arrow_functions import as_structs, restored, stayed
 from ..recipe import Recipe
 from ..step import Context, SameColumns, UserFunction, user_step
 
@@ -49,7 +49,7 @@ def map_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.R
 
 def flat_map_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
     function, results = user.bind(context), list[Mapping[str, Any]]()
-    columns = SameColumns()
+    columns, sizes = SameColumns(), []
     for row in until_stopped(rows.to_pylist()):
         many, before = function(row), len(results)
         if isinstance(many, Mapping | str) or not isinstance(many, Iterable):
@@ -59,7 +59,9 @@ def flat_map_rows(user: UserFunction, rows: pa.RecordBatch, context: Context) ->
                 raise TypeError(f"each row must be a dict, but the function gave {result!r:.60}")
             columns.check(result)
             results.append(snapshot(result))
-        context.counts["rows_filtered"] += len(results) == before
+        sizes.append(len(results) - before)
+    context.counts["rows_filtered"] += sizes.count(0)
+    context.lineage.take(np.repeat(np.arange(len(rows)), sizes))
     return from_rows(results)
 
 
@@ -75,6 +77,8 @@ def map_chunk(user: UserFunction, rows: pa.RecordBatch, context: Context) -> pa.
     table = pa.table(result)
     if not table.num_columns:
         raise TypeError("the function gave no columns. It must return all those to keep")
+    if not stayed(table, given):
+        context.lineage.lose(context.label)
     columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     return admitted(restored(pa.RecordBatch.from_arrays(columns, table.column_names), given, rows))
 
@@ -89,6 +93,8 @@ def filter_chunk(user: UserFunction, rows: pa.RecordBatch, context: Context) -> 
 
 
 def keep(rows: pa.RecordBatch, keeps: Any, context: Context) -> pa.RecordBatch:
-    kept = rows.filter(keeps.combine_chunks() if isinstance(keeps, pa.ChunkedArray) else keeps)
+    keeps = keeps.combine_chunks() if isinstance(keeps, pa.ChunkedArray) else keeps
+    kept = rows.filter(keeps)
+    context.lineage.filter(keeps)
     context.counts["rows_filtered"] += len(rows) - len(kept)
     return kept

@@ -15,7 +15,7 @@ from ..._base.jit import kernel
 from ..._base.json_values import is_json
 from ..._base.names import Label, call, shown
 from ..._base.randomness import key, uniform
-from ..._sources.base import Files
+from ..._sources.base import Block, Files
 from ..recipe import Phase, Recipe, Split
 from ..step import Context, Step, with_needs
 
@@ -49,12 +49,13 @@ def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]
 
 
 def own_part(
-    splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, files: Files
+    splits: Sequence[Split], rows: pa.RecordBatch, positions: Array, block: Block
 ) -> tuple[pa.RecordBatch, Array]:
+    keys, files = positions if block.keys is None else block.keys, block.files or [(block.file, 0)]
     for split in splits:
-        draws = _draws(split.seed, positions, files)
+        draws = _draws(split.seed, keys, files)
         kept = (split.low <= draws) & (draws < split.high)
-        rows, positions = rows.filter(to_arrow(kept)), positions[kept]
+        rows, positions, keys = rows.filter(to_arrow(kept)), positions[kept], keys[kept]
     return rows, positions
 
 
@@ -87,7 +88,9 @@ class KeepPart:
         for name in self.columns:
             _add_to_hashes(Spans.of(_spelt(rows[name])), hashes)
         draws = uniform(self.part.seed, hashes.view(np.int64))
-        return rows.filter(to_arrow((self.part.low <= draws) & (draws < self.part.high)))
+        kept = to_arrow((self.part.low <= draws) & (draws < self.part.high))
+        context.lineage.filter(kept)
+        return rows.filter(kept)
 
 
 def _spelt(array: pa.Array) -> pa.Array:

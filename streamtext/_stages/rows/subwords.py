@@ -196,6 +196,7 @@ class Encode:
             rows = rows.drop_columns(self.columns[1])
         if origins is not None:  # a long text is not copied for each of its windows
             rows = with_column(rows, column, pa.nulls(len(rows))).take(to_arrow(origins))
+            context.lineage.take(origins)
         for name, values in made.items():
             rows = with_column(rows, name, values)
         return rows
