@@ -1,9 +1,13 @@
+import json
+import runpy
+
 import pytest
 import torch
 import transformers
 
 import streamtext as st
 from tests.chats import END, MARKED, TOOLS, chat, masked, random_chats, small, trained, write_jsonl
+from tests.support import ROOT, SAMPLES
 
 pytest.importorskip("transformers", "4.52")
 
@@ -125,3 +129,20 @@ def test_a_preference_is_dropped_whole():
     [batch] = loader
     assert (len(batch["input_ids"]), batch.extras["n"].tolist()) == (2, [1])
     assert loader.stats.rows_dropped == 1
+
+
+@pytest.mark.thorough
+def test_the_program_trains_and_resumes(tmp_path):
+    config = transformers.LlamaConfig(
+        vocab_size=len(small()), hidden_size=8, num_attention_heads=1, num_hidden_layers=1
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "tiny")
+    small().save_pretrained(tmp_path / "tiny")
+    main, steps = runpy.run_path(str(ROOT / "pipelines/chat.py"))["main"], []
+    for epochs in ("1", "2"):
+        paths = map(str, [SAMPLES / "chats.jsonl", tmp_path / "run", "--model", tmp_path / "tiny"])
+        main([*paths, "--epochs", epochs])
+        [state] = (tmp_path / "run").glob("checkpoint-*/trainer_state.json")
+        steps.append([each["step"] for each in json.loads(state.read_text())["log_history"]])
+    assert steps[1] == list(range(1, 2 * len(steps[0]) + 1))
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "run").chat_template

@@ -4,14 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from ..._base.errors import at_least, listed
-from ..._sources.huggingface import is_streaming
 from ..._stages.batches.preferences import SIDES, add_preference_inputs
 from ..._stages.rows.chats import Form, add_tokenize_chat
 from ..._text.chat import forms
 from ..._text.chat.tokenizer import ChatTokenizer
 from ..pipe import DataPipe
-from ..readers.choosing import read_any
-from ..readers.python import from_iterable
 from . import ends
 
 BATCH_SIZE = 8
@@ -64,7 +61,7 @@ def chat_pipeline(
         raise ValueError(f"max_tokens must be at least max_length, {max_length}, got {max_tokens}")
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
     chats.check(train_on)
-    rows = _all_of(source, read_options)
+    rows = ends.rows_of(source, None, read_options)
     form = _any_form(rows) if messages is None else Form.column(messages)
     form = form._replace(into=("input_ids",), optional=(*form.optional, *_BESIDE))
     options = tools, train_on, max_length, overlong
@@ -84,12 +81,6 @@ def chat_pipeline(
         order: dict[str, Any] = {"ordered": ends.in_order(keep_order, shuffle), "shuffle": shuffle}
         pipe = ends.batched(pipe, "input_ids", size, **order, seed=seed, max_tokens=max_tokens)
     return ends.delivered(pipe.model_inputs("input_ids", "input_ids_labels"), device)
-
-
-def _all_of(source: Any, options: dict[str, Any]) -> DataPipe:
-    if hasattr(source, "shape") or is_streaming(source):
-        return from_iterable(source, **options)
-    return source if isinstance(source, DataPipe) and not options else read_any(source, **options)
 
 
 def _any_form(rows: DataPipe) -> Form:
@@ -134,7 +125,7 @@ def preference_pipeline(
     made = [f"{side}{suffix}" for side in SIDES for suffix in ("", "_labels")]
     keep = ends.kept(keep, *made)
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
-    rows = _all_of(source, read_options)
+    rows = ends.rows_of(source, None, read_options)
     form = Form(forms.preferences_in, SIDES, SIDES, ("prompt", *_BESIDE))
     options = tools, "assistant", max_length, overlong
     pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options)).select(*made, *keep)

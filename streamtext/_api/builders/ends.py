@@ -32,10 +32,10 @@ Device = torch.device | str | None
 
 
 def rows_of(
-    source: Any, columns: Sequence[str | None], options: dict[str, Any], lists: bool = False
+    source: Any, columns: Sequence[str | None] | None, options: dict[str, Any], lists: bool = False
 ) -> DataPipe:
-    """Just these columns, but for any that is None. `lists` says that they hold lists."""
-    names = [name for name in columns if name is not None]
+    """Just these columns, but for any that is None, or all. `lists` says that they hold lists."""
+    names = [name for name in columns or () if name is not None]
     shape = getattr(source, "shape", None)
     if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):
         source, options = from_iterable(source, **options), {}
@@ -44,7 +44,9 @@ def rows_of(
             raise TypeError(
                 f"unexpected arguments {list(options)}: a pipe needs no reading options"
             )
-        return source.select(names)
+        return source.select(names) if names else source
+    if not names:
+        return read_any(source, **options)
     stores = stores_for(source, options.get("storage_options"))
     format = options.get("format") or format_of(stores, options | {"columns": names})
     if lists and format in ("csv", "text") and not options.get("format"):
