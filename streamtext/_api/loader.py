@@ -172,7 +172,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     @property
     def stats(self) -> Stats:
         """Counts and times for the current or latest loop, on this rank."""
-        return Stats.of(self._driver.counts)
+        return Stats.of(self._driver.counts, self._driver.recipe)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. A loaded state of that same epoch keeps its place."""
@@ -185,9 +185,17 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """The place after the latest batch handed over, for all ranks, as plain JSON values."""
         return self._driver.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next loop go on from a saved place, on any number of workers and ranks."""
-        self._driver.load_state_dict(state)
+    def load_state_dict(
+        self, state: Mapping[str, Any], *, on_change: Literal["raise", "repeat", "skip"] = "raise"
+    ) -> None:
+        """Make the next loop go on from a saved place, on any number of workers and ranks.
+
+        If stages, weights or a mix's sources have changed, `on_change` says what becomes of the
+        windows that were open: "repeat" does them again and loses no row, and "skip" passes over
+        them and gives none twice. A warning counts the rows.
+        """
+        one_of(("raise", "repeat", "skip"), on_change=on_change)
+        self._driver.load_state_dict(state, on_change)
         if self._length:
             self._length.forget_loops()
 

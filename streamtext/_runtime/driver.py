@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from time import perf_counter
@@ -17,12 +17,12 @@ from .._base.pickling import ByValue
 from .._base.threads import Cleanup, closed_at_exit
 from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
-from . import budget
+from . import budget, changes
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
 from .state import LanePosition, Position, States
-from .stats import progress_bar
+from .stats import DELIVERED, progress_bar
 from .trainers import holds_a_batch_back, refuse_second_sharding
 from .work import Workers
 
@@ -79,6 +79,7 @@ class Driver:
         self._states = States(recipe, options.part)
         self._iteration = _Iteration(Position(epoch))  # the latest to be started or chosen
         self._workers: Workers | None = None
+        self._warned: dict[str, object] = {}
 
     def copy(self) -> "Driver":
         result = Driver(self.recipe, self.options)
@@ -140,8 +141,11 @@ class Driver:
         position = self._iteration.following() if now.ended and roll_over else now.position()
         return self._states.write(self._settled(position))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        position = self._states.read(state)
+    def load_state_dict(self, state: Mapping[str, Any], on_change: str = "raise") -> None:
+        saved, own = self._states.read(state), self._states.origin
+        position = saved.position
+        if saved.difference:
+            position = changes.go_on(saved, own, self.recipe, on_change, self.options.start_workers)
         if self.options.lanes not in (None, len(position.lanes)):
             warnings.warn(
                 f"the state was saved with lanes={len(position.lanes)}, which is used in place of"
@@ -155,6 +159,7 @@ class Driver:
             return position
         sizes = default_sizes(self.recipe)
         lanes = self.options.lanes or default_lanes(self.recipe, sizes, self.options.ranks().world)
+        sizes = default_sizes(self.recipe, lanes * self.options.part.of)
         return position._replace(sizes=sizes, lanes=(LanePosition(),) * lanes)
 
     def iterate(self) -> Generator[Any, None, None]:
@@ -211,9 +216,12 @@ class Driver:
     ) -> Generator[Any, None, int]:
         """Yield the batches, and return how many there were."""
         options, start, counts = self.options, now.start, now.counts
-        plan = Plan(self.recipe, start.sizes, start.epoch, len(start.lanes), options.part)
+        plan = Plan(
+            self.recipe, start.sizes, start.epoch, len(start.lanes), options.part, self._warned
+        )
         exchange = Exchange.open(ranks, options.rank_timeout)
         epoch = Epoch(plan, start, ranks, exchange, options.uneven, counts, options.timeout)
+        delivered = [f"{DELIVERED}{n}" for n in range(len(self.recipe.branches))]
         title = options.title or f"epoch {start.epoch}"
         try:
             if exchange:
@@ -223,13 +231,15 @@ class Driver:
                 closing(epoch.run(workers)) as steps,
             ):
                 asked = perf_counter()
-                for (value, rows, tokens, cells), is_filler in islice(steps, most):
+                for (value, rows, tokens, cells, sources), is_filler in islice(steps, most):
                     counts["steps"] += 1
                     counts["rows"] += rows
                     if is_filler or tokens or cells:
                         counts["filler_steps"] += is_filler
                         counts["tokens"] += tokens
                         counts["cells"] += cells
+                    for source, amount in sources:
+                        counts[delivered[source]] += amount
                     if show:
                         show(epoch.bytes_done())
                     counts["seconds_waiting"] += perf_counter() - asked
@@ -275,18 +285,3 @@ class Driver:
                 f" {', '.join(map(str, fitting))} ranks each block would be read once.",
                 stacklevel=1,
             )
-        elif lanes < world and self._held_back_by_a_source(start, world):
-            warnings.warn(
-                f"the mix's smallest source fills only {lanes} lanes, so each block of the others"
-                f" is read by {world // lanes} ranks. Give that source a smaller window_size, or"
-                f" pass lanes={world}.",
-                stacklevel=1,
-            )
-
-    def _held_back_by_a_source(self, start: Position, world: int) -> bool:
-        """Whether some source alone would get more lanes than the whole mix has."""
-        return any(
-            default_lanes(replace(self.recipe, branches=(branch,)), (sizes,), world)
-            > len(start.lanes)
-            for branch, sizes in zip(self.recipe.branches, start.sizes, strict=True)
-        )

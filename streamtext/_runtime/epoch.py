@@ -13,12 +13,13 @@ from .._stages.batches.batch import Batch
 from .._stages.batches.collate import Item, one_by_one
 from .._stages.step import Context, Counts, new_counts
 from .deliver import Transfer, uses_accelerator
+from .gather import gather
 from .lane import LaneReader, open_lanes
 from .plan import Plan
 from .ranks.exchange import Exchange, Ranks
 from .ranks.schedule import Entry, Schedule, WindowLog
-from .state import LanePosition, Position
-from .window import WindowBatches, gather
+from .state import Extent, LanePosition, Position
+from .window import WindowBatches
 from .work import Workers
 
 # Enough batches wait to cover a change of window: up to this many, or this many cells.
@@ -183,8 +184,9 @@ class Epoch:
             if window is None:
                 self._log.record(lane, Entry(LanePosition(given, number, 0, 0, cursors), None))
                 return
-            entry = Entry(LanePosition(given, number, 0, window.digest, cursors), window.size)
-            self._log.record(lane, entry)
+            extent = Extent(window.size, window.rows, tuple(reader.cursor for reader in readers))
+            position = LanePosition(given, number, 0, window.digest, cursors, extent)
+            self._log.record(lane, Entry(position, window.size))
             self._known += window.size - first
             self._batches += window.size
             self._stored += window.stored

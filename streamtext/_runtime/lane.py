@@ -13,20 +13,23 @@ import pyarrow as pa
 
 from .._base.arrays import Lists
 from .._base.errors import StageError
+from .._base.randomness import key
 from .._base.stopping import Stop
-from .._base.threads import Background
+from .._base.threads import Background, Memo
 from .._sources.advice import refusal, skipping
 from .._sources.base import Files, Problem, Source, origin
 from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from . import budget
 from .cache import through_cache
-from .plan import Plan
+from .long_runs import LongRuns
+from .plan import UNDIVIDED, Plan, Portion
 from .read import Marked, Readers, mark_last, read_lane
 from .state import Cursor
 from .work import Chunk, Workers
 
 _MOST_BLOCKS_AHEAD = 256
+_KEPT_SIZE = 1 << 20
 
 # A row costs memory whatever its length. So of rows that average under `_TINY_ROW` bytes, a window
 # takes one for each `_ROW_COST` bytes of its size, or `_FEWEST_ROWS` if that is more.
@@ -65,6 +68,7 @@ class _Pending(NamedTuple):
     stored: int = 0
     weight: int = 0  # the size, or more if the latest rows were tiny
     files: Files = ()
+    portion: Portion = Portion()
 
 
 class LaneReader:
@@ -90,58 +94,67 @@ class LaneReader:
         self._tokens_of = (plan.recipe.grain or Grain()).tokens_of
         self._steady = [step for step in plan.recipe.branches[branch].steps if step.same_columns]
         self._columns = SameColumns()
-        self._given_back = False
+        self._given_back = self._undivided = False
+        self.missed = 0  # how many of the latest windows of a mix had none of its rows
+        self.draws_lots = self._sizes.small
+        self._pool, self._workers = pool, workers
+        self._submitted: deque[tuple[Future[Chunk], int]] = deque()
+        self._crowded = 0  # the weight of the latest chunk that is ready, if its rows are tiny
+        # Fetching a few rows again for each of thousands of passes would hold up the whole mix.
+        source, self._kept = self._source, None
+        if self._repeats and source.unit == "B" and not source.local:
+            self._kept = Memo[list[Marked]]() if source.size() <= _KEPT_SIZE else None
         self._warned: set[str] = set()
         self._stop = stop  # shared by all the readers, which end together
         least = self._sizes.window // _MOST_BLOCKS_AHEAD + 1
         self._windows_ahead = windows_ahead  # for its lane, of which `allow` gives it a part
-        self._pending = Background(
-            self._submit(cursor, pool, workers), 0, lambda pending: max(pending.weight, least)
-        )
+        self._pending = Background(self._passes(cursor), 0, lambda each: max(each.weight, least))
+
+    def rounding(self, window: int) -> float:
+        """How much of a row may be beyond its source's due, and the row still join this window.
+
+        A small source may be due less than a row in every window, so it draws lots.
+        """
+        lane = self._plan.global_lane(self._lane)
+        return key(self._plan.epoch, lane, self._branch, window) / 2**63 if self.draws_lots else 0.5
 
     def allow(self, weight: float, *, due: bool = False) -> None:
         """Read ahead by this part of the lane's budget, and if it is `due`, of a window at once."""
         size = weight * self._sizes.window
         self._pending.allow(math.ceil(size * self._windows_ahead), math.ceil(size * due))
 
-    def _submit(
-        self, cursor: Cursor, pool: Readers, workers: Workers
-    ) -> Generator[_Pending, None, None]:
+    def _passes(self, cursor: Cursor) -> Generator[_Pending, None, None]:
         self._stop.heed()
-        plan = self._plan
-        owner = plan.global_lane(self._lane) if self._source.sharded else 0
-        submitted: deque[tuple[Future[Chunk], int]] = deque()
-        crowded = 0  # the weight of the latest chunk that is ready, if its rows are tiny
         while cursor.cycle == 0 or self._repeats:
-            share = plan.share(self._branch, self._lane, cursor.cycle)
-            reads = read_lane(
-                share, cursor, plan.open_runs, self._sizes.block, self._open, pool, self._allowance
-            )
-            with closing(reads):
-                for block, run, number, after in reads:
-                    place = (
-                        plan.recipe.seed,
-                        plan.epoch,
-                        self._branch,
-                        cursor.cycle,
-                        owner,
-                        run,
-                        number,
-                    )
-                    chunk = workers.submit(self._branch, block, place)
-                    weight = max(block.size, crowded)
-                    yield _Pending(chunk, after, *block[:3], weight, block.files)
-                    # Blocks that wait long for a worker take up memory and leave the cache.
-                    submitted.append((chunk, block.size))
-                    while len(submitted) > workers.most_queued or (
-                        submitted and submitted[0][0].done()
-                    ):
-                        oldest, size = submitted.popleft()
-                        if not self._stop.awaited(oldest).exception():
-                            crowding = self._crowding(oldest.result(), size)
-                            crowded = int(crowding * self._sizes.window)
-            cursor = Cursor(cycle=cursor.cycle + 1)
+            yield from self._pass(cursor)
+            cursor = Cursor(cycle=max(cursor.cycle + 1, UNDIVIDED * self._undivided))
             yield _Pending(None, cursor)
+
+    def _pass(self, cursor: Cursor) -> Generator[_Pending, None, None]:
+        """Hand the rest of the lane's share to the workers."""
+        plan, workers, submitted = self._plan, self._workers, self._submitted
+        owner = plan.global_lane(self._lane) if self._source.sharded else 0
+        place = (plan.recipe.seed, plan.epoch, plan.number(self._branch), cursor.cycle, owner)
+        share, size = plan.share(self._branch, self._lane, cursor.cycle), self._sizes.block
+        reads = read_lane(
+            share, cursor, plan.open_runs, size, self._open, self._pool, self._allowance
+        )
+        long_runs = LongRuns(plan, self._branch, share)
+        with closing(reads):
+            for block, run, number, after, portion in reads:
+                long_runs.note(run, block)
+                chunk = workers.submit(self._branch, block, (*place, run, number))
+                weight = max(block.size, self._crowded)
+                yield _Pending(chunk, after, *block[:3], weight, block.files, portion)
+                # Blocks that wait long for a worker take up memory and leave the cache.
+                submitted.append((chunk, block.size))
+                while submitted and (
+                    len(submitted) > workers.most_queued or submitted[0][0].done()
+                ):
+                    oldest, size = submitted.popleft()
+                    if not self._stop.awaited(oldest).exception():
+                        crowding = self._crowding(oldest.result(), size)
+                        self._crowded = int(crowding * self._sizes.window)
 
     def _allowance(self) -> int:
         return self._pending.allowance
@@ -155,6 +168,8 @@ class LaneReader:
 
         if branch.cache:
             yield from through_cache(branch, runs, start, block_size, read_from)
+        elif self._kept and not start:
+            yield from self._kept.get(bundle, lambda: list(read_from(0)))
         else:
             yield from read_from(start)
 
@@ -174,6 +189,21 @@ class LaneReader:
         self.cursor, self._latest, self._given_back = after, (before, piece, after), False
         return piece.part(before.skip, piece.size) if before.skip else piece
 
+    def undivide(self) -> bool:
+        """After a pass with no rows, see if the other lanes have some, and repeat those.
+
+        It is false if the whole source has none.
+        """
+        if self._plan.shares(self._branch, self.cursor.cycle - 1) == 1:
+            return False
+        if not self._repeats:
+            with closing(self._pass(Cursor(cycle=UNDIVIDED))) as whole:
+                return any(self._chunk(each).rows for each in whole)
+        self._undivided, self.cursor = True, Cursor(cycle=UNDIVIDED)
+        while next(self._pending).after != self.cursor:  # what was read ahead of that
+            pass
+        return True
+
     def give_back(self, count: int) -> None:
         """Leave the last `count` rows or tokens of the latest piece for the next `take`."""
         if count:
@@ -188,8 +218,24 @@ class LaneReader:
         pending = next(self._pending)
         if pending.chunk is None:
             return None, pending.after
+        chunk, portion = self._chunk(pending), pending.portion
+        if portion.low == 0:  # of lanes that divide a block, one speaks for it
+            for name, count in chunk.counts.items():
+                self._counts[name] += count
+            self._counts["bytes"] += pending.stored
+        if portion.low == 0 or not self._source.skips_bad_records:
+            for problem in chunk.problems:
+                self._report(problem, pending, gave_rows=chunk.rows is not None)
+        piece = self._piece(chunk, pending)
+        if portion.high - portion.low < portion.size:
+            own = portion.of(piece.size)
+            piece = piece.part(own.start, own.stop)
+        return piece, pending.after
+
+    def _chunk(self, pending: _Pending) -> Chunk:
+        assert pending.chunk
         try:
-            chunk = self._stop.awaited(pending.chunk).result()
+            return self._stop.awaited(pending.chunk).result()
         except StageError as error:
             if error._position is None:
                 raise
@@ -197,12 +243,6 @@ class LaneReader:
             placed = StageError._in(str(error.stage), where, error.cause, pending.file)
             placed.place = where.rpartition(", ")[2]
             raise placed from None
-        for name, count in chunk.counts.items():
-            self._counts[name] += count
-        self._counts["bytes"] += pending.stored
-        for problem in chunk.problems:
-            self._report(problem, pending, gave_rows=chunk.rows is not None)
-        return self._piece(chunk, pending), pending.after
 
     def _piece(self, chunk: Chunk, pending: _Pending) -> Piece:
         rows, size, packed = chunk.rows, 0, self._tokens_of
@@ -248,7 +288,8 @@ class LaneReader:
         for pending in self._pending.close():
             if pending.chunk:
                 pending.chunk.cancel()
-        self._latest = None
+        self._latest = self._kept = None
+        self._submitted.clear()
 
 
 def _readers_for(source: Source, stop: Stop) -> Readers:

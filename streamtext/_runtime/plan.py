@@ -10,15 +10,25 @@ import numpy as np
 from .._base.arrays import Array
 from .._base.randomness import GOLDEN, key, permutation
 from .._base.threads import Memo
+from .._sources.base import Source
 from .._stages.recipe import Recipe
 
 _FEWEST_BLOCKS_PER_LANE = 16
+
+# In a mix, a source with fewer blocks than this for each lane is small. Lanes divide the rows of
+# the first blocks of a run that they share, and every few passes their shares double.
+_SMALL_BLOCKS_PER_LANE, _DIVIDED_BLOCKS, _PASSES_TO_DOUBLE = 4, 64, 4
+
+# A lane with no rows of a repeated source skips to this pass, from which it has them all.
+UNDIVIDED = 1 << 40
 
 
 class Sizes(NamedTuple):
     block: int
     window: int
     bundle: int = 1  # how many neighbouring runs may be dealt as one
+    small: bool = False  # whole blocks would not divide it evenly among the lanes of a mix
+    number: int | None = None  # its place in the mix that began this epoch, if that has changed
 
 
 class Part(NamedTuple):
@@ -31,12 +41,14 @@ class Part(NamedTuple):
         return f"reader {self.number + 1} of {self.of}"
 
 
-def default_sizes(recipe: Recipe) -> tuple[Sizes, ...]:
-    sources = [branch.source for branch in recipe.branches]
-    return tuple(
-        Sizes(each.block_size(each.window_size), each.window_size, each.bundle_size())
-        for each in sources
-    )
+def default_sizes(recipe: Recipe, all_lanes: int = 1) -> tuple[Sizes, ...]:
+    def of(source: Source) -> Sizes:
+        block, shared = source.block_size(source.window_size), all_lanes > 1 and bool(recipe.mix)
+        size = source.unpacked_size() if source.unit == "B" else source.size()
+        small = shared and source.sized and size // block < _SMALL_BLOCKS_PER_LANE * all_lanes
+        return Sizes(block, source.window_size, source.bundle_size(), small)
+
+    return tuple(of(branch.source) for branch in recipe.branches)
 
 
 def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
@@ -46,9 +58,21 @@ def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
         return world
     if sum(source.unpacked_size() / each.window for source, each in sources) <= 1:
         return 1
-    blocks = min(source.unpacked_size() // each.block for source, each in sources)
+    blocks = max(source.unpacked_size() // each.block for source, each in sources)
     most = blocks // _FEWEST_BLOCKS_PER_LANE
     return max(n for n in range(1, world + 1) if world % n == 0 and n <= max(most, 1))
+
+
+class Portion(NamedTuple):
+    """The rows of a block that are one lane's: the range [low, high) of `size`, once scaled."""
+
+    low: int = 0
+    high: int = 1
+    size: int = 1
+    phase: int = 0  # under `size`. It decides the rounding, so that no lane is always favoured
+
+    def of(self, rows: int) -> slice:
+        return slice(*((rows * each + self.phase) // self.size for each in (self.low, self.high)))
 
 
 class Share(NamedTuple):
@@ -58,23 +82,28 @@ class Share(NamedTuple):
     edges: Array  # where each run starts, and the last one ends
     low: int
     high: int
+    by_rows: bool = False
 
     def size(self, index: int) -> int:
         return int(self.edges[index + 1] - self.edges[index])
 
-    def keeps(self, index: int, block: int) -> bool:
-        """Whether a block of run `index` is this lane's. Only the first and last runs are shared.
+    def keeps(self, index: int, block: int) -> Portion | None:
+        """What this lane has of a block of run `index`. Only the first and last runs are shared.
 
         A run's blocks cannot be counted before it is read, so they are scattered evenly over it.
         """
-        point = (block * GOLDEN % 2**64) * self.size(index) >> 64
-        return self.low <= int(self.edges[index]) + point < self.high
+        start, size = int(self.edges[index]), self.size(index)
+        point = (block * GOLDEN % 2**64) * size >> 64
+        if self.by_rows and block < _DIVIDED_BLOCKS:
+            return Portion(max(self.low - start, 0), min(self.high - start, size), size, point)
+        return Portion() if self.low <= start + point < self.high else None
 
 
 class Deal:
     """Runs in this epoch's order, cut into lanes of equal size."""
 
-    def __init__(self, sizes: Array, seed: int | None, block_size: int) -> None:
+    def __init__(self, sizes: Array, seed: int | None, block_size: int | None) -> None:
+        """With no `block_size`, even a run of one block may be shared, by its rows."""
         self._order = np.arange(len(sizes)) if seed is None else permutation(seed, len(sizes))
         self._edges = np.concatenate([[0], np.cumsum(np.maximum(sizes[self._order], 1))])
         self._block_size = block_size
@@ -83,7 +112,8 @@ class Deal:
         low, high = self._bound(lane, lanes), self._bound(lane + 1, lanes)
         first = int(self._edges.searchsorted(low, "right")) - 1
         stop = int(self._edges.searchsorted(high)) if low < high else first
-        return Share(self._order[first:stop], self._edges[first : stop + 1], low, high)
+        runs, edges = self._order[first:stop], self._edges[first : stop + 1]
+        return Share(runs, edges, low, high, by_rows=self._block_size is None)
 
     def _bound(self, lane: int, lanes: int) -> int:
         """Between two runs if that keeps lanes within 5% of even; otherwise inside one."""
@@ -94,8 +124,8 @@ class Deal:
         index = int(self._edges.searchsorted(ideal, "right"))
         before, after = self._edges[index - 1 : index + 1].tolist()
         nearest = before if ideal - before <= after - ideal else after
-        whole = after - before <= self._block_size or abs(nearest - ideal) * 40 * lanes <= total
-        return nearest if whole else ideal
+        one_block = after - before <= (self._block_size or 0)
+        return nearest if one_block or abs(nearest - ideal) * 40 * lanes <= total else ideal
 
 
 @dataclass(frozen=True)
@@ -105,6 +135,7 @@ class Plan:
     epoch: int
     lanes: int
     part: Part = field(default_factory=Part)
+    warned: dict[str, object] | None = None  # what a loader has said once. A scan says nothing
 
     @cached_property
     def _memo(self) -> Memo[Any]:
@@ -129,9 +160,20 @@ class Plan:
     def share(self, branch: int, lane: int, cycle: int) -> Share:
         deal = partial(self._deal, branch, cycle)
         dealt = deal() if cycle else self._memo.get(branch, deal)
-        if self.recipe.branches[branch].source.sharded:
-            return dealt.share(0, 1)
-        return dealt.share(self.global_lane(lane), self.all_lanes)
+        shares, turn = self.shares(branch, cycle), cycle * self.sizes[branch].small
+        return dealt.share((self.global_lane(lane) + turn) % shares, shares)
+
+    def shares(self, branch: int, cycle: int) -> int:
+        """Into how many a pass over the source is divided. Tiny shares are not worth repeating."""
+        if self.recipe.branches[branch].source.sharded or cycle >= UNDIVIDED:
+            return 1
+        doublings = cycle // _PASSES_TO_DOUBLE if self.sizes[branch].small else 0
+        return max(self.all_lanes >> doublings, 1)
+
+    def number(self, branch: int) -> int:
+        """What the source's random choices are drawn from."""
+        number = self.sizes[branch].number
+        return branch if number is None else number
 
     def runs_in(self, branch: int, bundle: int) -> range:
         """The source's runs that a share has as one."""
@@ -145,7 +187,8 @@ class Plan:
 
     def _deal(self, branch: int, cycle: int) -> Deal:
         source, block_size = self.recipe.branches[branch].source, self.sizes[branch].block
-        seed, sizes = self.seed("runs", branch, cycle), source.runs(block_size)
+        seed, sizes = self.seed("runs", self.number(branch), cycle), source.runs(block_size)
         if self.sizes[branch].bundle > 1:
             sizes = np.add.reduceat(sizes, self._bundles(branch)[:-1])
-        return Deal(sizes, seed, source.listed_block_size(block_size))
+        unshared = None if self.sizes[branch].small else source.listed_block_size(block_size)
+        return Deal(sizes, seed, unshared)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._base.stopping import Stop
 from .._sources.base import Block
-from .plan import Share
+from .plan import Portion, Share
 from .state import Cursor, Slot
 
 # A block, and whether it is its run's last. A run with no blocks gives one None.
@@ -33,6 +33,7 @@ class Read(NamedTuple):
     run: int
     number: int  # of the block in its run
     after: Cursor
+    portion: Portion
 
 
 def mark_last(
@@ -91,9 +92,9 @@ def read_lane(
             slots.append(None if last else (index, number + 1))
             if last:
                 readers.pop(index).close()
-            if block and share.keeps(index, number):
+            if block and (portion := share.keeps(index, number)):
                 after = Cursor(started, 0, cursor.cycle, tuple(slots))
-                yield Read(block, int(share.runs[index]), number, after)
+                yield Read(block, int(share.runs[index]), number, after, portion)
     finally:
         for reader in readers.values():
             reader.cancel()

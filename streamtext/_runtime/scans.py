@@ -12,10 +12,11 @@ from .._stages.recipe import Limits, Phase, Recipe
 from .._stages.step import new_counts
 from .._stages.windows.shuffle import SHUFFLE
 from .driver import Driver
+from .gather import gather, weights_of
 from .lane import Piece, open_lanes
 from .plan import Plan, Sizes
 from .state import Position
-from .window import WindowBatches, gather, weights_of
+from .window import WindowBatches
 
 # How many compressed runs, and how much of each, are read to measure their expansion.
 _PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
@@ -40,19 +41,21 @@ def count_steps_left(driver: Driver, start: Position) -> int:
 def estimate_steps(driver: Driver) -> int:
     """Scale up the steps in one window of randomly chosen blocks from each source."""
     start, recipe = driver.upcoming(), driver.recipe.uncached()
-    if not all(branch.source.sized for branch in recipe.branches):
+    weights = recipe.mix.weights if recipe.mix else (1.0,)
+    used = [each for each in zip(recipe.branches, start.sizes, weights, strict=True) if each[2]]
+    if not all(branch.source.sized for branch, _, _ in used):
         raise TypeError(
             "the source's length is unknown. Use count_batches, which reads it all, or give"
             " from_shards its sizes."
         )
     sources = [
         _estimated(driver, replace(recipe, branches=(branch,)), sizes, start.epoch)
-        for branch, sizes in zip(recipe.branches, start.sizes, strict=True)
+        for branch, sizes, _ in used
     ]
     steps = sum(each.steps for each in sources)
     if (mix := recipe.mix) and mix.exhausted != "drain":
         # How far the mix has gone when each source runs out, in rows or tokens.
-        ends = [each.amount / weight for each, weight in zip(sources, mix.weights, strict=True)]
+        ends = [each.amount / weight for each, (*_, weight) in zip(sources, used, strict=True)]
         last = min(ends) if mix.exhausted == "stop" else max(ends)
         steps = sum(each.steps * last / end for each, end in zip(sources, ends, strict=True) if end)
     estimate = math.ceil(steps / driver.options.ranks().world)
@@ -72,7 +75,8 @@ def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Est
     shuffled = (SHUFFLE, *counted.window_steps)
     sampled = replace(counted, branches=recipe.branches, mix=None, seed=0, window_steps=shuffled)
     parts = 1 if recipe.has_window_function else _SAMPLES_PER_WINDOW
-    sizes = Sizes(*(max(each // parts, 1) for each in sizes))
+    block, window, bundle = (max(each // parts, 1) for each in sizes[:3])
+    sizes = Sizes(block, window, bundle)
     plan = Plan(sampled, (sizes,), epoch, lanes=1)
     with Cleanup() as stack:
         workers = stack.enter_context(closing(driver.options.start_workers(recipe)))

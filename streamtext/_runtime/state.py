@@ -2,22 +2,24 @@
 
 import copy
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
-from .._base.errors import escaped
+from .._base.errors import escaped, quoted
 from .._stages.recipe import Recipe
-from .plan import Part, Sizes
+from .plan import UNDIVIDED, Part, Sizes
 
 # A run that is part-read: its number among the lane's runs, and how many blocks it has given.
 Slot = tuple[int, int] | None
 
-# The version covers the layout below and everything that decides the order of batches.
-FORMAT, VERSION = "streamtext.state", 1
+# The version covers the layout below and everything that decides the order of batches. Version 2
+# adds small sources and changed mixes. A state with neither is still written as version 1.
+FORMAT, VERSION = "streamtext.state", 2
 
 _COUNTS = ("epoch", "step", "dealt", "taken", "repeats")
+_SIZES = ("block_size", "window_size", "bundle_size", "small", "number")
 
 
 class Cursor(NamedTuple):
@@ -29,12 +31,26 @@ class Cursor(NamedTuple):
     slots: tuple[Slot, ...] = ()  # the next turns: an open run, or None to open a new one
 
 
+class Extent(NamedTuple):
+    """What a window came to. Only a changed pipe needs it, as that cannot make the window again."""
+
+    size: int  # in batches; 0 if unknown
+    rows: int
+    cursors: tuple[Cursor, ...]  # at its end
+
+
 class LanePosition(NamedTuple):
     given: int = 0  # batches, in this epoch
     window: int = 0
     offset: int = 0  # batches of that window given
     digest: int = 0  # of that window, to notice if it comes out differently; 0 if unknown
     cursors: tuple[Cursor, ...] = ()  # at the window's start, for each source; none at first
+    extent: Extent | None = None  # of that window; release 0.1.0 did not note it
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has given some of its window's batches, and is not known to have given all."""
+        return self.offset > 0 and not (self.extent and self.offset == self.extent.size)
 
 
 class Position(NamedTuple):
@@ -48,7 +64,8 @@ class Position(NamedTuple):
     lanes: tuple[LanePosition, ...] = ()
 
     def at_epoch(self, epoch: int) -> "Position":
-        return Position(epoch, sizes=self.sizes, lanes=(LanePosition(),) * len(self.lanes))
+        sizes = tuple(each._replace(number=None) for each in self.sizes)
+        return Position(epoch, sizes=sizes, lanes=(LanePosition(),) * len(self.lanes))
 
     def repeated(self) -> "Position":
         start = self.at_epoch(self.epoch + 1)
@@ -56,16 +73,32 @@ class Position(NamedTuple):
 
 
 def lane_to_text(lane: LanePosition) -> str:
+    return _to_text(lane[:4], lane.cursors)
+
+
+def extent_to_text(extent: Extent | None) -> str:
+    return _to_text(extent[:2], extent.cursors) if extent else ""
+
+
+def lane_from_text(text: str, extent: str = "") -> LanePosition:
+    (given, window, offset, digest), cursors = _from_text(text)
+    lane = LanePosition(given, window, offset, digest, cursors)
+    if not extent:
+        return lane
+    (size, rows), cursors = _from_text(extent)
+    return lane._replace(extent=Extent(size, rows, cursors))
+
+
+def _to_text(head: Sequence[int], cursors: Sequence[Cursor]) -> str:
     """Numbers between spaces, with a slash before each cursor's. It is shorter than JSON lists."""
-    return "/".join(" ".join(map(str, each)) for each in [lane[:4], *map(_flat, lane.cursors)])
+    return "/".join(" ".join(map(str, each)) for each in [head, *map(_flat, cursors)])
 
 
-def lane_from_text(text: str) -> LanePosition:
+def _from_text(text: str) -> tuple[list[int], tuple[Cursor, ...]]:
     if not set(text) <= set("0123456789 /"):
         raise ValueError(f"not a lane's position: {text!r}")
     head, *cursors = ([int(word) for word in part.split()] for part in text.split("/"))
-    given, window, offset, digest = head
-    return LanePosition(given, window, offset, digest, tuple(map(_cursor, cursors)))
+    return head, tuple(map(_cursor, cursors))
 
 
 def _flat(cursor: Cursor) -> list[int]:
@@ -88,11 +121,27 @@ def _cursor(values: list[int]) -> Cursor:
     return Cursor(started, skip, cycle, tuple(slots))
 
 
+class Origin(NamedTuple):
+    """The pipe and the reader that a state belongs to."""
+
+    fingerprint: list[str]
+    sources: list[dict[str, Any]]  # their identities
+    names: Sequence[str | None]
+    part: Part
+
+
+class Saved(NamedTuple):
+    position: Position
+    origin: Origin
+    difference: str | None  # from the pipe that is to go on from it
+
+
 class States:
     """Writes and reads the states of one reader of one recipe."""
 
     def __init__(self, recipe: Recipe, part: Part) -> None:
         self._recipe, self._part = recipe, part
+        self._names = list(recipe.mix.names) if recipe.mix else []
         self._corrections = sorted({name for step in recipe.row_steps for name in step.corrections})
         self._tokenizers = [step.tokenizer for step in recipe.row_steps if step.tokenizer]
 
@@ -101,13 +150,23 @@ class States:
         """Kept, as they take a pass over the listing and a state may be wanted at every step."""
         return [branch.source.identity() for branch in self._recipe.branches]
 
+    @property
+    def origin(self) -> Origin:
+        names: Sequence[str | None] = self._names or (None,) * len(self._identities)
+        return Origin(self._recipe.fingerprint, self._identities, names, self._part)
+
     def write(self, position: Position) -> dict[str, Any]:
         sources = [
             {**copy.deepcopy(identity), "block_size": sizes.block, "window_size": sizes.window}
             | ({"bundle_size": sizes.bundle} if sizes.bundle > 1 else {})
+            | ({"small": True} if sizes.small else {})
+            | ({} if sizes.number is None else {"number": sizes.number})
             for identity, sizes in zip(self._identities, position.sizes, strict=True)
         ]
+        ends = [extent_to_text(lane.extent) for lane in position.lanes]
         notes = {
+            "ends": any(ends) and ends,
+            "names": list(self._names),
             "corrections": self._corrections,
             "tokenizers": {
                 each.name: each.portable_name for each in self._tokenizers if each.portable_name
@@ -115,7 +174,7 @@ class States:
         }
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": _version(position),
             "recipe": self._recipe.fingerprint,
             "sources": sources,
             "part": list(self._part),
@@ -124,39 +183,36 @@ class States:
             **{name: value for name, value in notes.items() if value},
         }
 
-    def read(self, state: Mapping[str, Any]) -> Position:
+    def read(self, state: Mapping[str, Any]) -> Saved:
         if not isinstance(state, Mapping) or state.get("format") != FORMAT:
             raise ValueError("this is not a streamtext state. Pass what state_dict() returned.")
-        if state.get("version") != VERSION:
+        if state.get("version") not in range(1, VERSION + 1):
             raise ValueError(
-                f"the state has version {state.get('version')!r}, and this streamtext reads version"
-                f" {VERSION}. Use the release that saved it, or a later one."
+                f"the state has version {state.get('version')!r}, and this streamtext reads"
+                f" versions up to {VERSION}. Use the release that saved it, or a later one."
             )
-        identities = self._identities  # a failure to list the files is no damage to the state
+        own = self.origin  # a failure to list the files is no damage to the state
         try:
-            position, difference = _position(state), self._difference(state, identities)
+            position, origin = _position(state), self._origin_of(state)
+            difference = _difference(origin, own)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"the state is damaged ({error!r}). Use an earlier one.") from None
-        if difference:
-            raise ValueError(
-                f"the state does not fit this pipe: {difference}. Undo that change, or leave the"
-                f" state out and start the epoch again with set_epoch({position.epoch})."
-            )
-        if set(self._corrections) <= set(state.get("corrections", ())):
-            return position
-        # The windows keep their place, but hold better rows than those that were digested.
-        return position._replace(lanes=tuple(lane._replace(digest=0) for lane in position.lanes))
+        if not set(self._corrections) <= set(state.get("corrections", ())):
+            # The windows keep their place, but hold better rows than those that were digested.
+            lanes = tuple(lane._replace(digest=0) for lane in position.lanes)
+            position = position._replace(lanes=lanes)
+        return Saved(position, origin, difference)
 
-    def _difference(self, state: Mapping[str, Any], sources: list[dict[str, Any]]) -> str | None:
-        for was, now in zip_longest(state["recipe"], self._recipe.fingerprint, fillvalue="nothing"):
-            if was != now and self._respelt(was, state.get("tokenizers", {})) != now:
-                return f"where it had {was}, the pipe has {now}"
-        if Part(*state["part"]) != self._part:
-            return f"it was saved by {Part(*state['part'])}, and this is {self._part}"
-        for saved, source in zip(state["sources"], sources, strict=True):
-            if change := _source_change(saved, source):
-                return change
-        return None
+    def _origin_of(self, state: Mapping[str, Any]) -> Origin:
+        own, tokenizers = self._recipe.fingerprint, state.get("tokenizers", {})
+        calls = [
+            each if each in own else self._respelt(each, tokenizers) for each in state["recipe"]
+        ]
+        sources = [{k: v for k, v in each.items() if k not in _SIZES} for each in state["sources"]]
+        names = state.get("names") or [None] * len(sources)
+        if not calls or len(names) != len(sources):
+            raise ValueError("the recipe is incomplete")
+        return Origin(calls, sources, names, Part(*state["part"]))
 
     def _respelt(self, label: str, portable_names: Mapping[str, str]) -> str:
         """A tokenizer's name may depend on the version of its library."""
@@ -167,6 +223,28 @@ class States:
         return label
 
 
+def _difference(was: Origin, now: Origin) -> str | None:
+    if len(was.sources) != len(now.sources):
+        if was.fingerprint == now.fingerprint:
+            raise ValueError("the sources are incomplete")
+        return f"the number of sources was {len(was.sources)} and is {len(now.sources)}"
+    for old, new in zip_longest(was.fingerprint, now.fingerprint, fillvalue="nothing"):
+        if old != new:
+            return f"where it had {old}, the pipe has {new}"
+    if was.part != now.part:
+        return f"it was saved by {was.part}, and this is {now.part}"
+    for old_name, name in zip(was.names, now.names, strict=True):
+        if name != old_name and name is not None and name in was.names:
+            return f"the source {quoted(name)} has another place in the mix"
+    return next(filter(None, map(source_change, was.sources, now.sources)), None)
+
+
+def _version(position: Position) -> int:
+    cycles = (cursor.cycle for lane in position.lanes for cursor in lane.cursors)
+    later = any(each.small or each.number is not None for each in position.sizes)
+    return 2 if later or max(cycles, default=0) >= UNDIVIDED else 1
+
+
 def _position(state: Mapping[str, Any]) -> Position:
     counts = {name: _whole(state[name], 0) for name in _COUNTS}
     sizes = tuple(
@@ -174,12 +252,18 @@ def _position(state: Mapping[str, Any]) -> Position:
             _whole(each["block_size"], 1),
             _whole(each["window_size"], 1),
             _whole(each.get("bundle_size", 1), 1),
+            bool(each.get("small")),
+            _whole(each["number"], 0) if "number" in each else None,
         )
         for each in state["sources"]
     )
-    lanes = tuple(map(lane_from_text, state["lanes"]))
+    ends = state.get("ends") or [""] * len(state["lanes"])
+    lanes = tuple(lane_from_text(*each) for each in zip(state["lanes"], ends, strict=True))
     if not lanes or any(
-        len(lane.cursors) not in (0, len(sizes)) or lane.offset > lane.given for lane in lanes
+        len(lane.cursors) not in (0, len(sizes))
+        or lane.offset > lane.given
+        or (lane.extent and len(lane.extent.cursors) != len(sizes))
+        for lane in lanes
     ):
         raise ValueError("the lanes are incomplete")
     return Position(**counts, sizes=sizes, lanes=lanes)
@@ -191,11 +275,13 @@ def _whole(value: Any, least: int) -> int:
     return operator.index(value)
 
 
-def _source_change(was: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+def source_change(was: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     for name, size in was.get("first", {}).items():
-        if now["first"].get(name, size) != size:
+        if now.get("first", {}).get(name, size) != size:
             return f"{escaped(name)} had {size:,} bytes and now has {now['first'][name]:,}"
     for name, value in now.items():
+        if name not in was:
+            return "the source is of another kind"
         if was[name] == value:
             continue
         if name == "first":

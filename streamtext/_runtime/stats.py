@@ -1,9 +1,9 @@
 """What a loader has done so far on this rank: its counts, and its progress bar."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .._stages.recipe import Recipe
@@ -11,12 +11,13 @@ from .._stages.step import SECONDS, Counts
 from .ranks.exchange import Ranks
 from .window import FROM_SOURCE
 
+DELIVERED = "delivered from "  # starts the names of the counts of what each source has handed over
 _PACE = {"delay": 0.5, "mininterval": 0.1, "miniters": 1}  # quick work shows no bar
 
 
 @dataclass(frozen=True)
 class Stats:
-    """Steps, rows, tokens and padding describe what was handed over.
+    """Steps, rows, tokens, padding and `delivered` describe what was handed over.
 
     The rest describe the reading, which runs ahead, summed over the workers.
     """
@@ -32,17 +33,22 @@ class Stats:
     rows_filtered: int
     rows_truncated: int
     rows_dropped: int  # by drop_last or uneven="drop"
-    mixed: tuple[int, ...]  # rows or tokens from each pipe of a mix
+    mixed: tuple[int, ...]  # rows or tokens read from each pipe of a mix
     seconds_waiting: float  # the training loop's time spent waiting for data
     seconds_by_stage: Mapping[str, float]
+    # The same unit as `mixed`, by each source's name or else its number. Empty after `map_window`.
+    delivered: Mapping[str | int, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, live: Counts) -> "Stats":
+    def of(cls, live: Counts, recipe: Recipe) -> "Stats":
         counts = live.copy()  # other threads are adding to it
 
         def starting(prefix: str) -> dict[str, float]:
             return {k.removeprefix(prefix): v for k, v in counts.items() if k.startswith(prefix)}
 
+        names: Sequence[str | int] = ()
+        if recipe.mix and not recipe.remakes_rows:
+            names = recipe.mix.names or range(len(recipe.branches))
         whole = [each.name for each in fields(cls) if each.type is int]
         return cls(
             **{name: int(counts[name]) for name in whole},
@@ -51,6 +57,7 @@ class Stats:
             mixed=tuple(map(int, starting(FROM_SOURCE).values())),
             seconds_waiting=counts["seconds_waiting"],
             seconds_by_stage=starting(SECONDS),
+            delivered={name: int(counts[f"{DELIVERED}{n}"]) for n, name in enumerate(names)},
         )
 
 

@@ -21,12 +21,13 @@ from .._stages.batches.collate import StoredRows
 from .._stages.recipe import Recipe
 from .._stages.step import Context, Step, new_counts
 from .._stages.windows.window import Grain, Grouping, Rows, Window
+from .gather import gather
 from .lane import open_lanes
 from .plan import Part, Plan, default_sizes
 from .ranks.exchange import Ranks
 from .ranks.team import Team
 from .stats import progress_bar
-from .window import WindowBatches, gather
+from .window import WindowBatches
 from .work import Workers
 
 _PIECES_PER_SHARD = 64
@@ -72,7 +73,7 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         team.agree(lambda: facts | {"folder": str(output), "format": label})
         prefix = team.from_rank(0, "prefix", output.begin)
         names, rows = list[str](), 0
-        plan = Plan(recipe, default_sizes(recipe), epoch, lanes=1, part=Part(rank, world))
+        plan = Plan(recipe, default_sizes(recipe, world), epoch, lanes=1, part=Part(rank, world))
         with closing(_rows(plan, writing)) as pieces:
             for shard in _shards(writing.format.prepare(pieces), writing.shard_size):
                 names.append(f"{prefix}-{rank}-{len(names)}")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._base.errors import quoted
 from .._base.names import key_of
 from .._sources.base import Source
 from .columns import Columns, Kind
@@ -57,6 +58,12 @@ class Mix(NamedTuple):
     weights: tuple[float, ...]
     column: str | None  # whose tokens are weighed; None weighs rows
     exhausted: str  # "stop", "drain" or "repeat"
+    names: tuple[str, ...] = ()  # none if the pipes were given as a list
+
+    def describe(self, source: int) -> str:
+        if self.names:
+            return f"source {quoted(self.names[source])}"
+        return f"pipe {source + 1} of {len(self.weights)}"
 
 
 class BatchSize(NamedTuple):
@@ -197,6 +204,11 @@ class Recipe:
     def has_window_function(self) -> bool:
         """If so, a small window says nothing of what a whole one gives."""
         return any(step.foreign for step in self.window_steps)
+
+    @property
+    def remakes_rows(self) -> bool:
+        """Whether a user's function returns a window's rows, with nothing to say where from."""
+        return any(step.foreign and step.reshapes for step in self.window_steps)
 
     @property
     def row_steps(self) -> list[RowStep]:

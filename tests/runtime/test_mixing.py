@@ -7,8 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamtext as st
-from streamtext._runtime.driver import Driver, Options
-from streamtext._runtime.ranks.exchange import Ranks
+from tests.ranks import on_ranks
 from tests.support import assert_resumes, batches_of, ids_of, write_csv
 
 VOCAB = st.Vocab(["<pad>", "a", "b"])
@@ -95,18 +94,94 @@ def test_the_weighed_column_may_be_renamed(pipes):
     assert ids_of(mixed.rename(text="ids").take(99)) == ids_of(mixed.take(99))
 
 
-def test_many_ranks_are_told_when_a_small_source_leaves_them_few_lanes(pipes):
-    mixed = st.mix([pipes[0].select("text"), st.from_iterable([{"text": [1]}] * 32)])
-    driver = Driver(mixed._recipe, Options(ranks=lambda: Ranks(0, 8)))
-    with pytest.warns(UserWarning, match=r"only 2 lanes.* read by 4 ranks.* lanes=8"):
-        driver._check_lanes(driver.upcoming(), 8)
-
-
 def test_a_source_with_no_rows_cannot_meet_its_weight():
     pipes = [st.from_iterable(["a"] * 9), st.from_iterable(["b"]).filter(lambda row: False)]
     assert len(list(st.mix(pipes))) == 9
-    with pytest.raises(st.DataError, match="pipe 2 of 2 has no rows"):
-        list(st.mix(pipes, exhausted="repeat"))
+    for exhausted, lanes in [("repeat", 1), ("repeat", 3), ("stop", 1), ("stop", 3)]:
+        with pytest.raises(st.DataError, match="pipe 2 of 2 has no rows"):
+            list(st.DataLoader(st.mix(pipes, exhausted=exhausted), lanes=lanes))
+
+
+def named(pipes, by, weights=(2, 1, 0)):
+    sources = {"long": pipes[0], "short": pipes[1], "unread": st.from_iterable(iter([None]))}
+    return st.mix(sources, dict(reversed(list(zip(sources, weights, strict=True)))), by=by)
+
+
+def test_names_leave_the_batches_and_states_alone_and_a_weight_may_be_0(pipes):
+    listed = st.DataLoader(st.mix(pipes, [2, 1]).shuffle().batch(500))
+    loader = st.DataLoader(named(pipes, "rows").shuffle().batch(500))
+    assert ids_of(loader) == ids_of(listed)
+    assert loader.stats.delivered == {"long": LONG, "short": SHORT, "unread": 0}
+    assert (listed.stats.delivered, loader.stats.mixed) == ({0: LONG, 1: SHORT}, (LONG, SHORT, 0))
+    assert loader.estimate_batches() == listed.estimate_batches()
+    assert '{"long": read_csv(' in repr(loader.dataset)
+    by_name = st.mix(dict(zip("ab", pipes, strict=True)), [2, 1]).shuffle().batch(500)
+    st.DataLoader(by_name).load_state_dict(listed.state_dict())
+
+
+STEPS = {
+    "rows": lambda pipe: pipe,
+    "filled": lambda pipe: pipe.shuffle().batch(700, fill=True).pad("text"),
+    "bucketed": lambda pipe: pipe.shuffle().bucket_by_length("text", max_tokens=999).pad("text"),
+    "packed": lambda pipe: pipe.shuffle().pack("text", 64, value=0, position_ids=True).batch(16),
+}
+
+
+def check_delivered(pipes, steps, by):
+    """The long documents are all "a", which is 1, and the short ones all "b", which is 2."""
+    loader, expected = st.DataLoader(STEPS[steps](named(pipes, by)).take(12)), Counter()
+    for batch in loader:
+        ids = np.atleast_2d(batch["text"])
+        ids = ids[np.asarray(batch["row_mask"])] if steps == "filled" else ids
+        if not loader.is_filler:
+            expected.update((ids if by == "tokens" else ids[:, 0]).ravel().tolist())
+        assert loader.stats.delivered == {"long": expected[1], "short": expected[2], "unread": 0}
+    assert min(expected[1], expected[2]) > 0
+
+
+DELIVERIES = [(each, "tokens") for each in STEPS] + [("filled", "rows"), ("rows", "rows")]
+
+
+@pytest.mark.parametrize(("steps", "by"), DELIVERIES)
+def test_delivered_counts_what_has_been_handed_over_at_each_step(pipes, steps, by):
+    check_delivered(pipes, steps, by)
+
+
+@pytest.mark.thorough
+def test_each_rank_counts_what_it_has_handed_over(pipes):
+    on_ranks(2, lambda: [check_delivered(pipes, *case) for case in DELIVERIES])
+
+
+def test_a_row_that_packing_splits_is_delivered_once_and_map_window_hides_the_sources(pipes):
+    loader = st.DataLoader(st.mix(pipes).pack("text", 64, value=0).batch(999))
+    list(loader)
+    assert loader.stats.delivered == {0: LONG, 1: SHORT}
+    loader = st.DataLoader(st.mix(pipes).map_window(lambda table: table[::-1]).batch(9).take(1))
+    list(loader)
+    assert loader.stats.delivered == {}
+
+
+def test_a_source_that_no_window_has_room_for_is_named():
+    sources = {
+        "web": st.from_iterable(["a"] * 999, window_size=64),
+        "rare": st.from_iterable(["b"]),
+    }
+    with pytest.warns(st.DataWarning, match='"rare" is falling behind.*window_size') as caught:
+        assert len(list(st.mix(sources, [1000, 1]))) == 1000
+    assert len(caught) == 1
+
+
+def test_mistakes_in_names_and_weights_fail_early(pipes):
+    sources = dict(zip("ab", pipes, strict=True))
+    with pytest.raises(ValueError, match='''no source is named 'c'; the sources are "a", "b"'''):
+        st.mix(sources, {"a": 1, "c": 1})
+    with pytest.raises(ValueError, match='no weight is given for "b"'):
+        st.mix(sources, {"a": 1})
+    with pytest.raises(TypeError, match="need pipes by name"):
+        st.mix(pipes, {"a": 1, "b": 1})
+    for weights in ([0, 0], [1, -1], [1, float("nan")]):
+        with pytest.raises(ValueError, match="positive weight"):
+            st.mix(sources, weights)
 
 
 def test_mistakes_fail_early(pipes, folder):

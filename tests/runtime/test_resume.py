@@ -267,7 +267,7 @@ class TestFingerprint:
         ("change", "message"),
         [
             ({"format": "other"}, "not a streamtext state"),
-            ({"version": 2}, "has version 2"),
+            ({"version": 3}, "has version 3"),
             ({"lanes": []}, "damaged"),
             ({"lanes": ["1 2"]}, "damaged"),
             ({"lanes": ["1 0 1 -5"]}, "damaged"),

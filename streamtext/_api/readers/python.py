@@ -82,8 +82,8 @@ def from_iterable(
 
 
 def mix(
-    pipes: Iterable[DataPipe],
-    weights: Sequence[float] | None = None,
+    pipes: Iterable[DataPipe] | Mapping[str, DataPipe],
+    weights: Sequence[float] | Mapping[str, float] | None = None,
     *,
     by: Literal["rows", "tokens"] = "rows",
     column: str = "text",
@@ -93,14 +93,26 @@ def mix(
 
     When one runs out, "drain" goes on with the others, so that each row comes once; "stop" ends
     the epoch; and "repeat" starts that one again, until every pipe has been through once.
+    Pipes and weights may be dicts by name. A pipe of weight 0 gives nothing, but keeps its place
+    in a saved state.
 
     >>> pipes = [st.from_iterable(["a"] * 99), st.from_iterable(["b"] * 99)]
     >>> "".join(row["text"] for row in st.mix(pipes, weights=[2, 1]).take(9))
     'abaabaaba'
+    >>> loader = st.DataLoader(st.mix(dict(zip("ab", pipes)), {"a": 1, "b": 0}).batch(8))
+    >>> _ = next(iter(loader))
+    >>> loader.stats.delivered
+    {'a': 8, 'b': 0}
     """
     one_of(("rows", "tokens"), by=by)
     one_of(("stop", "drain", "repeat"), exhausted=exhausted)
-    each = [] if isinstance(pipes, DataPipe) else list(pipes)
+    names = tuple(pipes) if isinstance(pipes, Mapping) else ()
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"mix: the names of sources must be strings, got {list(names)}")
+    given = pipes.values() if isinstance(pipes, Mapping) else pipes
+    each = [] if isinstance(given, DataPipe) else list(given)
     if not each or not all(isinstance(pipe, DataPipe) for pipe in each):
-        raise TypeError("mix takes a list of pipes, as in mix([a, b], weights=[0.7, 0.3])")
-    return DataPipe(mixed([pipe._recipe for pipe in each], weights, by, column, exhausted))
+        raise TypeError(
+            "mix takes a list of pipes or a dict, as in mix([a, b], weights=[0.7, 0.3])"
+        )
+    return DataPipe(mixed([pipe._recipe for pipe in each], names, weights, by, column, exhausted))

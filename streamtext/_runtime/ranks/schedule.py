@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from ..state import LanePosition, lane_from_text, lane_to_text
+from ..state import LanePosition, extent_to_text, lane_from_text, lane_to_text
 from .exchange import Exchange
 
 T = TypeVar("T")
@@ -122,7 +122,8 @@ class WindowLog:
         self._entries[lane, entry.start.window] = entry
         if self._exchange:
             name = f"window/{lane}/{entry.start.window}"
-            self._exchange.post(name, [lane_to_text(entry.start), entry.size])
+            texts = [lane_to_text(entry.start), extent_to_text(entry.start.extent)]
+            self._exchange.post(name, [texts, entry.size])
 
     def positions(self, steps: int, world: int) -> tuple[LanePosition, ...]:
         """Where every lane stands once each rank has taken `steps` steps."""
@@ -176,5 +177,5 @@ class WindowLog:
             and self._exchange
             and (posted := self._exchange.read(f"window/{lane}/{window}"))
         ):
-            self._entries[lane, window] = Entry(lane_from_text(posted[0]), posted[1])
+            self._entries[lane, window] = Entry(lane_from_text(*posted[0]), posted[1])
         return self._entries.get((lane, window))

@@ -13,7 +13,7 @@ from ..._base.errors import quoted
 from ..._base.python_values import python_values
 from ..._base.ranges import widened
 from ..step import Step
-from ..windows.window import Chunked, Collated, Grouping, Layout, Window
+from ..windows.window import Chunked, Collated, Contents, Grouping, Layout, Window
 from .batch import ROW_MASK, Batch
 
 # Batches are built in groups: large enough to share the overhead, small enough to stay in cache.
@@ -27,6 +27,7 @@ class Item(NamedTuple):
     rows: int
     tokens: int
     cells: int
+    sources: Sequence[Any] = ()  # in a mix, its `Tally`; for a group of rows, each one's
 
 
 def items_of(
@@ -62,7 +63,7 @@ def row_groups(window: Window, first: int) -> Iterator[Item]:
 
 
 def one_by_one(group: Item) -> Iterator[Item]:
-    measured = zip(group.value, repeat(1), repeat(0), repeat(0))
+    measured = zip(group.value, repeat(1), repeat(0), repeat(0), group.sources or repeat(()))
     return map(tuple.__new__, repeat(Item), measured)  # as `Item._make`, with no Python in it
 
 
@@ -107,6 +108,9 @@ class StoredRows(NamedTuple):
             columns = self.taken(order).columns
         values = zip(*map(python_values, columns), strict=True)
         return map(dict, map(zip, repeat(list(self.columns)), values))
+
+    def contents(self, order: Array) -> Contents:
+        return Contents(np.arange(len(order)), order)
 
     def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated:
         values: dict[str, Sequence[Any]] = {}

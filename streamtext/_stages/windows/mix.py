@@ -1,7 +1,7 @@
 """`mix`: several recipes as one. The runtime reads them by weight, and this interleaves them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..._base.errors import listed, quoted
@@ -14,12 +14,19 @@ from .window import Window, WindowStep
 
 
 def mixed(
-    recipes: Sequence[Recipe], weights: Sequence[float] | None, by: str, column: str, exhausted: str
+    recipes: Sequence[Recipe],
+    names: tuple[str, ...],
+    weights: Sequence[float] | Mapping[str, float] | None,
+    by: str,
+    column: str,
+    exhausted: str,
 ) -> Recipe:
+    weights = _in_order(weights, names) if isinstance(weights, Mapping) else weights
     given = [1.0] * len(recipes) if weights is None else [float(weight) for weight in weights]
-    if len(given) != len(recipes) or not all(0 < w < math.inf for w in given):
+    if len(given) != len(recipes) or not any(given) or not all(0 <= w < math.inf for w in given):
         raise ValueError(
-            f"mix needs a positive weight for each of {len(recipes)} pipes, got {given}"
+            f"mix needs a positive weight for each of {len(recipes)} pipes, or 0 for some of them,"
+            f" got {given}"
         )
     for recipe in recipes:
         recipe.allow("mix", Phase.ROWS)
@@ -28,10 +35,12 @@ def mixed(
     weighed = column if by == "tokens" else None
     options = call("", weights=given, tokens_of=weighed, exhausted=exhausted)[1:]
     chains = [[each.label for each in recipe.chain if each.decisive] for recipe in recipes]
-    text, key = (
-        f"mix([{', '.join('.'.join(map(spell, chain)) for chain in chains)}], {options}"
-        for spell in (str, key_of)
-    )
+    texts, keys = ([".".join(map(spell, chain)) for chain in chains] for spell in (str, key_of))
+    # Names do not affect the batches, so a state fits whether or not the sources have them.
+    text, key = (f"mix([{', '.join(each)}], {options}" for each in (texts, keys))
+    if names:
+        pairs = ", ".join(f"{quoted(n)}: {each}" for n, each in zip(names, texts, strict=True))
+        text = f"mix({{{pairs}}}, {options}"
     columns = _common([recipe.columns for recipe in recipes])
     if weighed:
         columns = columns.require("mix", [weighed], "tokens", "ids")
@@ -40,11 +49,22 @@ def mixed(
         branches=tuple(recipe.branches[0] for recipe in recipes),
         columns=columns,
         chain=(Written(Label.of(text, key), Phase.ROWS),),
-        mix=Mix(tuple(weight / sum(given) for weight in given), weighed, exhausted),
+        mix=Mix(tuple(weight / sum(given) for weight in given), weighed, exhausted, names),
         seed=seed,
         calls=recipes[0].calls,
         window_steps=(SHUFFLE,) * (seed is not None) + (INTERLEAVE,),
     )
+
+
+def _in_order(weights: Mapping[str, float], names: Sequence[str]) -> list[float]:
+    if not names:
+        raise TypeError('weights by name need pipes by name, as in mix({"web": a, "code": b}, ...)')
+    for name in weights:
+        if name not in names:
+            raise ValueError(f"mix: no source is named {name!r}; the sources are {listed(names)}")
+    if missing := [name for name in names if name not in weights]:
+        raise ValueError(f"mix: no weight is given for {listed(missing)}. Pass 0 to leave one out.")
+    return [weights[name] for name in names]
 
 
 def _common(each: Sequence[Columns]) -> Columns:

@@ -119,6 +119,15 @@ class Collated(NamedTuple):
 Layout = Callable[[str, Chunked, Grouping], Collated]  # makes one column's part of many batches
 
 
+class Contents(NamedTuple):
+    """What some of a window's rows are made of: rows as they were read, or pieces of those."""
+
+    places: Array  # of the row that each piece is in, among those asked for
+    records: Array
+    starts: Array | None = None  # both None if the records are whole
+    lengths: Array | None = None
+
+
 class Rows(Protocol):
     """A window's rows, which become dicts or tensors only when they are due."""
 
@@ -126,6 +135,8 @@ class Rows(Protocol):
     def columns(self) -> Mapping[str, Chunked]: ...
 
     def dicts(self, order: Array) -> Iterable[dict[str, Any]]: ...
+
+    def contents(self, order: Array) -> Contents: ...
 
     def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated: ...
 

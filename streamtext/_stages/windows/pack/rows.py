@@ -20,7 +20,7 @@ from ...columns import Column, Columns
 from ...recipe import Phase, Recipe
 from ...rows.aligning import IGNORED, Labels
 from ...step import Context, Step
-from ..window import Chunked, Collated, Grain, Grouping, Layout, Window, numbers_in
+from ..window import Chunked, Collated, Contents, Grain, Grouping, Layout, Window, numbers_in
 from .fitting import Pieces, best_fit, end_to_end
 
 
@@ -166,6 +166,13 @@ class PackedRows:
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
+
+    def contents(self, order: Array) -> Contents:
+        firsts = self._bounds[order]
+        counts = self._bounds[order + 1] - firsts
+        chosen = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+        places = np.repeat(np.arange(len(order)), counts)
+        return Contents(places, *(each.take(chosen) for each in self._pieces[:3]))
 
     def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated:
         with self._context.timing():
