@@ -1,5 +1,6 @@
 import gc
 import os
+import socket
 import weakref
 from pathlib import Path
 
@@ -29,6 +30,26 @@ def shared():
     if not folder or not (Path(folder) / "data").is_dir():
         pytest.skip("STREAMTEXT_TEST_DATA does not name the folder of real corpora")
     return Path(folder)
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """Fail at any host but 127.0.0.1, before it is even looked up."""
+
+    def guarded(function, host_in):
+        def call(*args, **kwargs):
+            if (host := host_in(*args)) != "127.0.0.1":
+                pytest.fail(f"a test asked for the host {host}")
+            return function(*args, **kwargs)
+
+        return call
+
+    def host_of(_, address):
+        return address[0] if isinstance(address, tuple) else "127.0.0.1"  # a Unix socket
+
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda host, *_: host))
+    monkeypatch.setattr(socket.socket, "connect", guarded(socket.socket.connect, host_of))
 
 
 @pytest.fixture(autouse=True)

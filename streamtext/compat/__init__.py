@@ -9,13 +9,12 @@ this package.
 ['hi', ',', 'you']
 """
 
-from . import data, datasets, legacy, transforms, utils, vocab
+from . import data, datasets, functional, legacy, transforms, utils, vocab
 from ._left_out import absent_module
 
-__all__ = ["data", "datasets", "legacy", "transforms", "utils", "vocab"]
+__all__ = ["data", "datasets", "functional", "legacy", "transforms", "utils", "vocab"]
 
 experimental = absent_module(f"{__name__}.experimental", "Use the stages of st.DataPipe")
-functional = absent_module(f"{__name__}.functional", f"Use the classes in {transforms.__name__}")
 models = absent_module(f"{__name__}.models", "Load pretrained models with transformers")
 nn = absent_module(f"{__name__}.nn", "Use torch.nn.MultiheadAttention")
 prototype = absent_module(f"{__name__}.prototype", "Use the stages of st.DataPipe")

@@ -1,13 +1,15 @@
 """The earlier `Vocab`, which a `Field` builds: a list and a dict that programs edit in place."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import torch
 
 from .._sources.formats.vectors import Initializer
 from .._text.words.encoder import PAD, UNK
-from ._vectors import Path, Vectors
+from ._vectors import Path, Vectors, as_vectors
 
 VectorSources = Vectors | Path | list[Vectors | Path]
 
@@ -101,10 +103,10 @@ class Vocab:
     def load_vectors(
         self, vectors: VectorSources, unk_init: Initializer | None = None, **kwargs: Any
     ) -> None:
-        """Set `self.vectors` from `Vectors` or a file's name. A list of them lie side by side."""
+        """Set `self.vectors` from `Vectors`, a file or an alias. Several lie side by side."""
         parts = []
         for source in vectors if isinstance(vectors, list) else [vectors]:
-            each = source if isinstance(source, Vectors) else Vectors(source, **kwargs)
+            each = as_vectors(source, **kwargs)
             parts.append(self._rows(each.stoi, each.vectors, each.dim, unk_init or each.unk_init))
         self.vectors = torch.cat(parts, dim=1)
 
@@ -126,3 +128,7 @@ class Vocab:
             found = token in stoi
             rows[index] = torch.as_tensor(vectors[stoi[token]]) if found else unk_init(rows[index])
         return rows
+
+
+def counted(rows: Iterable[Iterable[Any]]) -> Vocab:
+    return Vocab(Counter(chain.from_iterable(rows)))

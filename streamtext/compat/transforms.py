@@ -7,7 +7,7 @@
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -15,27 +15,25 @@ from torch.nn import Module, Sequential
 
 from .._api.vocab import Vocab
 from .._sources.text.streams import one_file, text_lines
+from . import functional
 from ._left_out import SUBWORDS, left_out
+from ._subwords import BERTTokenizer, GPT2BPETokenizer, SentencePieceTokenizer
+from .data.functional import custom_replace
 
 __all__ = [
     "AddToken",
+    "BERTTokenizer",
+    "GPT2BPETokenizer",
     "LabelToIndex",
     "PadTransform",
+    "RegexTokenizer",
+    "SentencePieceTokenizer",
     "Sequential",
+    "StrToIntTransform",
     "ToTensor",
     "Truncate",
     "VocabTransform",
 ]
-
-
-def _is_batch(input: Any) -> bool:
-    if not isinstance(input, list | tuple):
-        raise TypeError(f"expected a list or a list of lists, got a {type(input).__name__}")
-    return bool(input) and isinstance(input[0], list | tuple)
-
-
-def _on_each_row(change: Callable[[Any], Any], input: Any) -> Any:
-    return [change(row) for row in input] if _is_batch(input) else change(input)
 
 
 class VocabTransform(Module):
@@ -46,7 +44,7 @@ class VocabTransform(Module):
         self.vocab = vocab
 
     def forward(self, input: Any) -> Any:
-        return _on_each_row(self.vocab.lookup_indices, input)
+        return functional.on_each_row(self.vocab.lookup_indices, input)
 
 
 class Truncate(Module):
@@ -57,7 +55,7 @@ class Truncate(Module):
         self.max_seq_len = max_seq_len
 
     def forward(self, input: Any) -> Any:
-        return _on_each_row(lambda row: row[: self.max_seq_len], input)
+        return functional.truncate(input, self.max_seq_len)
 
 
 class AddToken(Module):
@@ -68,8 +66,7 @@ class AddToken(Module):
         self.token, self.begin = token, begin
 
     def forward(self, input: Any) -> Any:
-        token = self.token
-        return _on_each_row(lambda row: [token, *row] if self.begin else [*row, token], input)
+        return functional.add_token(input, self.token, self.begin)
 
 
 class ToTensor(Module):
@@ -80,12 +77,25 @@ class ToTensor(Module):
         self.padding_value, self.dtype = padding_value, dtype
 
     def forward(self, input: Any) -> torch.Tensor:
-        if _is_batch(input):
-            width = max(map(len, input))
-            if self.padding_value is None and min(map(len, input)) < width:
-                raise ValueError("the rows differ in length. Give ToTensor a padding_value")
-            input = [[*row, *[self.padding_value] * (width - len(row))] for row in input]
-        return torch.tensor(input, dtype=self.dtype)
+        return functional.to_tensor(input, self.padding_value, self.dtype)
+
+
+class StrToIntTransform(Module):
+    """Ids that are written as strings, to numbers."""
+
+    def forward(self, input: Any) -> Any:
+        return functional.str_to_int(input)
+
+
+class RegexTokenizer(Module):
+    """Make each replacement in a text, with Python's `re`, and split it at spaces."""
+
+    def __init__(self, patterns_list: Iterable[tuple[str, str]]) -> None:
+        super().__init__()
+        self._replace = custom_replace(patterns_list)
+
+    def forward(self, line: str) -> list[str]:
+        return list(filter(None, next(self._replace([line])).split(" ")))
 
 
 class PadTransform(Module):
@@ -125,10 +135,7 @@ class LabelToIndex(Module):
 __getattr__ = left_out(
     __name__,
     {
-        "BERTTokenizer CLIPTokenizer CharBPETokenizer GPT2BPETokenizer": SUBWORDS,
-        "SentencePieceTokenizer": SUBWORDS,
-        "MaskTransform": "Mask ids in a map stage with random=True",
-        "RegexTokenizer": "Pass a function that calls re.sub and str.split as the tokenizer",
-        "StrToIntTransform": "Use [int(token) for token in row]",
+        "CLIPTokenizer CharBPETokenizer": SUBWORDS,
+        "MaskTransform": "Mask ids with the mask_tokens stage of a st.DataPipe",
     },
 )

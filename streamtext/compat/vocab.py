@@ -9,9 +9,17 @@ import torch
 from .._api.vocab import Vocab as NativeVocab
 from . import _counted
 from ._left_out import left_out
-from ._vectors import Vectors
+from ._vectors import FastText, GloVe, Vectors, pretrained_aliases
 
-__all__ = ["Vectors", "Vocab", "build_vocab_from_iterator", "vocab"]
+__all__ = [
+    "FastText",
+    "GloVe",
+    "Vectors",
+    "Vocab",
+    "build_vocab_from_iterator",
+    "pretrained_aliases",
+    "vocab",
+]
 
 
 class Vocab(torch.nn.Module, NativeVocab):
@@ -99,9 +107,7 @@ def build_vocab_from_iterator(
 __getattr__ = left_out(
     __name__,
     {
-        "CharNGram FastText GloVe pretrained_aliases": (
-            'Nothing is downloaded: fetch the text file and use Vectors("glove.6B.100d.txt")'
-        ),
+        "CharNGram": "Use FastText, or a NestedField and embeddings of its characters",
         "SubwordVocab": "Use st.SubwordTokenizer",
     },
 )

@@ -166,15 +166,12 @@ def test_a_raw_dataset_loses_and_repeats_nothing_silently():
 @pytest.mark.parametrize(
     ("module", "name", "replacement"),
     [
-        ("datasets", "AG_NEWS", "read_csv"),
-        ("legacy.datasets", "Multi30k", "TranslationDataset"),
-        ("vocab", "GloVe", "Vectors"),
-        ("legacy.vocab", "FastText", "Vectors"),
-        ("legacy.data", "NestedField", "RawField"),
-        ("data.metrics", "bleu_score", "sacrebleu"),
-        ("data.functional", "load_sp_model", "tokenize"),
-        ("transforms", "BERTTokenizer", "tokenize"),
-        ("utils", "download_from_url", "read_csv"),
+        ("datasets", "MNLI", "read_csv"),
+        ("legacy.datasets", "IWSLT", "TranslationDataset"),
+        ("legacy.vocab", "CharNGram", "FastText"),
+        ("legacy.data", "ReversibleField", "itos"),
+        ("transforms", "CLIPTokenizer", "tokenize"),
+        ("utils", "reporthook", "download_from_url"),
         ("models", "XLMR_BASE_ENCODER", "transformers"),
     ],
 )

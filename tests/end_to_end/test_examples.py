@@ -27,7 +27,9 @@ def _in_a_folder_with_the_samples(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_docstrings(name):
+def test_docstrings(name, request):
+    if name.startswith("streamtext.compat"):  # which downloads what it cannot find
+        request.getfixturevalue("loopback_only")
     flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
     module = importlib.import_module(name)
     failed, attempted = doctest.testmod(module, globs={"st": st}, optionflags=flags)
@@ -53,8 +55,10 @@ def can_run(code):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_pages(page):
+def test_pages(page, request):
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    if "from streamtext.compat" in text:
+        request.getfixturevalue("loopback_only")
     for block in re.finditer(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE):
         code = compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec")
         if can_run(block[1]):

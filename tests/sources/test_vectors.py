@@ -90,6 +90,6 @@ def test_a_field_takes_vectors_side_by_side(glove):
     assert field.vocab.vectors.tolist() == [[0], [7]]
 
 
-def test_a_name_that_torchtext_downloaded_says_what_to_do():
-    with pytest.raises(FileNotFoundError, match=r"never downloaded.*Vectors\("):
-        data.Field().build_vocab([["a"]], vectors="glove.6B.100d")
+def test_a_name_that_is_no_file_says_what_to_do(loopback_only):
+    with pytest.raises(FileNotFoundError, match=r'glove.7B: no such file.*"glove.6B.100d"'):
+        data.Field().build_vocab([["a"]], vectors="glove.7B")

@@ -72,7 +72,7 @@ class Dataset(torch.utils.data.Dataset[Example]):
     ) -> tuple[Any, ...]:
         """A dataset for each file named, from the folder `path`."""
         if path is None:
-            raise NotImplementedError("nothing is downloaded: pass the files' folder as path=")
+            raise NotImplementedError("pass the files' folder as path=")
         make: Any = cls  # a subclass that reads a file
         names = [name for name in (train, validation, test) if name is not None]
         return tuple(make(os.path.join(path, name), **kwargs) for name in names)

@@ -1,14 +1,19 @@
 """The earlier `Vocab`, with `itos`, `stoi`, `freqs` and `vectors`."""
 
-from collections import Counter
 from collections.abc import Iterable
-from itertools import chain
 
-from .._counted import Vocab
-from .._vectors import Vectors
+from .._counted import Vocab, counted
+from .._vectors import FastText, GloVe, Vectors, pretrained_aliases
 from ..vocab import __getattr__ as __getattr__
 
-__all__ = ["Vectors", "Vocab", "build_vocab_from_iterator"]
+__all__ = [
+    "FastText",
+    "GloVe",
+    "Vectors",
+    "Vocab",
+    "build_vocab_from_iterator",
+    "pretrained_aliases",
+]
 
 
 def build_vocab_from_iterator(
@@ -20,4 +25,4 @@ def build_vocab_from_iterator(
     >>> build_vocab_from_iterator([["b", "a", "b"]]).itos
     ['<unk>', '<pad>', 'b', 'a']
     """
-    return Vocab(Counter(chain.from_iterable(iterator)))
+    return counted(iterator)

@@ -1,18 +1,16 @@
-"""Datasets over the user's own files. Those that torchtext downloaded are left out."""
+"""Datasets of the earlier interface, over files that the user names."""
 
 import os
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from .._base.errors import DataError
-from .._sources.storage import File
-from .._sources.text.streams import one_file, text_lines
-from ._left_out import left_out
-from .data import Dataset, Example, Field
-from .data.utils import pair_key
-
-__all__ = ["LanguageModelingDataset", "TranslationDataset"]
+from ..._base.errors import DataError
+from ..._sources.storage import File
+from ..._sources.text.streams import one_file, text_lines
+from ..data import Dataset, Example, Field
+from ..data.utils import pair_key
+from ._formats import sentences
 
 
 class TranslationDataset(Dataset):
@@ -95,25 +93,30 @@ class LanguageModelingDataset(Dataset):
         super().__init__([example], [("text", text_field)], **kwargs)
 
 
-_FETCH = "Nothing is downloaded: fetch the files, then use"
+class SequenceTaggingDataset(Dataset):
+    """A token and its tags on each line, and a blank line after each sentence.
 
-__getattr__ = left_out(
-    __name__,
-    {
-        "IWSLT IWSLT2016 IWSLT2017 Multi30k WMT14": (
-            f"{_FETCH} TranslationDataset.splits(path=...) or st.read_parallel"
-        ),
-        "CC100 EnWik9 PennTreebank WikiText2 WikiText103": (
-            f"{_FETCH} LanguageModelingDataset or st.read_text"
-        ),
-        "AG_NEWS AmazonReviewFull AmazonReviewPolarity BABI20 CNNDM CoLA DATASETS DBpedia IMDB MNLI"
-        " MRPC MultiNLI QNLI QQP RTE SNLI SQuAD1 SQuAD2 SST SST2 STSB SogouNews TREC"
-        " TextClassificationDataset WNLI XNLI YahooAnswers YelpReviewFull YelpReviewPolarity"
-        " text_classification": (
-            f"{_FETCH} data.TabularDataset, st.read_csv, st.read_jsonl or st.read_parquet"
-        ),
-        "CoNLL2000Chunking SequenceTaggingDataset UDPOS": (
-            "Make each sentence with data.Example.fromlist, and pass the list to data.Dataset"
-        ),
-    },
-)
+    `fields` has a (name, field) for each column, or (None, None) to skip one.
+
+    >>> from streamtext.compat import data, datasets
+    >>> _ = open("tagged.txt", "w").write("Oslo B-LOC\\nsleeps O\\n")
+    >>> fields = [("text", data.Field()), ("tags", data.Field())]
+    >>> datasets.SequenceTaggingDataset("tagged.txt", fields, separator=" ")[0]
+    Example(text=['Oslo', 'sleeps'], tags=['B-LOC', 'O'])
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        fields: Sequence[Any],
+        encoding: str = "utf-8",
+        separator: str | None = "\t",
+        **kwargs: Any,
+    ) -> None:
+        needed = max((n for n, (_, field) in enumerate(fields, 1) if field is not None), default=0)
+        rows = sentences(path, separator, encoding, needed)
+        super().__init__((Example.fromlist(row, fields) for row in rows), fields, **kwargs)
+
+    @staticmethod
+    def sort_key(example: Example) -> int:
+        return max(map(len, vars(example).values()), default=0)
