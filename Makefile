@@ -16,13 +16,13 @@ REQUIREMENTS ?= requirements-dev.txt
 # The emulators of Google Cloud and Azure, and their clients. Azure's needs Node.js and npm.
 EMULATORS := $(VENV)/emulators
 
-.PHONY: demo test test-thorough test-lowest test-bounds warm-up lint format bench
+.PHONY: demo test test-thorough test-lowest test-bounds warm-up lint docs format bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python pipelines/classify.py data/topics.csv
 
 test: $(VENV)/.installed
-	$(MAKE) --no-print-directory -j 2 test-bounds lint warm-up
+	$(MAKE) --no-print-directory -j 2 test-bounds lint docs warm-up
 	$(BIN)/pytest -n 2 --dist worksteal -q -m "not thorough"
 
 test-thorough: warm-up $(EMULATORS)/.installed
@@ -44,6 +44,10 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: $(VENV)/.installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
 
 bench: $(VENV)/.installed
 	for name in $(BENCH); do \

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from streamtext.integrations.transformers import Trainer
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainingArguments
 
 import streamtext as st
+from streamtext.integrations.transformers import Trainer
 
 
 def main(argv: Sequence[str] | None = None) -> None:
