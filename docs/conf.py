@@ -8,7 +8,7 @@ import re
 from streamtext import __version__ as release
 
 project = "streamtext"
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
 include_patterns = ["README.md", "CONTRIBUTING.md", "data/README.md", "docs/*.md"]
 exclude_patterns = [".*", "build"]
