@@ -24,7 +24,8 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"streamtext {release}"
-html_copy_source = False
+html_copy_source = html_show_copyright = False
+html_theme_options = {"light_css_variables": {"code-font-size": "72%"}}  # fits 100 columns
 
 
 def add_contents(app, page, source):

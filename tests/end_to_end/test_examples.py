@@ -65,3 +65,8 @@ def test_pages(page, request):
             exec(code, names)
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_api_page_has_every_public_name():
+    listed = re.findall(r":: streamtext\.(\w+)", (ROOT / "docs/api.md").read_text())
+    assert set(st.__all__) <= set(listed)
