@@ -50,6 +50,11 @@ def test_a_program_runs_again_on_its_local_copies(program, mirror, tmp_path):
         ("AG_NEWS", {"datasets/AG_NEWS/test.csv": '"3","A","b"\n'}, [(3, "A b")]),
         ("AG_NEWS", {"AG_NEWS/test.csv": "3,A,b\r\n"}, [(3, "A b")]),
         ("AG_NEWS", {"ag_news_csv/test.csv": "3,A\n"}, [(3, "A")]),
+        (
+            "YelpReviewFull",
+            {"yelp_review_full_csv/test.csv": r'"5","\""A\"" b\"'},
+            [(5, '\\"A\\" b\\')],
+        ),
         ("DBpedia", {"dbpedia_csv/test.csv": "3,A,b\n"}, [(3, "A b")]),
         (
             "IMDB",
@@ -159,6 +164,7 @@ def test_wrong_arguments():
         ("AG_NEWS", "train.csv", "Class,Title\n1,a\n", "line 1: "),
         ("AG_NEWS", "train.csv", "1,a,b\n2,c\n", "line 2: expected 3 fields, found 2. Mend"),
         ("AG_NEWS", "train.csv", "1,a\n,b\n", "line 2: .*whole number"),
+        ("WikiText2", "wikitext-2/wiki.train.tokens", "", "is empty"),
         ("SST2", "SST-2/train.tsv", "sentence\tlabel\na\tgood\n", "whole number"),
         ("SQuAD1", "train-v1.1.json", '{"data": [{"title": "a"}]}', "article 1: "),
         ("UDPOS", "train.txt", "a\tX\n\nb\tX\nc\n", "line 4: expected 2 fields, found 1"),

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._base.errors import DataError
 from .._downloads import Download, obtain
 from . import _formats
 
@@ -28,11 +29,15 @@ class Corpus(NamedTuple):
 
 def locate(split: Split, endings: Sequence[str], folders: Sequence[Path]) -> str:
     """The path of a split, less its endings. It is downloaded if no folder has it."""
-    for stem in (str(at / name) for at in folders for name in (split.earlier, split.later) if name):
-        if all(Path(stem + ending).exists() for ending in endings):
-            return stem
-    paths = obtain(split.download, [split.member + ending for ending in endings], folders)
-    return str(paths[0]).removesuffix(endings[0])
+    stems = (str(at / name) for at in folders for name in (split.earlier, split.later) if name)
+    stem = next((each for each in stems if all(Path(each + e).exists() for e in endings)), None)
+    if stem is None:
+        paths = obtain(split.download, [split.member + ending for ending in endings], folders)
+        stem = str(paths[0]).removesuffix(endings[0])
+    for path in (Path(stem + ending) for ending in endings):
+        if path.is_file() and not path.stat().st_size:  # as a failed download leaves it
+            raise DataError._about(str(path), "is empty.", "Delete it to download the original.")
+    return stem
 
 
 def folders_of(name: str, root: Path) -> list[Path]:
