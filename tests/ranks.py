@@ -18,6 +18,7 @@ import time
 import traceback
 import warnings
 from datetime import timedelta
+from importlib import import_module
 from itertools import zip_longest
 
 import cloudpickle
@@ -73,8 +74,11 @@ def _store(port=0):
     return dist.TCPStore("127.0.0.1", port, master_listen_fd=listener.detach(), **options)
 
 
-def torchrun(nodes, folder, *command, **environment):
-    """Run a job with an agent and a worker for each node. Give the exit codes and all output."""
+def torchrun(nodes, folder, *command, imports=(), **environment):
+    """Run a job with an agent and a worker for each node. Give the exit codes and all output.
+
+    Each agent `imports` those modules, which saves time for workers that are forked from it.
+    """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -84,7 +88,7 @@ def torchrun(nodes, folder, *command, **environment):
     log = folder / "torchrun.log"
     log.write_text("")
     agents = [
-        _forkserver().Process(target=_agent, args=(n, port, options, log, environment))
+        _forkserver().Process(target=_agent, args=(n, port, options, log, environment, imports))
         for n in range(nodes)
     ]
     for agent in agents:
@@ -98,9 +102,11 @@ def torchrun(nodes, folder, *command, **environment):
     return [agent.exitcode for agent in agents], log.read_text()
 
 
-def _agent(node, port, options, log, environment):
+def _agent(node, port, options, log, environment, imports):
     from torch.distributed.run import main
 
+    for name in imports:
+        import_module(name)
     os.chdir(log.parent)
     os.environ.update(environment)
     with log.open("a") as file:

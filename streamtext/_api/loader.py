@@ -17,6 +17,7 @@ from .._runtime.ranks.exchange import Ranks
 from .._runtime.stats import Stats
 from .._runtime.trainers import refuse_preparing, trainer_epoch
 from .._runtime.work import Workers
+from .._sources.origins import Origin
 from .._stages.batches.functions import add_map_batch
 from .._stages.recipe import Limits, Phase, Recipe
 from .._stages.windows.batch import add_batch
@@ -39,6 +40,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         progress: Show a bar on rank 0, in a terminal or notebook.
         sized: Give the loader a `len`: the steps of the loop under way, or else of the coming one.
             All ranks count them in a pass, which a shuffled or random pipe needs for each epoch.
+        trace: Give each batch `origins`, which say what records went into each of its rows.
         batch_size, collate_fn: For a pipe of rows: pass lists of that many dicts to the function.
         prefetch_factor: Blocks queued for each worker.
         shuffle, sampler, batch_sampler: Refused, as stages of the pipe decide the order.
@@ -79,6 +81,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         sampler: None = None,
         batch_sampler: None = None,
         sized: bool = False,
+        trace: bool = False,
     ) -> None:
         if not isinstance(pipe, BasePipe):
             raise TypeError(
@@ -123,7 +126,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             timeout=timeout or None,
         )
         recipe = _collated(pipe._recipe, batch_size, drop_last, collate_fn)
-        self._driver = Driver(replace(recipe, pinned=recipe.pinned or pin_memory), options)
+        recipe = replace(recipe, pinned=recipe.pinned or pin_memory, traced=bool(trace))
+        self._driver = Driver(recipe, options)
         if sized and recipe.limits.epochs is not None:
             self._length = Length()
         elif sized and recipe.limits.total is None:
@@ -168,6 +172,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def is_filler(self) -> bool:
         """Whether the latest batch was a repeat, given only to keep this rank in step."""
         return self._driver.is_filler
+
+    @property
+    def origins(self) -> list[list[Origin]]:
+        """With `trace`, the records in each row of the latest step, before any batch function."""
+        return self._driver.origins
 
     @property
     def stats(self) -> Stats:

@@ -15,9 +15,10 @@ from typing import Any
 from .._base.errors import DataError
 from .._base.pickling import ByValue
 from .._base.threads import Cleanup, closed_at_exit
+from .._sources.origins import Origin
 from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
-from . import budget, changes
+from . import budget, changes, tracing
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
@@ -46,6 +47,7 @@ class _Step:
     epoch: Epoch
     number: int  # counted from 1, and from where the epoch was resumed
     is_filler: bool
+    origins: list[list[Origin]] | None
 
 
 @dataclass
@@ -100,6 +102,12 @@ class Driver:
     def is_filler(self) -> bool:
         now = self._now
         return now.latest is not None and now.latest.is_filler and (now.lags or not now.ended)
+
+    @property
+    def origins(self) -> list[list[Origin]]:
+        if not self.recipe.traced:
+            raise ValueError("origins need st.DataLoader(pipe, trace=True)")
+        return (self._now.latest and self._now.latest.origins) or []
 
     @property
     def counts(self) -> Counts:
@@ -231,7 +239,9 @@ class Driver:
                 closing(epoch.run(workers)) as steps,
             ):
                 asked = perf_counter()
-                for (value, rows, tokens, cells, sources), is_filler in islice(steps, most):
+                for (value, rows, tokens, cells, sources, origins), is_filler in islice(
+                    steps, most
+                ):
                     counts["steps"] += 1
                     counts["rows"] += rows
                     if is_filler or tokens or cells:
@@ -240,10 +250,12 @@ class Driver:
                         counts["cells"] += cells
                     for source, amount in sources:
                         counts[delivered[source]] += amount
+                    if origins:
+                        tracing.handed_over(value, origins)
                     if show:
                         show(epoch.bytes_done())
                     counts["seconds_waiting"] += perf_counter() - asked
-                    step = _Step(epoch, epoch.steps, is_filler)
+                    step = _Step(epoch, epoch.steps, is_filler, origins)
                     now.latest = now.latest if now.lags else step
                     if self._iteration.begun:
                         self._outer = None if now is self._iteration else now

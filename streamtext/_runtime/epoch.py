@@ -12,6 +12,7 @@ from .._base.threads import Background, Cleanup, trimmed_afterwards
 from .._stages.batches.batch import Batch
 from .._stages.batches.collate import Item, one_by_one
 from .._stages.step import Context, Counts, new_counts
+from . import tracing
 from .deliver import Transfer, uses_accelerator
 from .gather import gather
 from .lane import LaneReader, open_lanes
@@ -64,7 +65,7 @@ class Epoch:
         self._spare: Item | None = None
         # Rows that go straight from one lane to the loop cross between threads many at a time.
         recipe, (lanes, peers, _) = plan.recipe, self._schedule
-        staged = recipe.batching or recipe.batch_steps or uses_accelerator(recipe)
+        staged = recipe.batching or recipe.batch_steps or recipe.traced or uses_accelerator(recipe)
         self._grouped = len(lanes) == peers == 1 and not staged and self._uneven != "fill"
         # The batch stages from this one on run on the training thread.
         late = (n for n, step in enumerate(recipe.batch_steps) if step.global_generators)
@@ -220,13 +221,15 @@ class Epoch:
         return Item(value, *item[1:])
 
     def _staged(self, value: Any, lane: int, number: int, stages: slice) -> Any:
-        plan = self._plan
+        plan, traced = self._plan, self._plan.recipe.traced
         for index, step in list(enumerate(plan.recipe.batch_steps))[stages]:
             place = (plan.recipe.seed, plan.epoch, "batch", plan.global_lane(lane), number, index)
             context = Context(self._counts, place, step.label)
             with context.timing():
                 try:
-                    value = step.run(value, context)
+                    value = (
+                        tracing.run(step, value, context) if traced else step.run(value, context)
+                    )
                 except Exception as error:
                     raise step.failure(error, "a batch") from error
         return value
@@ -242,7 +245,7 @@ class Epoch:
         value = self._delivered(copy.deepcopy(self._spare.value), transfer)
         if isinstance(value, Batch):
             value.is_filler = True
-        return Item(value, 0, 0, 0)
+        return Item(value, 0, 0, 0, origins=self._spare.origins)
 
     def _first_item(self, workers: Workers) -> Item:
         """The batch that starts the epoch on this rank, or if it has none, on any lane."""

@@ -18,6 +18,7 @@ from .._base.stopping import Stop
 from .._base.threads import Background, Memo
 from .._sources.advice import refusal, skipping
 from .._sources.base import Files, Problem, Source, origin
+from .._sources.origins import Address, Lost, Origins
 from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from . import budget
@@ -48,13 +49,15 @@ class Piece(NamedTuple):
     of_tokens: bool  # it divides between any two tokens, as packing does, and not between rows
     crowding: float = 0  # its share of the tiny rows that a window may hold
     met_json: bool = False
+    origins: Origins | None = None
 
     def part(self, start: int, stop: int) -> "Piece":
         if self.rows is None:
             return self
         start = min(start, stop)  # a resumed block may have shrunk, which its digest will show
         if not self.of_tokens:
-            return self._replace(rows=self.rows[start:stop], size=stop - start)
+            origins = self.origins and self.origins[start:stop]
+            return self._replace(rows=self.rows[start:stop], size=stop - start, origins=origins)
         columns = [Lists.of(each).between(start, stop).to_arrow() for each in self.rows.columns]
         rows = pa.RecordBatch.from_arrays(columns, self.rows.schema.names)
         return self._replace(rows=rows, size=stop - start)
@@ -69,6 +72,8 @@ class _Pending(NamedTuple):
     weight: int = 0  # the size, or more if the latest rows were tiny
     files: Files = ()
     portion: Portion = Portion()
+    bundle: int = 0
+    number: int = 0  # of the block in its bundle
 
 
 class LaneReader:
@@ -145,7 +150,7 @@ class LaneReader:
                 long_runs.note(run, block)
                 chunk = workers.submit(self._branch, block, (*place, run, number))
                 weight = max(block.size, self._crowded)
-                yield _Pending(chunk, after, *block[:3], weight, block.files, portion)
+                yield _Pending(chunk, after, *block[:3], weight, block.files, portion, run, number)
                 # Blocks that wait long for a worker take up memory and leave the cache.
                 submitted.append((chunk, block.size))
                 while submitted and (
@@ -239,8 +244,9 @@ class LaneReader:
         except StageError as error:
             if error._position is None:
                 raise
-            where = self._source.place(pending.file, error._position)
-            placed = StageError._in(str(error.stage), where, error.cause, pending.file)
+            file, position = origin(pending.files or [(pending.file, 0)], error._position)
+            where, own = self._source.place(file, position), self._source.file_of(file, position)
+            placed = StageError._in(str(error.stage), where, error.cause, own)
             placed.place = where.rpartition(", ")[2]
             raise placed from None
 
@@ -251,7 +257,20 @@ class LaneReader:
             size = len(rows) if packed is None else len(Lists.of(rows[packed]).values)
         fill, of_tokens = pending.size / self._sizes.window, packed is not None
         piece = Piece(rows, size, pending.file, fill, pending.stored, chunk.digest, of_tokens)
-        return piece._replace(crowding=self._crowding(chunk, pending.size), met_json=chunk.met_json)
+        crowding, origins = self._crowding(chunk, pending.size), self._origins(chunk, pending)
+        return piece._replace(crowding=crowding, met_json=chunk.met_json, origins=origins)
+
+    def _origins(self, chunk: Chunk, pending: _Pending) -> Origins | None:
+        if chunk.trace is None or chunk.rows is None:
+            return None
+        (lineage, digest), mix, source = chunk.trace, self._plan.recipe.mix, self._source
+        name = mix.names[self._branch] if mix and mix.names else self._branch
+        if lineage.positions is None:
+            file = None if pending.files else source.file_of(pending.file, None)
+            return Origins.lost(Lost(lineage.lost_by, name, file), len(chunk.rows))
+        block = self._plan.runs_in(self._branch, pending.bundle), self._sizes.block, pending.number
+        address = Address(source, name, *block, pending.file, pending.files, digest)
+        return Origins.within(address, lineage.positions)
 
     def _check_columns(self, rows: pa.RecordBatch, file: str) -> None:
         """Here, as no worker process sees every block."""

@@ -11,12 +11,14 @@ import pyarrow as pa
 from .._base.errors import StageError, listed
 from .._base.json_values import is_json
 from .._sources.json_columns import joined
+from .._sources.origins import Origins
 from .._stages.batches.collate import Item, StoredRows, items_of, row_groups
 from .._stages.step import Context, Counts, Step, respelt
 from .._stages.windows.balance import Steps
 from .._stages.windows.blend import Blend
 from .._stages.windows.tally import Tally, tallies
 from .._stages.windows.window import Window
+from . import tracing
 from .gather import PIECES_BITS, digest_of
 from .lane import Piece
 from .plan import Plan
@@ -53,6 +55,9 @@ class WindowBatches:
         seed = plan.seed("window", lane, number)
         steps = Steps(given, plan.all_lanes, plan.seed("steps") or 0)
         window = Window(rows, np.arange(sum(sizes)), seed, self._blend(rows, sizes), steps=steps)
+        if plan.recipe.traced:
+            origins = Origins.joined([piece.origins for piece in filled if piece.origins])
+            window = replace(window, origins=origins)
         self._tallied = None if plan.recipe.remakes_rows else window.blend
         place = (plan.recipe.seed, plan.epoch, "window", lane, number)
         self.digest |= _MET_JSON * any(is_json(each.type) for each in rows.columns.values())
@@ -105,6 +110,7 @@ class WindowBatches:
             timed = Context(self._counts, (), step.label).timing()
             layouts[name] = replace(step, run=timed(step.run))
         items = items_of(window, layouts if self._recipe.collated else None, first)
+        items = tracing.traced(items, window, first) if window.origins else items
         if not (each := self._tallies(first)):
             return items
         return (item._replace(sources=own) for item, own in zip(items, each, strict=True))

@@ -24,6 +24,7 @@ from .._base.stopping import heeding
 from .._base.threads import Cleanup, closed_at_exit, usable_cores
 from .._sources.base import Block, Problem
 from .._sources.json_columns import as_numbers
+from .._sources.origins import digest_of
 from .._stages.lineage import Lineage
 from .._stages.one_type import with_one_type
 from .._stages.recipe import Branch, Recipe, Split
@@ -38,12 +39,18 @@ _MOST_THREADS = 4
 _QUEUED_PER_WORKER = 3
 
 
+class Trace(NamedTuple):
+    lineage: Lineage
+    digest: int | None  # of the block's records, unless a cache stood in for them
+
+
 class Chunk(NamedTuple):
     rows: pa.RecordBatch | None  # None if no row is left
     digest: int
     problems: Sequence[Problem]
     counts: Counts
     met_json: bool = False  # a column was JSON at some stage
+    trace: Trace | None = None
 
 
 class Program(NamedTuple):
@@ -55,6 +62,7 @@ class Program(NamedTuple):
     later: tuple[Step[Any], ...]  # window stages, whose needs are checked while the file is known
     makes_tensors: bool
     skips_bad_records: bool
+    traced: bool
 
     @classmethod
     def of(cls, branch: Branch, recipe: Recipe) -> "Program":
@@ -71,6 +79,7 @@ class Program(NamedTuple):
             (*later, *steps[: reshaping + 1]),
             recipe.batching is not None and recipe.collated and reshaping == len(steps),
             branch.source.skips_bad_records,
+            recipe.traced,
         )
 
     @property
@@ -95,7 +104,7 @@ class Program(NamedTuple):
 
     def _run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None") -> Chunk:
         counts, began = new_counts(), perf_counter()
-        rows, positions, problems = block.decode()
+        rows, positions, problems = records = block.decode()
         if problems and not self.skips_bad_records:
             return Chunk(None, 0, problems[:1], counts)
         counts[SECONDS + "parsing"] += perf_counter() - began
@@ -121,7 +130,8 @@ class Program(NamedTuple):
         if self.makes_tensors:
             _refuse_null_numbers(work.rows, block.file)
         checksum = sum(digest(column) for column in work.rows.columns)
-        return Chunk(work.rows, checksum, work.problems, counts, work.met_json)
+        trace = Trace(context.lineage, None if hit else digest_of(records)) if self.traced else None
+        return Chunk(work.rows, checksum, work.problems, counts, work.met_json, trace)
 
 
 def _refuse_null_numbers(rows: pa.RecordBatch, file: str) -> None:

@@ -146,8 +146,8 @@ class Source(ABC):
     def check_divisible(self) -> None:  # noqa: B027
         """Raise if several of a plain DataLoader's workers cannot each read their own copy."""
 
-    def file_of(self, file: str, position: int) -> str:
-        """A record's file, given the name that its block has for that."""
+    def file_of(self, file: str, position: int | None) -> str | None:
+        """A record's file, given its block's name for that. With no position it may be unknown."""
         return file
 
     def place(self, file: str, position: int, *, quick: bool = False) -> str:

@@ -136,6 +136,7 @@ class Recipe:
     device: torch.device | None = None
     limits: Limits = field(default_factory=Limits)
     calls: tuple[Call, ...] | None = None  # None in a pickle of release 0.1.0
+    traced: bool = False  # each row is to come with its origins
 
     @classmethod
     def of(cls, source: Source, label: str) -> "Recipe":

@@ -92,8 +92,10 @@ class DocumentSource(FileSource):
         group = [(number, files[number]) for number in self._groups(block_size)[file.name]]
         return [[n, self._path(each, root + each.name), *self._version(each)] for n, each in group]
 
-    def file_of(self, file: str, position: int) -> str:
-        return file if self._is_archive(file) else self.files[position].name
+    def file_of(self, file: str, position: int | None) -> str | None:
+        if self._is_archive(file):
+            return file
+        return None if position is None else self.files[position].name
 
     def _is_archive(self, file: str) -> bool:
         return file != _LOOSE and bool(self._kind(self._named(file)))

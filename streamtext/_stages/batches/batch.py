@@ -5,12 +5,15 @@ import dataclasses
 from collections import UserDict
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from ... import _pickles
+
+if TYPE_CHECKING:
+    from ..._sources.origins import Origin
 
 ROW_MASK = "row_mask"
 
@@ -24,6 +27,7 @@ class Batch(dict[str, Any]):
 
     `is_filler` is true for a repeat that only keeps this rank in step with the others.
     `extras` is a dict of the columns that `model_inputs` has set aside.
+    `origins` lists the records in each row, if the loader has `trace=True`.
 
     >>> batch = next(iter(st.from_iterable([{"x": 1}, {"x": 2}]).batch(2)))
     >>> batch, batch.is_filler
@@ -33,6 +37,13 @@ class Batch(dict[str, Any]):
     @cached_property
     def extras(self) -> dict[str, Any]:
         return {}
+
+    @cached_property
+    def origins(self) -> "list[list[Origin]]":
+        raise AttributeError(
+            "this batch has no origins. They come from st.DataLoader(pipe, trace=True), and are"
+            " left behind when a batch is pickled or rebuilt; loader.origins has them too."
+        )
 
     @property
     def is_filler(self) -> bool:
@@ -49,11 +60,25 @@ class Batch(dict[str, Any]):
         """A copy with every tensor on `device`."""
         return map_tensors(lambda tensor: tensor.to(device, non_blocking=non_blocking), self)
 
+    def __copy__(self) -> "Batch":
+        result = type(self).__new__(type(self))
+        result.update(self)
+        vars(result).update(vars(self))
+        return result
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Batch":
+        result = memo[id(self)] = copy.copy(self)
+        result.update(copy.deepcopy(dict(self), memo))
+        vars(result).update(copy.deepcopy(vars(self), memo))
+        return result
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if type(self) is not Batch:
             return super().__reduce_ex__(protocol)
         columns = {str(k) if isinstance(k, _FillerName) else k: v for k, v in self.items()}
-        return _pickles.batch, (columns, self.is_filler, vars(self))
+        # An origin holds its source, which may hold passwords or a whole list of rows.
+        attributes = {name: value for name, value in vars(self).items() if name != "origins"}
+        return _pickles.batch, (columns, self.is_filler, attributes)
 
 
 def succeeding(batch: Any, columns: Mapping[str, Any]) -> Batch:

@@ -12,6 +12,7 @@ from ..._base.arrays import Array, is_list, is_number, to_arrow
 from ..._base.errors import quoted
 from ..._base.python_values import python_values
 from ..._base.ranges import widened
+from ..._sources.origins import Origin
 from ..step import Step
 from ..windows.window import Chunked, Collated, Contents, Grouping, Layout, Window
 from .batch import ROW_MASK, Batch
@@ -28,6 +29,7 @@ class Item(NamedTuple):
     tokens: int
     cells: int
     sources: Sequence[Any] = ()  # in a mix, its `Tally`; for a group of rows, each one's
+    origins: list[list[Origin]] | None = None  # of each row, if the pipe is traced
 
 
 def items_of(
@@ -63,7 +65,8 @@ def row_groups(window: Window, first: int) -> Iterator[Item]:
 
 
 def one_by_one(group: Item) -> Iterator[Item]:
-    measured = zip(group.value, repeat(1), repeat(0), repeat(0), group.sources or repeat(()))
+    sources = group.sources or repeat(())
+    measured = zip(group.value, repeat(1), repeat(0), repeat(0), sources, repeat(None))
     return map(tuple.__new__, repeat(Item), measured)  # as `Item._make`, with no Python in it
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, admitted, digest, offsets_of
-from ..arrow_functions import as_structs, restored
+from ..._sources.origins import Lost, Origins
+from ..arrow_functions import as_structs, restored, stayed
 from ..batches.collate import StoredRows
 from ..recipe import Phase, Recipe
 from ..step import Context, SameColumns, UserFunction, user_step
@@ -36,11 +37,21 @@ class MapWindow:
         if not result.num_rows:
             return replace(window, order=window.order[:0])
         self.columns.check(result.schema.names)
+        origins = window.origins and window.origins[window.order]
+        if origins and not stayed(pa.table(result), given):
+            origins = Origins.lost(Lost(context.label), len(result))
         [rows] = pa.table(result).combine_chunks().to_batches()
         rows = admitted(restored(rows, given, exact))
         checksum = zlib.crc32(repr(list(map(digest, rows.columns))).encode(), window.digest)
         stored = StoredRows.of(pa.table(rows))
-        return replace(window, rows=stored, order=np.arange(len(rows)), blend=None, digest=checksum)
+        return replace(
+            window,
+            rows=stored,
+            order=np.arange(len(rows)),
+            blend=None,
+            digest=checksum,
+            origins=origins,
+        )
 
 
 def add_batch_by(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:

@@ -14,6 +14,7 @@ from ..._base.json_values import is_json
 from ..._base.randomness import key, permutation
 from ..._base.ranges import Ranges
 from ..._sources.json_columns import as_numbers
+from ..._sources.origins import Origins
 from ..step import Context, Step
 from .balance import Steps
 from .blend import Blend
@@ -152,6 +153,7 @@ class Window:
     batches: Grouping | None = None
     digest: int = 0  # of what a user's functions decided, to notice if they decide otherwise
     steps: Steps = Steps()  # noqa: RUF009
+    origins: Origins | None = None  # of each stored row, if the pipe is traced
 
     def key(self, choice: str) -> int | None:
         return None if self.seed is None else key(self.seed, choice)
