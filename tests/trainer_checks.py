@@ -1,4 +1,4 @@
-"""`python -m tests.trainer_checks FOLDER LIBRARY...` checks trainer recipes on two gloo ranks.
+"""`python -m tests.trainer_checks FOLDER PACKAGE LIBRARY...` checks programs on two gloo ranks.
 
 The libraries take long to import, so that is done once and the ranks are forked afterwards.
 What was trained on is seen from inside the model: each text starts with a word of its own, and a
@@ -140,17 +140,27 @@ def check_lightning(recipe, folder):
     )
 
     model = train(folder / "unbroken", 1000)
-    trainer = recipe.lightning.Trainer(enable_checkpointing=False, **options)
+    callbacks = [recipe.IgnoreFillers()] if hasattr(recipe, "IgnoreFillers") else []
+    trainer = recipe.lightning.Trainer(enable_checkpointing=False, callbacks=callbacks, **options)
     (metrics,) = trainer.validate(model, st.DataLoader(valid), verbose=False)
     whole = st.DataLoader(rows.batch(1).flatten("text"), shard_ranks=False)
     expected = torch.stack([model.loss(batch) for batch in whole]).mean().item()
     assert metrics["valid_loss"] == pytest.approx(expected), (metrics, expected)
+
+    def count(batch):
+        model.log("rows", float(len(batch["label"])), reduce_fx="sum", sync_dist=True)
+
+    if callbacks:
+        model.test_step = count
+        assert trainer.test(model, st.DataLoader(pipe), verbose=False) == [{"rows": ROWS}]
 
     run_main(recipe, folder / "main", "--epochs", "1", "--devices", "2")
 
 
 def check_accelerate(recipe, folder):
     from accelerate import DataLoaderConfiguration, skip_first_batches
+
+    from streamtext.integrations.accelerate import gather_for_metrics
 
     rows = rows_of(folder)
     pipe = unevenly_shuffled(rows).batch(5).flatten("text")
@@ -160,6 +170,13 @@ def check_accelerate(recipe, folder):
         return recipe.train(recipe.Accelerator(), pipe, folder, 2, save_every)
 
     check_training(train, folder, lengths, [(3, 3), (first - 1, 1), (first, 1000), (first + 2, 2)])
+
+    loader, ids = st.DataLoader(unevenly_shuffled(rows).batch(5).pad("text")), []
+    for batch in loader:
+        texts, lengths = gather_for_metrics(loader, (batch["text"], batch["text_lengths"]))
+        assert ((texts != -100) & (texts != VOCAB["<pad>"])).sum(1).equal(lengths)
+        ids += texts[:, 0].tolist()
+    assert sorted(ids) == list(range(ROWS))
 
     for dispatch in (None, False):
         configuration = DataLoaderConfiguration(dispatch_batches=dispatch)
@@ -183,20 +200,23 @@ def check_transformers(recipe, folder):
     from transformers.trainer_pt_utils import IterableDatasetShard
 
     rows = rows_of(folder).select("text")
-    pipe = unevenly_shuffled(rows).batch(5).pad("text", mask=True)
+    batches, copied = unevenly_shuffled(rows).batch(5), hasattr(recipe, "PipeTrainer")
+    pipe = batches.pad("text", mask=True) if copied else batches.model_inputs("text", "text")
     first, _ = lengths = epoch_lengths(pipe)
     options = {"use_cpu": True, "disable_tqdm": True, "ddp_find_unused_parameters": False}
 
     def train(folder, save_every, steps=sum(lengths), **more):  # noqa: B008
         return recipe.train(pipe, folder, max_steps=steps, save_steps=save_every, **options, **more)
 
+    options |= {"report_to": "none"} if copied else {}
     check_training(train, folder, lengths, [(n, n) for n in (first, first + 2)])
 
     more = {"gradient_accumulation_steps": 2, "restore_callback_states_from_checkpoint": True}
     unbroken = watch(partial(train, folder / "accumulated", 1000, 4, **more))
     check_resume(partial(train, folder / "accumulated-stop", 2, 4, **more), 4, unbroken)
 
-    arguments = recipe.transformers.TrainingArguments(folder / "plain", max_steps=2, **options)
+    quiet = options | {"report_to": "none"}
+    arguments = recipe.transformers.TrainingArguments(folder / "plain", max_steps=2, **quiet)
     plain = recipe.transformers.Trainer(
         train(folder / "small", 1000, 1), arguments, None, rows, rows
     )
@@ -231,7 +251,7 @@ def run_rank(rank, folder, recipes):
     dist.barrier()
 
 
-def main(folder, *libraries):
+def main(folder, package, *libraries):
     os.environ.update(
         WORLD_SIZE="2",
         LOCAL_WORLD_SIZE="2",
@@ -241,6 +261,7 @@ def main(folder, *libraries):
         ACCELERATE_USE_CPU="true",
         CUDA_VISIBLE_DEVICES="",
         HF_HUB_OFFLINE="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
     )
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -249,7 +270,7 @@ def main(folder, *libraries):
     for library in libraries:
         (folder / library).mkdir()
         write_corpus(folder / library / "corpus.csv")
-        recipes[library] = importlib.import_module(f"pipelines.trainers.with_{library}")
+        recipes[library] = importlib.import_module(f"{package}.with_{library}")
     if "transformers" in recipes:
         importlib.import_module("transformers.models.llama.modeling_llama")
     importlib.import_module("torch._dynamo")  # which the first optimizer would import

@@ -11,6 +11,7 @@ from accelerate import Accelerator
 from torch import nn
 
 import streamtext as st
+from streamtext.integrations.accelerate import prepare
 
 
 def train(
@@ -19,8 +20,7 @@ def train(
     torch.manual_seed(0)
     scores = nn.EmbeddingBag(len(pipe.vocab("text")), len(pipe.vocab("label")))
     model, optimizer = accelerator.prepare(scores, torch.optim.Adam(scores.parameters(), lr=0.1))
-    loader = st.DataLoader(pipe.to(accelerator.device))  # it divides itself: never prepare it
-    accelerator.register_for_checkpointing(loader)
+    loader = prepare(accelerator, pipe)
     if folder.exists():
         accelerator.load_state(str(folder))
     while loader.epoch < epochs:

@@ -13,6 +13,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 
 import streamtext as st
+from streamtext.integrations.lightning import IgnoreFillers
 
 
 class Classifier(lightning.LightningModule):
@@ -25,13 +26,10 @@ class Classifier(lightning.LightningModule):
         return nn.functional.cross_entropy(scores, batch["label"])
 
     def training_step(self, batch: st.Batch) -> torch.Tensor:
-        loader: Any = self.trainer.train_dataloader
-        # A filler still goes forward and backward, as the other ranks wait for its gradients.
-        return self.loss(batch) * (not loader.is_filler)
+        return self.loss(batch)
 
     def validation_step(self, batch: st.Batch) -> None:
-        loader: Any = self.trainer.val_dataloaders
-        rows = 0 if loader.is_filler else len(batch["label"])
+        rows = len(batch["label"])
         self.log("valid_loss", self.loss(batch), batch_size=rows, sync_dist=True, prog_bar=True)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -48,8 +46,8 @@ def train(
     """Saves after each epoch, or every so many steps. The options are those of the Trainer."""
     lightning.seed_everything(0, verbose=False)
     model = Classifier(len(pipe.vocab("text")), len(pipe.vocab("label")))
-    saver = ModelCheckpoint(folder, every_n_train_steps=save_every)
-    trainer = lightning.Trainer(default_root_dir=folder, callbacks=[saver], **options)
+    callbacks = [IgnoreFillers(), ModelCheckpoint(folder, every_n_train_steps=save_every)]
+    trainer = lightning.Trainer(default_root_dir=folder, callbacks=callbacks, **options)
     latest = max(folder.glob("*.ckpt"), key=lambda path: path.stat().st_mtime, default=None)
     trainer.fit(model, st.DataLoader(pipe), st.DataLoader(valid), ckpt_path=latest)
     return model

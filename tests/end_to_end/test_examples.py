@@ -2,7 +2,7 @@
 
 import doctest
 import functools
-import importlib
+import importlib.util
 import re
 import shutil
 
@@ -28,12 +28,18 @@ def _in_a_folder_with_the_samples(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstrings(name, request):
+    if ".integrations." in name and not has_trainers():
+        pytest.skip("the trainers are not installed")
     if name.startswith("streamtext.compat"):  # which downloads what it cannot find
         request.getfixturevalue("loopback_only")
     flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
     module = importlib.import_module(name)
     failed, attempted = doctest.testmod(module, globs={"st": st}, optionflags=flags)
     assert (failed, attempted > 0) == (0, True)
+
+
+def has_trainers():
+    return all(map(importlib.util.find_spec, ["accelerate", "lightning", "trl"]))
 
 
 @functools.cache
@@ -49,6 +55,8 @@ def hub_answers():
 def can_run(code):
     if code.startswith("# Needs a GPU."):
         return torch.cuda.is_available()
+    if code.startswith("# Needs the trainers."):
+        return has_trainers()
     if code.startswith("# Needs the model hub."):
         return hub_answers()
     return not code.startswith("# Needs a cloud account.")

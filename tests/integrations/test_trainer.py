@@ -56,7 +56,9 @@ def first_ids(loader):
     return [batch["input_ids"][:, 0].tolist() for batch in loader]
 
 
-@pytest.mark.parametrize("shape", ["rows", "batches", "inputs", "inputs and collator"])
+@pytest.mark.parametrize(
+    "shape", ["rows", thorough("batches"), thorough("inputs"), "inputs and collator"]
+)
 def test_it_trains_as_a_plain_trainer_does_on_the_same_batches(tmp_path, shape):
     args = arguments(
         tmp_path,
@@ -105,6 +107,7 @@ def test_epochs_of_unequal_length_are_counted_and_a_second_run_starts_afresh(tmp
         assert trainer.state.max_steps == steps[-1]
 
 
+@pytest.mark.thorough
 def test_max_steps_and_part_of_an_epoch(tmp_path):
     pipe = inputs(st.from_iterable(examples(8)).shuffle().batch(2))
     expected = first_ids(st.DataLoader(pipe.repeat().take(6)))
@@ -119,14 +122,15 @@ def test_max_steps_and_part_of_an_epoch(tmp_path):
         assert seen == expected
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "options",
     [
         {"num_train_epochs": 2},
-        thorough({"num_train_epochs": 2.5, "restore_callback_states_from_checkpoint": True}),
-        thorough({"num_train_epochs": 3, "save_strategy": "epoch"}),
-        thorough({"max_steps": 7, "ignore_data_skip": True}),
-        thorough({"max_steps": 7, "gradient_accumulation_steps": 1}),
+        {"num_train_epochs": 2.5, "restore_callback_states_from_checkpoint": True},
+        {"num_train_epochs": 3, "save_strategy": "epoch"},
+        {"max_steps": 7, "ignore_data_skip": True},
+        {"max_steps": 7, "gradient_accumulation_steps": 1},
     ],
 )
 def test_every_checkpoint_goes_on_to_the_same_weights(tmp_path, options):
@@ -150,6 +154,7 @@ def test_every_checkpoint_goes_on_to_the_same_weights(tmp_path, options):
         assert run("resumed", str(checkpoint)) == unbroken, checkpoint.name
 
 
+@pytest.mark.thorough
 def test_a_checkpoint_without_a_fitting_place(tmp_path):
     saving = {"save_strategy": "steps", "save_steps": 1}
     pipe = inputs(st.from_iterable(examples()).batch(5))
@@ -170,7 +175,7 @@ def test_a_checkpoint_without_a_fitting_place(tmp_path):
         assert seen == first_ids(pipe.take(2))
 
 
-@pytest.mark.parametrize("fill", [False, True])
+@pytest.mark.parametrize("fill", [thorough(False), True])
 def test_evaluation_and_prediction_count_each_row_once(tmp_path, fill):
     model, rows = language_model(), st.from_iterable(examples())
     whole = padding(examples())
@@ -224,6 +229,10 @@ def _texts():
     return st.from_iterable(list(st.read_csv(SAMPLES / "topics.csv"))[::20])
 
 
+def _with_mask_token():
+    return transformers.PreTrainedTokenizerFast(tokenizer_file=TOKENIZER, mask_token="<mask>")
+
+
 def _tagged():
     return st.from_iterable(
         [{"tokens": ["a", "cat"] * n, "tags": ["O", "N"] * n} for n in (1, 2, 3)]
@@ -240,6 +249,10 @@ BUILDERS = {
         bert(transformers.BertForTokenClassification, 5000),
         st.tagging_pipeline(_tagged(), TOKENIZER, batch_size=2),
     ),
+    "masked": lambda: (
+        bert(transformers.BertForMaskedLM, 5000),
+        st.masked_lm_pipeline(_texts(), _with_mask_token(), batch_size=6),
+    ),
     "seq2seq": lambda: (
         _t5(),
         st.seq2seq_pipeline(_texts(), TOKENIZER, src="text", trg="label", batch_size=6),
@@ -251,8 +264,9 @@ BUILDERS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore:predict")
-@pytest.mark.parametrize("builder", ["words", *map(thorough, list(BUILDERS)[1:])])
+@pytest.mark.parametrize("builder", BUILDERS)
 def test_a_builders_pipe_serves_everywhere(tmp_path, builder):
     model, pipe = BUILDERS[builder]()
     trainer = Trainer(model, arguments(tmp_path, num_train_epochs=3), None, pipe, pipe)
@@ -263,6 +277,7 @@ def test_a_builders_pipe_serves_everywhere(tmp_path, builder):
     assert len(result.label_ids) == sum(len(b.get("labels", b.get("label"))) for b in pipe)
 
 
+@pytest.mark.thorough
 def test_other_datasets_work_as_before(tmp_path):
     args = arguments(tmp_path, num_train_epochs=1)
     results = []
