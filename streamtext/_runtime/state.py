@@ -1,6 +1,7 @@
 """Where an iteration stands, and its saved form. It holds counts and cursors, never records."""
 
 import copy
+import json
 import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -15,7 +16,7 @@ from .plan import UNDIVIDED, Part, Sizes
 Slot = tuple[int, int] | None
 
 # The version covers the layout below and everything that decides the order of batches. Version 2
-# adds small sources and changed mixes. A state with neither is still written as version 1.
+# adds notes, small sources and changed mixes. A state with none is still written as version 1.
 FORMAT, VERSION = "streamtext.state", 2
 
 _COUNTS = ("epoch", "step", "dealt", "taken", "repeats")
@@ -158,29 +159,32 @@ class States:
     def write(self, position: Position) -> dict[str, Any]:
         sources = [
             {**copy.deepcopy(identity), "block_size": sizes.block, "window_size": sizes.window}
-            | ({"bundle_size": sizes.bundle} if sizes.bundle > 1 else {})
-            | ({"small": True} if sizes.small else {})
-            | ({} if sizes.number is None else {"number": sizes.number})
             for identity, sizes in zip(self._identities, position.sizes, strict=True)
         ]
         ends = [extent_to_text(lane.extent) for lane in position.lanes]
+        more = {str(n): own for n, sizes in enumerate(position.sizes) if (own := _noted(sizes))}
         notes = {
+            "sources": more,
             "ends": any(ends) and ends,
             "names": list(self._names),
             "corrections": self._corrections,
-            "tokenizers": {
-                each.name: each.portable_name for each in self._tokenizers if each.portable_name
-            },
         }
+        notes = {name: value for name, value in notes.items() if value}
+        # torch.distributed.checkpoint loads just the keys that a new loader's state has, and fails
+        # on any that the saved one lacks. So whatever may be absent goes inside one value.
+        noted = [json.dumps(notes, separators=(",", ":"))] if notes else []
+        # These stay outside, so that a state of 0.1.0 is saved again as it was. They may be lost.
+        tokenizers = {e.name: e.portable_name for e in self._tokenizers if e.portable_name}
+        begun = position.epoch or position.step
         return {
             "format": FORMAT,
-            "version": _version(position),
+            "version": 2 if notes or _is_undivided(position) else 1,
             "recipe": self._recipe.fingerprint,
             "sources": sources,
-            "part": list(self._part),
+            "part": [*self._part, *noted],
             **{name: getattr(position, name) for name in _COUNTS},
             "lanes": [lane_to_text(lane) for lane in position.lanes],
-            **{name: value for name, value in notes.items() if value},
+            **({"tokenizers": tokenizers} if tokenizers and begun else {}),
         }
 
     def read(self, state: Mapping[str, Any]) -> Saved:
@@ -193,6 +197,7 @@ class States:
             )
         own = self.origin  # a failure to list the files is no damage to the state
         try:
+            state = with_notes(state)
             position, origin = _position(state), self._origin_of(state)
             difference = _difference(origin, own)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -239,10 +244,25 @@ def _difference(was: Origin, now: Origin) -> str | None:
     return next(filter(None, map(source_change, was.sources, now.sources)), None)
 
 
-def _version(position: Position) -> int:
-    cycles = (cursor.cycle for lane in position.lanes for cursor in lane.cursors)
-    later = any(each.small or each.number is not None for each in position.sizes)
-    return 2 if later or max(cycles, default=0) >= UNDIVIDED else 1
+def _is_undivided(position: Position) -> bool:
+    return any(cursor.cycle >= UNDIVIDED for lane in position.lanes for cursor in lane.cursors)
+
+
+def _noted(sizes: Sizes) -> dict[str, int]:
+    return (
+        ({"bundle_size": sizes.bundle} if sizes.bundle > 1 else {})
+        | ({"small": 1} if sizes.small else {})
+        | ({} if sizes.number is None else {"number": sizes.number})
+    )
+
+
+def with_notes(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The state, with each of its notes as a field of its own or of a source."""
+    number, of, *noted = state["part"]
+    notes = json.loads(noted[0]) if noted else {}
+    more = notes.get("sources", {})
+    sources = [{**each, **more.get(str(n), {})} for n, each in enumerate(state["sources"])]
+    return {**state, **notes, "sources": sources, "part": [number, of]}
 
 
 def _position(state: Mapping[str, Any]) -> Position:

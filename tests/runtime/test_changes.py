@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import streamtext as st
+from streamtext._runtime.state import with_notes
 from tests import released
 from tests.ranks import on_ranks
 from tests.support import ROOT, assert_resumes, batches_of, ids_of, plain, thorough
@@ -112,7 +113,9 @@ def changed(pipe, state, how):
 
 
 def as_released(state):
-    return {name: value for name, value in state.items() if name not in ("ends", "names")}
+    return {
+        name: value for name, value in with_notes(state).items() if name not in ("ends", "names")
+    }
 
 
 @pytest.mark.parametrize("how", ["repeat", "skip"])
@@ -264,7 +267,7 @@ def test_a_state_of_version_2_gives_the_batches_recorded_with_it():
     assert recorded["state"]["version"] == 2
     loader = st.DataLoader(version_2())
     loader.load_state_dict(recorded["state"])
-    assert loader.state_dict() == recorded["state"]
+    assert with_notes(loader.state_dict()) == recorded["state"]
     assert batches_of(loader) == recorded["batches"]
 
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 import pytest
 
 import streamtext as st
+from streamtext._runtime.state import with_notes
 from streamtext._sources.base import origin
 from streamtext._sources.text import bundles
 
@@ -87,7 +88,7 @@ def test_files_read_the_same_together_as_apart(tmp_path, case):
 def test_only_many_files_are_bundled(tmp_path):
     def noted(count):
         pipe = st.read_jsonl(corpus(tmp_path, count=count))
-        return st.DataLoader(pipe).state_dict()["sources"][0].get("bundle_size")
+        return with_notes(st.DataLoader(pipe).state_dict())["sources"][0].get("bundle_size")
 
     assert (noted(1024), noted(1025)) == (None, 64)
 
