@@ -35,7 +35,8 @@ def busiest(cells, ranks):
 
 
 @pytest.mark.parametrize(
-    ("lanes", "window_size"), [(1, COUNT), (8, 1500), thorough(2, 7000), thorough(16, COUNT)]
+    ("lanes", "window_size"),
+    [(1, COUNT), thorough(8, 1500), thorough(2, 7000), thorough(16, COUNT)],
 )
 def test_the_same_batches_come_in_an_order_that_keeps_eight_ranks_busy(lanes, window_size):
     rows = uneven_rows(window_size=window_size).shuffle()

@@ -154,6 +154,11 @@ def test_each_reader_s_records_are_read_again(name):
     assert len(seen) > 1
 
 
+def test_a_small_source_whose_rows_the_lanes_divide(folder):
+    sources = [read(folder, "second.csv"), st.from_iterable(ROWS[:7])]
+    assert_true_origins(traced(st.mix(sources, exhausted="repeat").shuffle().batch(8), lanes=4))
+
+
 def test_skipped_records_shift_nothing(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{\n{"text": 3}\n{"text": "b"}\n')
     pipe = st.read_jsonl(tmp_path / "a.jsonl", on_error="skip").tokenize("text").batch(2)
@@ -280,6 +285,18 @@ def test_through_the_builders(tmp_path):
         text = Tokenizer.from_file(str(tokenizer)).decode(ids)
         assert all(each.read()["text"] in text for each in origins[1:-1])
     assert max(map(len, batch.origins)) > 2
+
+
+@pytest.mark.thorough
+def test_through_chats_that_are_bad_or_too_long(tmp_path):
+    from tests.chats import chat, small, write_jsonl
+
+    chats = [chat("q", "a"), [{"role": 1}], chat("q " * 99, "a"), chat("r", "b")]
+    path = write_jsonl(tmp_path / "a.jsonl", [{"messages": each} for each in chats])
+    pipe = st.chat_pipeline(path, small(), max_length=64, shuffle=False, on_error="skip")
+    with pytest.warns(st.DataWarning, match="line 2"):
+        [batch] = traced(pipe)
+    assert [each.read()["messages"] for [each] in batch.origins] == [chats[0], chats[3]]
 
 
 @pytest.mark.thorough

@@ -40,6 +40,7 @@ class Batch(dict[str, Any]):
 
     @cached_property
     def origins(self) -> "list[list[Origin]]":
+        """For each row, the records in it."""
         raise AttributeError(
             "this batch has no origins. They come from st.DataLoader(pipe, trace=True), and are"
             " left behind when a batch is pickled or rebuilt; loader.origins has them too."
