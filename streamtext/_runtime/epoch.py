@@ -146,7 +146,7 @@ class Epoch:
     def _produce(self, readers: dict[int, list[LaneReader]]) -> Generator[Item, None, None]:
         lanes = {lane: self._lane_items(lane, own) for lane, own in readers.items()}
         given = [lane.given for lane in self._start.lanes]
-        dropped = self._counts["rows_dropped"]
+        dropped = self._counts["rows_unbatched"]
         for lane, number, item in self._schedule.draw(lanes, given):
             item = self._finished(item, lane, number)
             if self._spare is None and self._uneven == "fill" and self._keeps_first:
@@ -154,7 +154,7 @@ class Epoch:
             yield item
         if self._exchange:
             self._exchange.report(self._schedule.steps(self._known), final=True)
-        self._check_drop_last(int(self._counts["rows_dropped"] - dropped))
+        self._check_drop_last(int(self._counts["rows_unbatched"] - dropped))
 
     def _check_drop_last(self, dropped: int) -> None:
         """A user expects to lose one short batch, but each window has its own."""

@@ -68,7 +68,8 @@ class WindowBatches:
         self._window, self.size = window, len(window.order)
         self.digest |= window.digest >> 12 << PIECES_BITS
         if window.batches is not None:
-            counts["rows_dropped"] += max(self.size - len(window.batches.order), 0)
+            for name in ("rows_dropped", "rows_unbatched"):
+                counts[name] += max(self.size - len(window.batches.order), 0)
             self.size = window.batches.size
 
     def matches(self, saved: int) -> bool:

@@ -248,3 +248,9 @@ def test_it_resumes_pickles_and_is_cached_by_its_template(tmp_path):
     assert lengths[0].tolist() == lengths[1].tolist() == (lengths[2] - 1).tolist()
     with pytest.raises(ValueError, match="apply_chat_template"):
         first.preprocessor()
+
+
+def test_dropped_chats_are_not_blamed_on_drop_last(recwarn):
+    rows = st.from_iterable([{"m": chat("a", "b " * n)} for n in (1, 50) * 8])
+    pipe = rows.tokenize_chat("m", small(), max_length=30, overlong="drop").batch(2, drop_last=True)
+    assert (len(list(pipe)), len(recwarn)) == (4, 0)
