@@ -13,6 +13,7 @@ _MOST_WINDOWS_AHEAD = 4
 # Whatever its weight, a source holds the block in use and the next, which is also there unparsed.
 # So does each open run of a packed file, with its decoder's buffer.
 _BLOCKS_HELD = 3
+_GROWTH = 1.5  # from a window's text to its ids and their order, as measured on English prose
 _LARGE = 10**9  # bytes
 
 
@@ -28,14 +29,16 @@ def weights(plan: Plan) -> tuple[float, ...]:
 
 
 def estimate(plan: Plan, lanes: int) -> int:
-    """The bytes of files that a rank with this many lanes holds at once."""
+    """Roughly the bytes that a rank with this many lanes holds at once."""
     windows = windows_ahead(lanes) + (plan.recipe.grain is None)
     held = 0.0
     for branch, sizes, weight in zip(plan.recipe.branches, plan.sizes, weights(plan), strict=True):
         if weight and branch.source.unit == "B":
             runs = min(plan.open_runs, -(-_packed_files(branch.source) // plan.all_lanes))
-            wanted = weight * windows * sizes.window + _BLOCKS_HELD * (1 + runs) * sizes.block
-            held += min(wanted, branch.source.unpacked_size() / plan.all_lanes)
+            wanted = (
+                _GROWTH * weight * windows * sizes.window + _BLOCKS_HELD * (1 + runs) * sizes.block
+            )
+            held += min(wanted, _GROWTH * branch.source.unpacked_size() / plan.all_lanes)
     return int(held * lanes)
 
 

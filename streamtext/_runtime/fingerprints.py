@@ -11,7 +11,9 @@ from .._stages.windows.window import Grain
 
 _STRING = r'"(?:\\.|[^"\\])*"'
 _MIX = re.compile(
-    rf'mix\(\[(.*)\], weights=(\[[^]]*\])(?:, tokens_of=({_STRING}))?, exhausted="(\w+)"\)', re.S
+    rf"mix\(\[(.*)\], weights=(\[[^]]*\])(?:, tokens_of=({_STRING}))?"
+    r', exhausted="(\w+)"(, dither=True)?\)',
+    re.S,
 )
 _PACK = re.compile(rf"pack\(({_STRING}), (\d+)")
 _BATCH_SIZE = re.compile(r"(?:batch\(|bucket_by_length\(.*batch_size=)(\d+)(?!.*max_tokens=)")
@@ -32,7 +34,8 @@ class Outline(NamedTuple):
         given = json.loads(found[2])
         weights = tuple(weight / sum(given) for weight in given)
         chains = [[*_split(each, "."), *fingerprint[1:]] for each in _split(found[1], ",")]
-        return cls(chains, Mix(weights, found[3] and json.loads(found[3]), found[4]))
+        column = found[3] and json.loads(found[3])
+        return cls(chains, Mix(weights, column, found[4], dither=bool(found[5])))
 
     @property
     def shuffle(self) -> str | None:

@@ -3,7 +3,6 @@
 That depends on the readers' cursors alone, so a resume can make the window again.
 """
 
-import warnings
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from .._base.arrays import Array, lengths_of
-from .._base.errors import DataError, DataWarning
+from .._base.errors import DataError
 from .._base.randomness import key
 from .._stages.recipe import Mix, Recipe
 from .lane import LaneReader, Piece
 from .state import Cursor
 
 PIECES_BITS = 20  # of a window's digest. Any above them come from the user's window functions
-_MOST_WINDOWS_MISSED = 8  # by a source of a mix, one after another, without a warning
 
 
 def gather(
@@ -138,18 +136,5 @@ def _mixed(mix: Mix, readers: Sequence[LaneReader], room: _Room) -> list[list[Pi
             late = ends - weights * readers[i].rounding(place) > level * mix.weights[i]
             _give_back(readers[i], pieces[i], int(late.sum()))
         if full:
-            _note_missed(mix, i, readers[i], not any(piece.size for piece in pieces[i]))
+            readers[i].note_window(any(piece.size for piece in pieces[i]))
     return pieces
-
-
-def _note_missed(mix: Mix, source: int, reader: LaneReader, missed: bool) -> None:
-    """A window rounds each source's due to whole rows, and nothing is carried to the next."""
-    reader.missed = reader.missed + 1 if missed and not reader.draws_lots else 0
-    if reader.missed == _MOST_WINDOWS_MISSED:
-        warnings.warn(
-            f"mix: {mix.describe(source)} is falling behind its weight, as its share of a window is"
-            " less than half of its next row. Raise its weight or the readers' window_size"
-            + (", or split its long rows." if mix.column else "."),
-            DataWarning,
-            stacklevel=1,
-        )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .._base.arrays import Lists
-from .._base.errors import StageError
+from .._base.errors import DataWarning, StageError
 from .._base.randomness import key
 from .._base.stopping import Stop
 from .._base.threads import Background, Memo
@@ -31,6 +31,7 @@ from .work import Chunk, Workers
 
 _MOST_BLOCKS_AHEAD = 256
 _KEPT_SIZE = 1 << 20
+_MOST_WINDOWS_MISSED = 8  # by a source of a mix, one after another, without a warning
 
 # A row costs memory whatever its length. So of rows that average under `_TINY_ROW` bytes, a window
 # takes one for each `_ROW_COST` bytes of its size, or `_FEWEST_ROWS` if that is more.
@@ -100,8 +101,8 @@ class LaneReader:
         self._steady = [step for step in plan.recipe.branches[branch].steps if step.same_columns]
         self._columns = SameColumns()
         self._given_back = self._undivided = False
-        self.missed = 0  # how many of the latest windows of a mix had none of its rows
-        self.draws_lots = self._sizes.small
+        self._missed = 0  # how many of the latest windows of a mix had none of its rows
+        self._draws_lots = self._sizes.small or bool(plan.recipe.mix and plan.recipe.mix.dither)
         self._pool, self._workers = pool, workers
         self._submitted: deque[tuple[Future[Chunk], int]] = deque()
         self._crowded = 0  # the weight of the latest chunk that is ready, if its rows are tiny
@@ -118,10 +119,24 @@ class LaneReader:
     def rounding(self, window: int) -> float:
         """How much of a row may be beyond its source's due, and the row still join this window.
 
-        A small source may be due less than a row in every window, so it draws lots.
+        Nothing is carried to the next, so only lots are fair to a source due less than a row.
         """
         lane = self._plan.global_lane(self._lane)
-        return key(self._plan.epoch, lane, self._branch, window) / 2**63 if self.draws_lots else 0.5
+        return (
+            key(self._plan.epoch, lane, self._branch, window) / 2**63 if self._draws_lots else 0.5
+        )
+
+    def note_window(self, had_rows: bool) -> None:
+        """Of a full window of a mix, and this source's rows."""
+        mix = self._plan.recipe.mix
+        self._missed = 0 if had_rows or self._draws_lots else self._missed + 1
+        if mix and self._missed == _MOST_WINDOWS_MISSED and self._plan.first_to_warn("behind"):
+            warnings.warn(
+                f"mix: {mix.describe(self._branch)} is falling behind its weight, as its share of a"
+                " window is less than half of its next row. Pass dither=True to mix.",
+                DataWarning,
+                stacklevel=1,
+            )
 
     def allow(self, weight: float, *, due: bool = False) -> None:
         """Read ahead by this part of the lane's budget, and if it is `due`, of a window at once."""

@@ -15,7 +15,7 @@ class LongRuns:
     """Watches one pass over a lane's share, since a listing gives only compressed sizes."""
 
     def __init__(self, plan: Plan, branch: int, share: Share) -> None:
-        self._warned, self._most = plan.warned, _MANY_WINDOWS * plan.sizes[branch].window
+        self._plan, self._most = plan, _MANY_WINDOWS * plan.sizes[branch].window
         self._listed: dict[int, int] = {}
         if plan.recipe.seed is not None and plan.recipe.branches[branch].source.unit == "B":
             # Where a lane has many more runs than it opens at once, their order shuffles it.
@@ -24,16 +24,12 @@ class LongRuns:
             self._listed = dict(zip(share.runs[large].tolist(), sizes[large].tolist(), strict=True))
         self._read = dict.fromkeys(self._listed, 0)
 
-    def _is_first(self) -> bool:
-        """Of all the lanes' threads."""
-        mark = object()
-        return self._warned is not None and self._warned.setdefault("long run", mark) is mark
-
     def note(self, run: int, block: Block) -> None:
         if run not in self._read:
             return
         self._read[run] += block.size
-        if max(self._read[run], self._listed[run]) >= self._most and self._is_first():
+        size = max(self._read[run], self._listed[run])
+        if size >= self._most and self._plan.first_to_warn("long run"):
             warnings.warn(
                 f"{escaped(block.file)}, or a row group of it, spans many windows and can be read"
                 " only from its start, so shuffle gives its rows in nearly the same order in every"

@@ -153,6 +153,11 @@ class Plan:
     def global_lane(self, lane: int) -> int:
         return self.part.number * self.lanes + lane
 
+    def first_to_warn(self, topic: str) -> bool:
+        """True once for each loader, whichever threads ask."""
+        mark = object()
+        return self.warned is not None and self.warned.setdefault(topic, mark) is mark
+
     def seed(self, *place: str | int) -> int | None:
         """The seed for one choice in this epoch, or None if the pipe is not shuffled."""
         return None if self.recipe.seed is None else key(self.recipe.seed, self.epoch, *place)

@@ -46,15 +46,16 @@ class Stats:
         def starting(prefix: str) -> dict[str, float]:
             return {k.removeprefix(prefix): v for k, v in counts.items() if k.startswith(prefix)}
 
+        sources = len(recipe.branches) if recipe.mix else 0
         names: Sequence[str | int] = ()
         if recipe.mix and not recipe.remakes_rows:
-            names = recipe.mix.names or range(len(recipe.branches))
+            names = recipe.mix.names or range(sources)
         whole = [each.name for each in fields(cls) if each.type is int]
         return cls(
             **{name: int(counts[name]) for name in whole},
             padding_share=(counts["cells"] - counts["tokens"]) / max(counts["cells"], 1),
             unknown_word_rate=counts["unknown_words"] / max(counts["words"], 1),
-            mixed=tuple(map(int, starting(FROM_SOURCE).values())),
+            mixed=tuple(int(counts[f"{FROM_SOURCE}{n}"]) for n in range(sources)),
             seconds_waiting=counts["seconds_waiting"],
             seconds_by_stage=starting(SECONDS),
             delivered={name: int(counts[f"{DELIVERED}{n}"]) for n, name in enumerate(names)},

@@ -59,6 +59,7 @@ class Mix(NamedTuple):
     column: str | None  # whose tokens are weighed; None weighs rows
     exhausted: str  # "stop", "drain" or "repeat"
     names: tuple[str, ...] = ()  # none if the pipes were given as a list
+    dither: bool = False  # lots decide whether a row that is partly due joins a window
 
     def describe(self, source: int) -> str:
         if self.names:

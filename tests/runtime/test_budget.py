@@ -87,7 +87,7 @@ def huge(tmp_path):
 
 def test_many_lanes_on_one_process_get_an_estimate(huge):
     [message] = warnings_before_reading(huge, 64)
-    assert "64 lanes, and will hold about 4.8 GB" in message
+    assert "64 lanes, and will hold about 7.0 GB" in message
     assert "window_size under 67,108,864" in message
     assert warnings_before_reading(huge, 64, window_size=4 << 20) == []
     assert warnings_before_reading(huge, 4) == []
@@ -96,4 +96,4 @@ def test_many_lanes_on_one_process_get_an_estimate(huge):
 @pytest.mark.thorough
 def test_the_estimate_is_for_the_lanes_of_one_rank(huge):
     for [message] in on_ranks(2, warnings_before_reading, huge, 64):
-        assert "32 lanes, and will hold about 2.5 GB" in message
+        assert "32 lanes, and will hold about 3.7 GB" in message

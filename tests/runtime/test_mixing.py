@@ -166,9 +166,18 @@ def test_a_source_that_no_window_has_room_for_is_named():
         "web": st.from_iterable(["a"] * 999, window_size=64),
         "rare": st.from_iterable(["b"]),
     }
-    with pytest.warns(st.DataWarning, match='"rare" is falling behind.*window_size') as caught:
+    with pytest.warns(st.DataWarning, match='"rare" is falling behind.*dither=True') as caught:
         assert len(list(st.mix(sources, [1000, 1]))) == 1000
     assert len(caught) == 1
+
+
+def test_dither_gives_a_source_its_weight_though_its_rows_outgrow_its_share():
+    web = st.from_iterable([{"text": [1] * 10}] * 4000, window_size=512)
+    books = st.from_iterable([{"text": [2] * 50}] * 99, window_size=1)
+    mixed = st.mix([web, books], [0.95, 0.05], by="tokens", exhausted="stop", dither=True)
+    loader = st.DataLoader(mixed.batch(99))
+    list(loader)
+    assert loader.stats.delivered == {0: 40_000, 1: pytest.approx(40_000 / 19, rel=0.3)}
 
 
 def test_mistakes_in_names_and_weights_fail_early(pipes):

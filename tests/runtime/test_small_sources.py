@@ -10,6 +10,7 @@ import pytest
 
 import streamtext as st
 from tests.ranks import on_ranks
+from tests.server import Server
 from tests.support import assert_resumes, ids_of, thorough
 
 LARGE = 2700
@@ -78,6 +79,14 @@ def test_it_is_not_left_out_when_less_than_a_row_is_due_in_each_window(folder):
     large = st.from_iterable([{"id": n} for n in range(20_000)], window_size=100)
     pipe = st.mix([large, st.from_iterable(FEW).select("id")], [0.997, 0.003], exhausted="repeat")
     assert 40 < sum(n < 0 for n in ids_of(st.DataLoader(pipe.batch(50), lanes=4))) < 80
+
+
+def test_a_remote_one_is_not_fetched_again_for_each_pass(folder):
+    with Server() as server:
+        few = st.read_jsonl(server.add(folder / "few.jsonl"))
+        pipe = st.mix([st.read_jsonl(folder / "large.jsonl"), few], [9, 1], exhausted="repeat")
+        check(ids_of(pipe.batch(50)), "repeat")
+        assert len(server.requests) < 9
 
 
 @pytest.mark.parametrize("exhausted", [thorough("drain"), thorough("stop"), "repeat"])

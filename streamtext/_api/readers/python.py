@@ -88,13 +88,15 @@ def mix(
     by: Literal["rows", "tokens"] = "rows",
     column: str = "text",
     exhausted: Literal["stop", "drain", "repeat"] = "drain",
+    dither: bool = False,
 ) -> DataPipe:
     """Interleave pipes of rows, weighed by rows or by the tokens of `column`.
 
     When one runs out, "drain" goes on with the others, so that each row comes once; "stop" ends
     the epoch; and "repeat" starts that one again, until every pipe has been through once.
     Pipes and weights may be dicts by name. A pipe of weight 0 gives nothing, but keeps its place
-    in a saved state.
+    in a saved state. `dither` rounds each pipe's share of a window at random, so that a pipe whose
+    share is less than one of its rows still comes at its weight.
 
     >>> pipes = [st.from_iterable(["a"] * 99), st.from_iterable(["b"] * 99)]
     >>> "".join(row["text"] for row in st.mix(pipes, weights=[2, 1]).take(9))
@@ -115,4 +117,6 @@ def mix(
         raise TypeError(
             "mix takes a list of pipes or a dict, as in mix([a, b], weights=[0.7, 0.3])"
         )
-    return DataPipe(mixed([pipe._recipe for pipe in each], names, weights, by, column, exhausted))
+    return DataPipe(
+        mixed([pipe._recipe for pipe in each], names, weights, by, column, exhausted, bool(dither))
+    )

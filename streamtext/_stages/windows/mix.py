@@ -20,6 +20,7 @@ def mixed(
     by: str,
     column: str,
     exhausted: str,
+    dither: bool,
 ) -> Recipe:
     weights = _in_order(weights, names) if isinstance(weights, Mapping) else weights
     given = [1.0] * len(recipes) if weights is None else [float(weight) for weight in weights]
@@ -33,7 +34,7 @@ def mixed(
         if recipe.mix:
             raise ValueError("a mix cannot be mixed again. Pass all the pipes to one mix.")
     weighed = column if by == "tokens" else None
-    options = call("", weights=given, tokens_of=weighed, exhausted=exhausted)[1:]
+    options = call("", weights=given, tokens_of=weighed, exhausted=exhausted, dither=dither)[1:]
     chains = [[each.label for each in recipe.chain if each.decisive] for recipe in recipes]
     texts, keys = ([".".join(map(spell, chain)) for chain in chains] for spell in (str, key_of))
     # Names do not affect the batches, so a state fits whether or not the sources have them.
@@ -49,7 +50,7 @@ def mixed(
         branches=tuple(recipe.branches[0] for recipe in recipes),
         columns=columns,
         chain=(Written(Label.of(text, key), Phase.ROWS),),
-        mix=Mix(tuple(weight / sum(given) for weight in given), weighed, exhausted, names),
+        mix=Mix(tuple(weight / sum(given) for weight in given), weighed, exhausted, names, dither),
         seed=seed,
         calls=recipes[0].calls,
         window_steps=(SHUFFLE,) * (seed is not None) + (INTERLEAVE,),
