@@ -24,7 +24,7 @@ def shards(corpus: Path, count: int) -> Path:
 
     def write(folder: Path) -> None:
         folder.mkdir()
-        (folder / "0.csv.gz").write_bytes(gzip.compress(plain_csv(corpus).read_bytes(), 1) * 3)
+        (folder / "0.csv.gz").write_bytes(gzip.compress(plain_csv(corpus, 3).read_bytes(), 1))
         for number in range(1, count):
             os.link(folder / "0.csv.gz", folder / f"{number}.csv.gz")
 

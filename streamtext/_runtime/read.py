@@ -71,8 +71,6 @@ def read_lane(
     try:
         while started < len(share.runs) or any(slots):
             ahead = max(allowance() // block_size, 1)
-            for index, _ in islice(filter(None, slots), ahead):
-                readers[index].prepare()
             horizon = share.edges[started] + min(ahead, pool.count) * block_size
             while opened < min(len(share.runs), started + min(ahead, pool.count)) and (
                 share.edges[opened] < horizon or opened - started < slots.count(None)
@@ -92,6 +90,8 @@ def read_lane(
             slots.append(None if last else (index, number + 1))
             if last:
                 readers.pop(index).close()
+            for coming, _ in islice(filter(None, slots), ahead - 1):
+                readers[coming].prepare()
             if block and (portion := share.keeps(index, number)):
                 after = Cursor(started, 0, cursor.cycle, tuple(slots))
                 yield Read(block, int(share.runs[index]), number, after, portion)

@@ -3,6 +3,7 @@
 import copy
 import json
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby, zip_longest
@@ -20,6 +21,7 @@ Slot = tuple[int, int] | None
 FORMAT, VERSION = "streamtext.state", 2
 
 _COUNTS = ("epoch", "step", "dealt", "taken", "repeats")
+_BETWEEN_PARTS = re.compile(r"\]?, (?=weights=|read_|from_)|, (?=tokens_of=|exhausted=|dither=)")
 _SIZES = ("block_size", "window_size", "bundle_size", "small", "number")
 
 
@@ -235,7 +237,7 @@ def _difference(was: Origin, now: Origin) -> str | None:
         return f"the number of sources was {len(was.sources)} and is {len(now.sources)}"
     for old, new in zip_longest(was.fingerprint, now.fingerprint, fillvalue="nothing"):
         if old != new:
-            return f"where it had {old}, the pipe has {new}"
+            return "where it had {}, the pipe has {}".format(*_contrast(old, new))
     if was.part != now.part:
         return f"it was saved by {was.part}, and this is {now.part}"
     for old_name, name in zip(was.names, now.names, strict=True):
@@ -263,6 +265,14 @@ def with_notes(state: Mapping[str, Any]) -> dict[str, Any]:
     more = notes.get("sources", {})
     sources = [{**each, **more.get(str(n), {})} for n, each in enumerate(state["sources"])]
     return {**state, **notes, "sources": sources, "part": [number, of]}
+
+
+def _contrast(old: str, new: str) -> tuple[str, str]:
+    """Of two mixes, just the first source or option that differs, as a mix may be pages long."""
+    if not (old.startswith("mix([") and new.startswith("mix([")):
+        return old, new
+    parts = (_BETWEEN_PARTS.split(each[len("mix([") : -1]) for each in (old, new))
+    return next(((a, b) for a, b in zip_longest(*parts, fillvalue="nothing") if a != b), (old, new))
 
 
 def _position(state: Mapping[str, Any]) -> Position:

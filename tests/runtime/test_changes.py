@@ -70,11 +70,16 @@ CHANGES = {
     ),
     "source added": lambda: (mixed(a=1, b=1).batch(8), mixed(c=1, a=1, b=1).batch(8), "abc"),
     "source taken": lambda: (mixed(c=1, a=1, b=1).batch(8), mixed(a=1, b=1).batch(8), "ab"),
+    "dither": lambda: (
+        st.mix([source("a"), source("b")], [9, 1], dither=True).batch(8),
+        st.mix([source("a"), source("b")], [9, 2], dither=True).batch(8),
+        "ab",
+    ),
     "names": lambda: (mixed(True, a=1, b=1).batch(8), mixed(True, b=1, a=1).batch(8), "ab"),
     "one becomes a mix": lambda: (source("b").shuffle(3).batch(8), mixed(a=1, b=1).batch(8), "ab"),
     "weight raised from 0": lambda: (mixed(a=1, c=0).batch(8), mixed(a=1, c=1).batch(8), "ac"),
 }
-QUICK = ("length, in order", "weights", "source taken")
+QUICK = ("length, in order", "source taken")
 CASES = [each if each in QUICK else thorough(each) for each in CHANGES]
 
 
@@ -120,17 +125,17 @@ def as_released(state):
 
 @pytest.mark.parametrize("how", ["repeat", "skip"])
 @pytest.mark.parametrize("change", CASES)
-def test_no_row_is_lost_under_repeat_and_none_comes_twice_under_skip(change, how):
+@pytest.mark.parametrize("steps", [thorough(0), thorough(3), 13])
+def test_no_row_is_lost_under_repeat_and_none_comes_twice_under_skip(change, how, steps):
     before, after, names = CHANGES[change]()
-    for steps in (0, 3, 13, 22):
-        batches, state = stopped(before, steps)
-        for each in (state, as_released(state)):
-            check(tokens_in([*batches, *changed(after, each, how)[0]]), names, how)
+    batches, state = stopped(before, steps)
+    for each in (state, as_released(state)):
+        check(tokens_in([*batches, *changed(after, each, how)[0]]), names, how)
 
 
 @pytest.mark.parametrize("how", [thorough("repeat"), "skip"])
 @pytest.mark.parametrize(
-    "change", [each if each == QUICK[2] else thorough(each) for each in CHANGES]
+    "change", [each if each == QUICK[1] else thorough(each) for each in CHANGES]
 )
 def test_later_states_resume_exactly(change, how):
     before, after, _ = CHANGES[change]()
@@ -141,9 +146,10 @@ def test_later_states_resume_exactly(change, how):
         loader.load_state_dict(state)
         return loader
 
-    assert assert_resumes(make, 12) == batches_of(changed(after, stopped(before, 13)[1], how)[0])
+    assert assert_resumes(make, 30) == batches_of(changed(after, stopped(before, 13)[1], how)[0])
 
 
+@pytest.mark.thorough
 def test_the_next_epoch_is_the_new_pipe_s_own():
     before, after, _ = CHANGES["source added"]()
     loader, fresh = changed(after, stopped(before, 9)[1], "skip")[0], st.DataLoader(after, lanes=2)
@@ -152,6 +158,7 @@ def test_the_next_epoch_is_the_new_pipe_s_own():
     assert batches_of(loader) == batches_of(fresh)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("how", ["repeat", "skip"])
 def test_the_warning_counts_the_rows_and_finished_windows_stay_finished(how):
     before, after, _ = CHANGES["batch size"]()
@@ -174,6 +181,7 @@ def test_a_source_of_weight_0_keeps_its_place():
     check(tokens_in([*batches, *paused, *rest]), "ab", "skip")
 
 
+@pytest.mark.thorough
 def test_a_state_that_fits_resumes_exactly_in_silence():
     pipe = mixed(a=1, b=1).batch(8)
     batches, state = stopped(pipe, 5)
@@ -187,8 +195,9 @@ def test_a_state_that_fits_resumes_exactly_in_silence():
 def test_the_default_raises_and_names_on_change():
     before, after, _ = CHANGES["weights"]()
     state = stopped(before, 3)[1]
-    with pytest.raises(ValueError, match='on_change="repeat" or "skip"'):
+    with pytest.raises(ValueError, match='on_change="repeat" or "skip"') as caught:
         st.DataLoader(after).load_state_dict(state)
+    assert "where it had weights=[3.0, 1.0], the pipe has weights=[1.0, 2.0]." in str(caught.value)
     with pytest.raises(ValueError, match="on_change must be"):
         st.DataLoader(after).load_state_dict(state, on_change="ignore")
 

@@ -10,7 +10,7 @@ import pytest
 
 import streamtext as st
 from tests.ranks import on_ranks
-from tests.support import ids_of
+from tests.support import ids_of, thorough
 
 COUNT, WINDOW = 4000, 20_000
 
@@ -42,7 +42,7 @@ def two_epochs(pipe, **options):
     return np.corrcoef(first, second)[0, 1], [str(each.message) for each in caught]
 
 
-@pytest.mark.parametrize("name", ["one.csv.gz", "one.parquet"])
+@pytest.mark.parametrize("name", ["one.csv.gz", thorough("one.parquet")])
 def test_one_warning_names_the_file_and_write_parquet(folder, name):
     likeness, [message] = two_epochs(read(folder / name).shuffle(), lanes=2)
     assert likeness > 0.9
@@ -50,6 +50,7 @@ def test_one_warning_names_the_file_and_write_parquet(folder, name):
     assert "write_parquet" in message
 
 
+@pytest.mark.thorough
 def test_there_is_none_where_the_order_is_as_asked(folder):
     assert two_epochs(read(folder / "one.csv.gz"))[1] == []
     for pipe in (read(folder / "groups.parquet"), read(folder / "one.csv.gz", WINDOW * 20)):

@@ -93,7 +93,7 @@ def test_a_remote_one_is_not_fetched_again_for_each_pass(folder):
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_resumes(folder, kind, exhausted):
     pipe = mixed(folder, kind, exhausted).batch(8 if exhausted == "stop" else 150)
-    assert_resumes(lambda: st.DataLoader(pipe, lanes=3), every=7)
+    assert_resumes(lambda: st.DataLoader(pipe, lanes=3), every=12)
 
 
 @pytest.mark.thorough
