@@ -34,7 +34,9 @@ def pipeline_for(corpus: Corpus, columns: Mapping[str, Profile], plan: Plan) -> 
     named = []
     for name in task.labels:
         label = columns[name] if name in used else None  # else it is a nested text
-        if label and label.number and "types" in options_of(corpus.format):
+        if label and _is_a_class_from_one(label):
+            named.append(name)
+        elif label and label.number and "types" in options_of(corpus.format):
             options["types"] = {**options.get("types", {}), name: label.number}
         elif not label or label.type == "string" or str in label.items:
             named.append(name)
@@ -44,6 +46,12 @@ def pipeline_for(corpus: Corpus, columns: Mapping[str, Profile], plan: Plan) -> 
         lines[:0] = ["import json", ""] if any(AS_JSON in line for line in code) else []
         lines += ["", *code, "", "rows = rows.flat_map(unnest)"]
     return "\n".join([*lines, *_SNIPPETS[task.kind](plan._replace(named_labels=named)), ""])
+
+
+def _is_a_class_from_one(label: Profile) -> bool:
+    """As in AG News. A model's classes start at 0."""
+    classes = {str(each).strip() for each in label.some}
+    return label.distinct is not None and classes == set(map(str, range(1, label.distinct + 1)))
 
 
 def _rows(plan: Plan) -> list[str]:

@@ -111,8 +111,15 @@ def _chats(columns: Columns, rows: int) -> Task | None:
         "The pipeline splits the whole text into words, prompts too. To tune a model with its"
         f" chat template, use st.{'preference' if preferences else 'chat'}_pipeline."
     )
+    others = [f"Chats in {listed(whole[1:])} are left out, but chat_pipeline reads them."]
     unnesting = chats_as_text(columns, texts) if set(texts) & set(turns) else None
-    return Task("preferences" if preferences else "chats", texts, [], [doubt], unnesting)
+    return Task(
+        "preferences" if preferences else "chats",
+        texts,
+        [],
+        [doubt, *others * (len(whole) > 1)],
+        unnesting,
+    )
 
 
 def _tagged(columns: Columns, rows: int) -> Task | None:

@@ -38,9 +38,17 @@ def test_every_form(tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [row for row, _ in forms])
     expected = [masked(small(), messages, chat_template=MARKED) for _, messages in forms]
     assert rows_in(st.chat_pipeline(path, small(), shuffle=False)) == expected
-    (tmp_path / "a.csv").write_text("instruction,input,output,id\nq,,a,7\n")
+    (tmp_path / "a.csv").write_text("Instruction,input,Output,id\nq,,a,7\n")
     pipe = st.chat_pipeline(tmp_path / "a.csv", small(), keep="id")
     assert (rows_in(pipe), next(iter(pipe)).extras) == (expected[:1], {"id": ["7"]})
+
+
+def test_a_form_or_tools_may_come_late(tmp_path, recwarn):
+    write_jsonl(tmp_path / "a.jsonl", [{"messages": chat("q", "a")}])
+    write_jsonl(tmp_path / "b.jsonl", [{"conversations": SHARED, "tools": TOOLS}])
+    expected = [masked(small(), chat(*"qa"), tools=t, chat_template=MARKED) for t in (None, TOOLS)]
+    assert rows_in(st.chat_pipeline(tmp_path, small(), shuffle=False)) == expected
+    assert not recwarn
 
 
 def test_a_prompt_is_not_trained_on_and_tools_are_found():

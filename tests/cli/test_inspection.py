@@ -298,3 +298,15 @@ def test_public_data(paths, kind, rows, examples, run, shared):
     facts = run("inspect", *files, *["--parallel"] * (len(files) - 1), "--json")
     assert (facts["kind"], facts["rows"]) == (kind, rows)
     assert sum(len(next(iter(each.values()))) for each in pasted(facts)["batches"]) == examples
+
+
+def test_classes_from_one_are_numbered_from_zero(run):
+    lines = "".join(f"{n % 4 + 1},{say(n)}\n" for n in range(COUNT))
+    batches = pasted(run("inspect", write("a.csv", f"label,text\n{lines}"), "--json"))["batches"]
+    assert {each for batch in batches for each in batch["label"].tolist()} == {0, 1, 2, 3}
+
+
+def test_a_second_column_of_chats_is_mentioned(run):
+    rows = [{"conversations" if n % 2 else "messages": turns(n)} for n in range(COUNT)]
+    facts = run("inspect", write("a.jsonl", jsonl(rows)), "--json")
+    assert any('"conversations" are left out' in each for each in facts["unsure"])

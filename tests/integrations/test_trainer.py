@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -316,3 +317,23 @@ def test_importing_streamtext_imports_no_trainer():
     found = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "streamtext._api.loader" in found
     assert not {"transformers", "trl", "accelerate", "lightning", "datasets"} & set(found)
+
+
+@pytest.mark.thorough
+def test_a_change_of_batch_size(tmp_path):
+    rows = st.from_iterable(examples(12), window_size=4)
+    args = arguments(tmp_path, num_train_epochs=1, save_strategy="steps", save_steps=1)
+    with pytest.raises(Killed):
+        Trainer(
+            language_model(), args, train_dataset=inputs(rows.batch(2)), callbacks=[KillAfter(2)]
+        ).train()
+    options = {"train_dataset": inputs(rows.batch(4))}
+    with pytest.raises(ValueError, match="on_change in loader_options"):
+        Trainer(language_model(), args, **options).train(resume_from_checkpoint=True)
+    trainer = Trainer(language_model(), args, **options, loader_options={"on_change": "skip"})
+    seen = watched(trainer.model)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", st.DataWarning)
+        trainer.train(resume_from_checkpoint=True)
+    assert seen == first_ids(options["train_dataset"])[-len(seen) :]
+    assert trainer.loader.stats.rows == 8

@@ -175,7 +175,7 @@ def test_bad_chats_can_be_skipped(tmp_path):
 @pytest.mark.parametrize(
     ("overlong", "kept", "cut", "dropped"), [("cut", [0, 1], 1, 1), ("drop", [0], 0, 2)]
 )
-def test_long_chats_are_counted(overlong, kept, cut, dropped):
+def test_long_chats_are_counted(overlong, kept, cut, dropped, recwarn):
     chats = [chat("a", "b"), chat("a", "b " * 50), chat("a " * 50, "b")]
     rows = st.from_iterable([{"m": m, "n": n} for n, m in enumerate(chats)])
     loader = st.DataLoader(rows.tokenize_chat("m", small(), max_length=30, overlong=overlong))
@@ -183,6 +183,7 @@ def test_long_chats_are_counted(overlong, kept, cut, dropped):
     expected = [{"m": whole[n][0][:30], "n": n, "m_labels": whole[n][1][:30]} for n in kept]
     assert list(loader) == expected
     assert (loader.stats.rows_truncated, loader.stats.rows_dropped) == (cut, dropped)
+    assert ["beyond max_length" in str(each.message) for each in recwarn] == [True] * cut
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from ..._base.errors import at_least, listed
+from ..._base.errors import at_least
 from ..._stages.batches.preferences import SIDES, add_preference_inputs
 from ..._stages.rows.chats import Form, add_tokenize_chat
 from ..._text.chat import forms
@@ -14,6 +14,7 @@ from . import ends
 BATCH_SIZE = 8
 
 _BESIDE = ("system", "tools")
+_ANY_FORM = Form(forms.chat_in, (), (), forms.FIELDS)
 
 
 def chat_pipeline(
@@ -61,9 +62,9 @@ def chat_pipeline(
         raise ValueError(f"max_tokens must be at least max_length, {max_length}, got {max_tokens}")
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
     chats.check(train_on)
-    rows = ends.rows_of(source, None, read_options)
-    form = _any_form(rows) if messages is None else Form.column(messages)
+    form = _ANY_FORM if messages is None else Form.column(messages)
     form = form._replace(into=("input_ids",), optional=(*form.optional, *_BESIDE))
+    rows = ends.whole_rows_of(source, form.optional, read_options)
     options = tools, train_on, max_length, overlong
     pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options))
     pipe = pipe.select("input_ids", "input_ids_labels", *keep)
@@ -81,17 +82,6 @@ def chat_pipeline(
         order: dict[str, Any] = {"ordered": ends.in_order(keep_order, shuffle), "shuffle": shuffle}
         pipe = ends.batched(pipe, "input_ids", size, **order, seed=seed, max_tokens=max_tokens)
     return ends.delivered(pipe.model_inputs("input_ids", "input_ids_labels"), device)
-
-
-def _any_form(rows: DataPipe) -> Form:
-    columns = rows._recipe.columns
-    if columns.complete and not any(names[-1] in columns.known for names in forms.FORMS):
-        raise ValueError(
-            f"chat_pipeline: none of {listed(names[-1] for names in forms.FORMS)} is among the"
-            f" columns {listed(columns.known)}. Name the column of messages with messages=."
-        )
-    names = [name for each in forms.FORMS for name in each]
-    return Form(forms.chat_in, (), (), (*names, "input", "history"))
 
 
 def preference_pipeline(
@@ -125,8 +115,8 @@ def preference_pipeline(
     made = [f"{side}{suffix}" for side in SIDES for suffix in ("", "_labels")]
     keep = ends.kept(keep, *made)
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
-    rows = ends.rows_of(source, None, read_options)
     form = Form(forms.preferences_in, SIDES, SIDES, ("prompt", *_BESIDE))
+    rows = ends.whole_rows_of(source, form.optional, read_options)
     options = tools, "assistant", max_length, overlong
     pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options)).select(*made, *keep)
     ordered = ends.in_order(keep_order, shuffle)

@@ -32,21 +32,12 @@ Device = torch.device | str | None
 
 
 def rows_of(
-    source: Any, columns: Sequence[str | None] | None, options: dict[str, Any], lists: bool = False
+    source: Any, columns: Sequence[str | None], options: dict[str, Any], lists: bool = False
 ) -> DataPipe:
-    """Just these columns, but for any that is None, or all. `lists` says that they hold lists."""
-    names = [name for name in columns or () if name is not None]
-    shape = getattr(source, "shape", None)
-    if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):
-        source, options = from_iterable(source, **options), {}
-    if isinstance(source, DataPipe):
-        if options:
-            raise TypeError(
-                f"unexpected arguments {list(options)}: a pipe needs no reading options"
-            )
-        return source.select(names) if names else source
-    if not names:
-        return read_any(source, **options)
+    """Just these columns, but for any that is None. `lists` says that they hold lists."""
+    names = [name for name in columns if name is not None]
+    if (rows := _at_hand(source, options)) is not None:
+        return rows.select(names)
     stores = stores_for(source, options.get("storage_options"))
     format = options.get("format") or format_of(stores, options | {"columns": names})
     if lists and format in ("csv", "text") and not options.get("format"):
@@ -55,6 +46,27 @@ def rows_of(
     if format == "fasttext" and "label" in names:
         return read_as(read_any(stores, **options), only_label).select(names)
     return read_any(stores, columns=names, **options)
+
+
+def whole_rows_of(source: Any, rare: Iterable[str], options: dict[str, Any]) -> DataPipe:
+    """All the columns, and the `rare` fields of JSON too, though its first records lack them."""
+    if (rows := _at_hand(source, options)) is not None:
+        return rows
+    stores = stores_for(source, options.get("storage_options"))
+    options = options | {"format": options.get("format") or format_of(stores, options)}
+    if options["format"] in ("json", "jsonl") and not options.get("columns"):
+        options["types"] = {**dict.fromkeys(rare, object), **(options.get("types") or {})}
+    return read_any(stores, **options)
+
+
+def _at_hand(source: Any, options: dict[str, Any]) -> DataPipe | None:
+    """None for paths."""
+    shape = getattr(source, "shape", None)
+    if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):
+        return from_iterable(source, **options)
+    if isinstance(source, DataPipe) and options:
+        raise TypeError(f"unexpected arguments {list(options)}: a pipe needs no reading options")
+    return source if isinstance(source, DataPipe) else None
 
 
 def read_as(rows: DataPipe, convert: Callable[[pa.RecordBatch], pa.RecordBatch]) -> DataPipe:

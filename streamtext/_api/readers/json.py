@@ -29,8 +29,8 @@ def read_jsonl(
 
     `columns` names fields, nested ones by dotted path, and the others may then hold anything. A
     record that lacks a field gives None. Each value is what `json.loads` gives, unless `types`
-    maps its field to int, float, bool, str, list or dict. `encoding_errors` is as `errors` in
-    Python's `open`.
+    maps its field to int, float, bool, str, list or dict. `object` only declares a rare field.
+    `encoding_errors` is as `errors` in Python's `open`.
 
     >>> _ = open("posts.jsonl", "w").write('{"text": "hello", "meta": {"year": 1999}}')
     >>> list(st.read_jsonl("posts.jsonl", columns=["text", "meta.year"]))

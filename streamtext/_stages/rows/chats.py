@@ -1,5 +1,6 @@
 """The row stage that turns chats into ids and labels."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Lists, offsets_of, to_arrow, with_column
-from ..._base.errors import at_least, one_of
-from ..._base.names import as_names, call
+from ..._base.errors import DataWarning, at_least, one_of
+from ..._base.names import Spellings, as_names, call
 from ..._base.stopping import until_stopped
 from ..._text.chat.forms import BadChat, Message, Plain, Row, messages_of, tools_of, with_system
 from ..._text.chat.ids import Tokens
@@ -37,7 +38,7 @@ class Form(NamedTuple):
 
 
 def _messages_in(column: str, row: Row) -> list[list[Message]]:
-    return [with_system(row, messages_of(row[column]))]
+    return [with_system(row, messages_of(row.get(column)))]
 
 
 def add_tokenize_chat(
@@ -90,8 +91,7 @@ class TokenizeChats:
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         form, written, origins = self.form, list[Written](), list[int]()
-        read = [n for n in rows.schema.names if n in (*form.needs, *form.optional, self.tools)]
-        for number, row in enumerate(until_stopped(rows.select(read).to_pylist())):
+        for number, row in enumerate(until_stopped(self._read(rows))):
             try:
                 own = self._written(row)
             except BadChat as error:
@@ -112,6 +112,13 @@ class TokenizeChats:
             rows = with_column(with_column(rows, name, ids), f"{name}_labels", labels)
         return rows
 
+    def _read(self, rows: pa.RecordBatch) -> list[Row]:
+        spellings, tools = Spellings(rows.schema.names), [self.tools] * isinstance(self.tools, str)
+        names = (*self.form.needs, *self.form.optional, *tools)
+        found = {name: rows[own] for name in map(str, names) if (own := spellings.of(name))}
+        filled = {name: each for name, each in found.items() if each.null_count < len(rows)}
+        return pa.record_batch(filled).to_pylist() if filled else [{}] * len(rows)
+
     def _written(self, row: Row) -> list[Written]:
         shared = isinstance(self.tools, list)
         tools: Any = self.tools if shared else tools_of(row.get(str(self.tools or "tools")))
@@ -130,6 +137,10 @@ class TokenizeChats:
         fits = (self.cuts or not overlong) and all(own[1 : self.max_length].any() for _, own in row)
         if overlong or not fits:
             context.counts["rows_truncated" if fits else "rows_dropped"] += 1
+        if self.cuts and not fits:
+            cause = "tokenize_chat drops chats whose answers lie beyond max_length."
+            remedy = 'Raise it, or pass overlong="drop". loader.stats.rows_dropped counts them.'
+            warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
         return fits
 
 

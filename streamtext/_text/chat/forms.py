@@ -14,6 +14,7 @@ ROLES = ("system", "developer", "user", ASSISTANT, "tool", "ipython", "function"
 
 WHOLE = ("messages", "conversations", "conversation")
 FORMS = [*((name,) for name in WHOLE), ("prompt", "completion"), ("instruction", "output")]
+FIELDS = (*(name for each in FORMS for name in each), "input", "history")
 
 _SHARE_GPT = {"human": "user", "gpt": ASSISTANT, "observation": "tool"}
 
@@ -33,7 +34,10 @@ def chat_in(row: Row) -> list[list[Message]]:
     """The one chat, from whichever of the `FORMS` the row fills."""
     form = next((names for names in FORMS if row.get(names[-1]) is not None), None)
     if form is None:
-        raise BadChat(f"the record has no chat, in any of {listed(each[-1] for each in FORMS)}.")
+        raise BadChat(
+            f"the record has no chat, in any of {listed(each[-1] for each in FORMS)}. Name another"
+            f' column with messages=, or pass on_error="skip" to drop such rows.'
+        )
     if form[0] in WHOLE:
         messages = messages_of(row[form[0]])
     elif form[0] == "prompt":
@@ -50,7 +54,8 @@ def chat_in(row: Row) -> list[list[Message]]:
 
 def preferences_in(row: Row) -> list[list[Message] | Plain]:
     """The chosen and the rejected. Without a prompt, it is what those two start with."""
-    prompt, sides = row.get("prompt"), [row["chosen"], row["rejected"]]
+    prompt = row.get("prompt")
+    sides: list[Any] = [row.get("chosen"), row.get("rejected")]
     if all(isinstance(each, str) for each in sides) and not isinstance(prompt, list):
         if prompt is not None:
             return [Plain(_text(row, "prompt"), each) for each in sides]

@@ -38,6 +38,7 @@ _LEFT_TO_THE_PIPE = {
 
 class TakesPipes(transformers.Trainer):
     _batches: TrainingBatches | None = None  # of the `train` under way
+    loader: DataLoader | None = None  # of the latest `train`, for its `stats`
 
     def __init__(
         self, *given: Any, loader_options: Mapping[str, Any] | None = None, **named: Any
@@ -48,6 +49,7 @@ class TakesPipes(transformers.Trainer):
                 " it: pip install -U transformers"
             )
         self._loader_options = dict(loader_options or {})
+        self._on_change = self._loader_options.pop("on_change", "raise")
         self._weights: deque[float] = deque()  # of the batches that have been fetched for a step
         datasets = {
             name: named[name] for name in ("train_dataset", "eval_dataset") if name in named
@@ -118,7 +120,8 @@ class TakesPipes(transformers.Trainer):
         if checkpoint is True:  # if there is none, the Trainer says so
             checkpoint = get_last_checkpoint(self.args.output_dir)
         if checkpoint:
-            batches.resume(Path(checkpoint), may_restart=self.args.ignore_data_skip)
+            batches.resume(Path(checkpoint), self.args.ignore_data_skip, self._on_change)
+        self.loader = batches.loader
         step = partial(self._weighed_step, self.training_step)
         with ExitStack() as stack:
             stack.enter_context(replaced(self, _batches=batches, training_step=step))

@@ -26,7 +26,7 @@ class TrainingBatches:
         self._lengths: dict[int, int] = {}  # of the epochs that have been counted
         self._loop: Generator[Batch, None, None] | None = None
 
-    def resume(self, checkpoint: Path, may_restart: bool) -> None:
+    def resume(self, checkpoint: Path, may_restart: bool, on_change: Any) -> None:
         path = checkpoint / "trainer_state.json"
         if not path.is_file():  # it holds only weights, so the Trainer starts at step 0
             return
@@ -37,12 +37,13 @@ class TrainingBatches:
         try:
             if not place:
                 raise ValueError("It was saved by a Trainer that had no pipe, so it has no place.")
-            self.loader.load_state_dict(place)
+            self.loader.load_state_dict(place, on_change=on_change)
         except ValueError as error:
             if may_restart:
                 return
             raise ValueError(
                 f"{checkpoint} cannot be resumed exactly; {remedy}. The cause: {error}"
+                + " The Trainer takes on_change in loader_options." * ("on_change" in str(error))
             ) from None
         self._taken, self._resumed = place["step"], True
 

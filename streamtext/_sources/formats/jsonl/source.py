@@ -45,7 +45,7 @@ class JsonlSource(BundledSource):
     ) -> None:
         super().__init__(paths, **options)
         at_least(1, max_depth=max_depth)
-        self.types = checked_types(types, [*TYPE_NAMES, list, dict])
+        self.types = checked_types(types, [*TYPE_NAMES, list, dict, object])
         self.max_depth = max_depth
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
@@ -125,7 +125,7 @@ class JsonlSource(BundledSource):
             spelling = spelling_of(name, names)
             if spelling is None and self.columns:
                 raise DataError(f"types= names {quoted(name)}, which is not among columns=.")
-            given[spelling] = kind
+            given[spelling] = None if kind is object else kind
         for name, found in layout.paths.items():
             if not found and layout.names:
                 self._memo.get(("unseen", name), partial(_warn_of_unseen, file, name))
