@@ -69,6 +69,8 @@ def read_lane(
     started = opened = cursor.started
     readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
     try:
+        for reader in islice(readers.values(), max(allowance() // block_size, 1)):
+            reader.prepare()  # before any run that comes after it
         while started < len(share.runs) or any(slots):
             ahead = max(allowance() // block_size, 1)
             horizon = share.edges[started] + min(ahead, pool.count) * block_size
