@@ -15,6 +15,7 @@ from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info, gra
 
 from .._base.arrays import Array, from_rows, snapshot
 from .._base.errors import DataError, at_least, listed
+from .._base.json_values import exact_array, parts_of
 from .._base.names import as_names
 from .._base.stopping import call_users, until_stopped
 from . import huggingface
@@ -41,7 +42,7 @@ class IterableSource(Source):
         _check_kind(items, sharded)
         # Iterating a data frame gives its columns, not its rows.
         frame = hasattr(items, "__arrow_c_stream__") and len(getattr(items, "shape", ())) == 2
-        self._items: Any = pa.table(items) if frame else items
+        self._items: Any = _table(items) if frame else items
         self._names = None if names is None else as_names(names)
         self._declared = sharded
         self.sharded, self.window_size = bool(sharded), window_size
@@ -137,6 +138,17 @@ class IterableSource(Source):
                 " values. Yield dicts or strings, or pass names= with a name for each value."
             )
         return dict(zip(names, map(snapshot, values), strict=True))
+
+
+def _table(frame: Any) -> pa.Table:
+    """pandas holds dicts as they were written, and a struct would give each the others' keys."""
+    table = pa.table(frame)
+    for number, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if hasattr(frame, "iloc") and any(map(pa.types.is_struct, parts_of(column.type))):
+            pairs = zip(frame.iloc[:, number], column.is_valid().to_pylist(), strict=True)
+            values = exact_array([value if valid else None for value, valid in pairs])
+            table = table.set_column(number, name, values)
+    return table
 
 
 def _check_kind(items: Any, sharded: bool | None) -> None:

@@ -89,6 +89,12 @@ def test_a_data_frame_gives_rows_not_column_names():
     assert list(st.from_iterable(pandas.DataFrame(ROWS))) == ROWS
 
 
+def test_a_frame_s_dicts_stay_as_they_were_written():
+    rows = [{"x": {"a": 1}}, {"x": {"a": 0.5, "b": [{"c": None}]}}, {}]
+    frame = pytest.importorskip("pandas").DataFrame(rows, index=[7, 8, 2])
+    assert repr([row["x"] for row in st.from_iterable(frame)]) == repr([r.get("x") for r in rows])
+
+
 @pytest.mark.parametrize(
     ("items", "message"),
     [("a.csv", "got a str"), (3, "got a int"), ({"train": []}, '"train"'), ({"a"}, "Sort it")],
