@@ -138,6 +138,15 @@ def test_tagging_reads_plain_text_as_conll(bert, tmp_path, name):
     assert batch["labels"].tolist() == [[-100, 0, 1, -100], [-100, 1, -100, -100]]
 
 
+def test_targets_get_their_own_language_s_code():
+    both = transformers.NllbTokenizer(src_lang="eng_Latn", tgt_lang="deu_Latn")
+    rows = st.from_iterable([{"src": "a", "trg": "a"}])
+    with pytest.raises(ValueError, match="src_lang='deu_Latn'"):
+        st.seq2seq_pipeline(rows, both)
+    [batch] = st.seq2seq_pipeline(rows, (both, transformers.NllbTokenizer(src_lang="deu_Latn")))
+    assert plain(batch) == dict(both(["a"], text_target=["a"]))
+
+
 def test_seq2seq_is_as_transformers_collates_it(bert):
     options = {"src": "text", "trg": "other", "max_target_length": 5, "shuffle": False}
     pipe = st.seq2seq_pipeline(pa.Table.from_pylist(ROWS), bert, **options)

@@ -44,6 +44,12 @@ def seq2seq_pipeline(
     each = tokenizer if isinstance(tokenizer, tuple | list) else [tokenizer]
     if len(each) not in (1, 2):
         raise ValueError(f"tokenizer must be one for both sides or a pair, got {len(each)} items")
+    source_code, target_code = (getattr(tokenizer, f"{side}_lang", None) for side in ("src", "tgt"))
+    if trg is not None and target_code not in (None, source_code):
+        raise ValueError(
+            "the tokenizer has a tgt_lang, but the targets would get its src_lang's code. Pass a"
+            f" pair, whose second tokenizer has src_lang={target_code!r}."
+        )
     engines = [ends.subword("seq2seq_pipeline", one) for one in each]
     pipe = ends.rows_of(source, [src, trg, *ends.kept(keep, src, trg)], read_options)
     pipe, sides = pipe.tokenize(src, engines[0], max_length=max_length), [src]
