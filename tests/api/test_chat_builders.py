@@ -1,12 +1,25 @@
 import json
 import runpy
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
 
 import streamtext as st
-from tests.chats import END, MARKED, TOOLS, chat, masked, random_chats, small, trained, write_jsonl
+from tests.chats import (
+    END,
+    MARKED,
+    TOOLS,
+    call,
+    chat,
+    masked,
+    random_chats,
+    small,
+    trained,
+    write_jsonl,
+)
 from tests.support import ROOT, SAMPLES
 
 pytest.importorskip("transformers", "4.52")
@@ -56,6 +69,43 @@ def test_a_prompt_is_not_trained_on_and_tools_are_found():
     [(ids, labels)] = rows_in(st.chat_pipeline(st.from_iterable([row]), small()))
     assert ids == masked(small(), chat(*"qarb"), tools=TOOLS, chat_template=MARKED)[0]
     assert trained(small(), labels) == [f"b{END}\n"]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "frame"])
+def test_a_call_does_not_take_the_arguments_of_its_neighbours(kind, tmp_path):
+    chats = [
+        [*chat("q"), {"role": "assistant", "content": "", "tool_calls": call(**arguments)}]
+        for arguments in ({"city": "Oslo"}, {"days": 2}, {})
+    ]
+    tools = [[{"name": "f", "parameters": {name: {"type": "string"}}}] for name in "abc"]
+    columns, source = {"messages": chats, "tools": tools}, tmp_path / "a.parquet"
+    pq.write_table(pa.table(columns), source)
+    source = source if kind == "parquet" else pytest.importorskip("pandas").DataFrame(columns)
+    assert rows_in(st.chat_pipeline(source, small(), shuffle=False)) == [
+        masked(small(), messages, tools=own, chat_template=MARKED)
+        for messages, own in zip(chats, tools, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("builder", "row", "remedy"),
+    [
+        (st.chat_pipeline, {"question": "q", "output": "a"}, '"instruction"'),
+        (st.preference_pipeline, {"question": "q", "chosen": "a", "rejected": "b"}, '"prompt"'),
+    ],
+)
+def test_an_answer_is_not_trained_on_without_its_question(builder, row, remedy):
+    with pytest.raises(ValueError, match=f"row 1: .*{remedy}"):
+        list(builder(st.from_iterable([row]), small()))
+
+
+@pytest.mark.parametrize(("prompt", "start"), [(1, 1), (2, 0), (2, 2)])
+def test_a_preference_has_its_prompt_once(prompt, start):
+    sides = {"chosen": [SYSTEM, *chat("q", "a")], "rejected": [SYSTEM, *chat("q", "b")]}
+    row = {"prompt": sides["chosen"][:prompt]} | {k: v[start:] for k, v in sides.items()}
+    [batch] = st.preference_pipeline(st.from_iterable([row]), small())
+    expected = [masked(small(), each, chat_template=MARKED)[0] for each in sides.values()]
+    assert batch["input_ids"].tolist() == expected
 
 
 def test_rows_without_a_chat(tmp_path):

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..._base.arrays import Lists, offsets_of, to_arrow, with_column
 from ..._base.errors import DataWarning, at_least, one_of
+from ..._base.json_values import parts_of
 from ..._base.names import Spellings, as_names, call
 from ..._base.stopping import until_stopped
 from ..._text.chat.forms import BadChat, Message, Plain, Row, messages_of, tools_of, with_system
@@ -117,7 +118,12 @@ class TokenizeChats:
         names = (*self.form.needs, *self.form.optional, *tools)
         found = {name: rows[own] for name in map(str, names) if (own := spellings.of(name))}
         filled = {name: each for name, each in found.items() if each.null_count < len(rows)}
-        return pa.record_batch(filled).to_pylist() if filled else [{}] * len(rows)
+        read = pa.record_batch(filled).to_pylist() if filled else [{}] * len(rows)
+        for name, column in filled.items():
+            if any(map(pa.types.is_struct, parts_of(column.type))):
+                for row in read:
+                    row[name] = _without_nulls(row[name])
+        return read
 
     def _written(self, row: Row) -> list[Written]:
         shared = isinstance(self.tools, list)
@@ -142,6 +148,13 @@ class TokenizeChats:
             remedy = 'Raise it, or pass overlong="drop". loader.stats.rows_dropped counts them.'
             warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
         return fits
+
+
+def _without_nulls(value: Any) -> Any:
+    """A struct gives each object its neighbours' keys, which a template would write out."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _columns(rows: Sequence[Tokens], most: int | None) -> tuple[pa.Array, pa.Array]:

@@ -17,6 +17,7 @@ FORMS = [*((name,) for name in WHOLE), ("prompt", "completion"), ("instruction",
 FIELDS = (*(name for each in FORMS for name in each), "input", "history")
 
 _SHARE_GPT = {"human": "user", "gpt": ASSISTANT, "observation": "tool"}
+_NO_PROMPT = '"chosen" and "rejected" do not start with the same prompt. Give it as "prompt".'
 
 
 class BadChat(ValueError):
@@ -42,6 +43,8 @@ def chat_in(row: Row) -> list[list[Message]]:
         messages = messages_of(row[form[0]])
     elif form[0] == "prompt":
         messages = _answered(_turns(row, "prompt", "user"), _turns(row, "completion", ASSISTANT))
+    elif row.get("instruction") is None and row.get("input") is None:
+        raise BadChat('"output" has no "instruction" beside it. Give its question that name.')
     else:
         asked = filter(None, (_text(row, "instruction"), _text(row, "input")))
         history = [*(row.get("history") or ()), ["\n\n".join(asked), _text(row, "output")]]
@@ -59,16 +62,20 @@ def preferences_in(row: Row) -> list[list[Message] | Plain]:
     if all(isinstance(each, str) for each in sides) and not isinstance(prompt, list):
         if prompt is not None:
             return [Plain(_text(row, "prompt"), each) for each in sides]
-        prompt = sides[0][: _shared(*sides)].removesuffix(" ")
+        if not (prompt := sides[0][: _shared(*sides)].removesuffix(" ")):
+            raise BadChat(_NO_PROMPT)
         return [Plain(prompt, each[len(prompt) :]) for each in sides]
     chosen, rejected = (_turns(row, name, ASSISTANT) for name in ("chosen", "rejected"))
     shared = 0
     if chosen[0]["role"] == ASSISTANT:
         start = _turns(row, "prompt", "user")
-    else:  # each is a whole chat, so a prompt beside them is a copy
+    else:  # each is a whole chat, so a prompt beside them is a copy, or else what comes before
+        before = messages_of(prompt) if prompt and isinstance(prompt, list) else []
+        if before and before[-1]["role"] != "user" and before[-1] not in chosen:
+            chosen, rejected = before + chosen, before + rejected
         shared = _shared(chosen[:-1], rejected[:-1])
         if not (start := chosen[:shared]):
-            raise BadChat('"chosen" and "rejected" do not start with the same prompt.')
+            raise BadChat(_NO_PROMPT)
     return [with_system(row, _answered(start, each[shared:])) for each in (chosen, rejected)]
 
 
