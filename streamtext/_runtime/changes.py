@@ -77,11 +77,13 @@ class _Change:
             for n, extent in self._extents(unknown, start_workers).items():
                 opened[n] = opened[n]._replace(extent=extent)
         lanes = tuple(self._lane(opened.get(n, lane), how) for n, lane in enumerate(saved.lanes))
+        unsure = self._divided_anew(lanes, how)
+        lanes = tuple(self._at_an_end(lane, unsure, how) for lane in lanes)
         sizes = list(default_sizes(self._recipe, len(lanes) * self._saved.origin.part.of))
         for new, old in self._matches.items():
             number = old if saved.sizes[old].number is None else saved.sizes[old].number
             sizes[new] = saved.sizes[old]._replace(number=None if number == new else number)
-        warnings.warn(self._account(list(opened.values()), how), DataWarning, stacklevel=5)
+        warnings.warn(self._account(list(opened.values()), unsure, how), DataWarning, stacklevel=5)
         return saved._replace(sizes=tuple(sizes), lanes=lanes)
 
     def _lane(self, lane: LanePosition, how: str) -> LanePosition:
@@ -99,6 +101,35 @@ class _Change:
 
         own = tuple(map(moved, range(len(self._new)))) if cursors else ()
         return LanePosition(lane.given, lane.window + bool(lane.offset), cursors=own)
+
+    def _divided_anew(self, lanes: Sequence[LanePosition], how: str) -> list[int]:
+        """Lanes divide a small source's blocks after the row stages, so new stages move the cuts.
+
+        Of one that is part-read, no lane then knows which of its rows another has given.
+        """
+        ends = self._recipe.mix.exhausted if self._recipe.mix else "drain"
+        if (how, ends) == ("skip", "repeat"):  # its rows come again in any case
+            return []
+        found = []
+        for new, old in self._matches.items():
+            cursors = [lane.cursors[new] if lane.cursors else Cursor() for lane in lanes]
+            part_read = set(cursors) != {Cursor()} and not all(each.cycle for each in cursors)
+            if part_read and self._saved.position.sizes[old].small and not self._counts_alike(new):
+                found.append(new)
+        if found and (how, ends) == ("skip", "stop"):
+            raise _Refusal(
+                f'the rest of {self._new[found[0]]} would be passed over, and exhausted="stop"'
+                ' would end the epoch. "repeat" can go on'
+            )
+        return found
+
+    def _at_an_end(self, lane: LanePosition, sources: Sequence[int], how: str) -> LanePosition:
+        """With these sources at their start, or to skip them, at their end."""
+        if not sources:
+            return lane
+        cursors = enumerate(lane.cursors or (Cursor(),) * len(self._new))
+        end = Cursor(cycle=int(how == "skip"))
+        return lane._replace(cursors=tuple(end if n in sources else each for n, each in cursors))
 
     def _same_rows(self, new: int) -> bool:
         return self._old[self._matches[new]].calls == self._new[new].calls
@@ -147,7 +178,7 @@ class _Change:
                 extents[lane] = Extent(0, rows, tuple(cursors))
         return extents
 
-    def _account(self, opened: Sequence[LanePosition], how: str) -> str:
+    def _account(self, opened: Sequence[LanePosition], unsure: Sequence[int], how: str) -> str:
         fate = "come again" if how == "repeat" else "are passed over"
         text = f"going on from the state of another pipe: {self._saved.difference}."
         text += f' Under on_change="{how}", {self._amount(opened, how)} of the open windows {fate}'
@@ -155,7 +186,9 @@ class _Change:
         text += ", along with part of a block for each source and lane." if rounded else "."
         added = [each for n, each in enumerate(self._new) if n not in self._matches]
         gone = [each for n, each in enumerate(self._old) if n not in self._matches.values()]
-        for title, sources in [("Read from the start", added), ("Gone", gone)]:
+        whole = "Small, so " + ("read again" if how == "repeat" else "left out of this epoch")
+        small = [self._new[n] for n in unsure]
+        for title, sources in [("Read from the start", added), (whole, small), ("Gone", gone)]:
             text += f" {title}: {', '.join(map(str, sources))}." * bool(sources)
         return text
 

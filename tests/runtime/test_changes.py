@@ -12,6 +12,7 @@ from collections import Counter
 from functools import partial
 from itertools import islice
 
+import pyarrow as pa
 import pytest
 import torch
 
@@ -170,6 +171,31 @@ def test_the_warning_counts_the_rows_and_finished_windows_stay_finished(how):
         assert re.search(rf"batch\(8\).* batch\(5\).* about {counts[-1]} rows", message)
     assert 0 in counts
     assert max(counts) > 30
+
+
+def with_a_small_source(shortest, exhausted="drain"):
+    """Nine lanes divide the rows of each of its blocks, and a filter drops a block's first half."""
+    texts = ["a" * (1 + n % 50 // 25) for n in range(1600)]
+    small = st.from_iterable(pa.table({"id": range(1600), "text": texts}))
+    large = pa.table({"id": range(2000, 6000), "text": ["aa"] * 4000})
+    sources = {"large": st.from_iterable(large, window_size=128)}
+    sources["small"] = small.filter_by_length("text", shortest)
+    return st.mix(sources, [3, 1], exhausted=exhausted).batch(64)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("how", ["repeat", "skip"])
+def test_a_new_filter_moves_a_small_source_s_rows_to_other_lanes(how):
+    batches, state = stopped(with_a_small_source(2), 32, lanes=9)
+    loader, warning = changed(with_a_small_source(1), state, how)
+    seen = Counter(n for batch in [*batches, *loader] for n in batch["id"].tolist())
+    assert re.search(r'Small, so .*: "small"', warning)
+    if how == "repeat":
+        assert set(seen) == {*range(1600), *range(2000, 6000)}
+        return
+    assert set(seen.values()) == {1}
+    with pytest.raises(ValueError, match="would end the epoch"):
+        st.DataLoader(with_a_small_source(1, "stop")).load_state_dict(state, on_change=how)
 
 
 def test_a_source_of_weight_0_keeps_its_place():
