@@ -5,6 +5,7 @@ Each worker of each rank reads a lane of its own, and none of them communicates.
 
 import ctypes
 import multiprocessing.context
+import multiprocessing.reduction
 import multiprocessing.sharedctypes
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -50,11 +51,16 @@ class WorkerLink:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned worker has no process group to ask.
-        spawning = multiprocessing.context.get_spawning_popen() is not None
-        return WorkerLink, (
-            self._epoch if spawning else self.epoch,
-            self.ranks._replace(group=None),
-        )
+        return WorkerLink, (self.epoch, self.ranks._replace(group=None))
+
+    def _for_worker(self) -> tuple[Any, ...]:
+        """Only multiprocessing's own pickler can share memory, and only as it starts a process."""
+        if multiprocessing.context.get_spawning_popen() is None:
+            return self.__reduce__()
+        return WorkerLink, (self._epoch, self.ranks._replace(group=None))
+
+
+multiprocessing.reduction.register(WorkerLink, WorkerLink._for_worker)
 
 
 class PipeIterator(Iterator[Any]):

@@ -4,11 +4,13 @@ import io
 import lzma
 import re
 import struct
+import sys
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from importlib import import_module
 from stat import S_ISLNK
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ _ZIP_MAGIC, _ENCRYPTED, _UTF8_NAME = b"PK\x03\x04", 0x1, 0x800
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
     *(EOFError, OSError, ValueError, NotImplementedError, RecursionError),
+    *([import_module("compression.zstd").ZstdError] if sys.version_info >= (3, 14) else []),
 )
 
 

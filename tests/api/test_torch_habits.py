@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 import streamtext as st
-from tests.support import ROOT, ids_of, make_rows
+from tests.support import ROOT, ids_of, make_rows, thorough
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -25,7 +25,9 @@ def first_draws(folder, make_loader):
         facts = [info.id, info.num_workers, info.seed, info.dataset is ROWS, *draws]
         (folder / str(number)).write_text(repr(facts))
 
-    loader = make_loader(ROWS, num_workers=2, batch_size=None, worker_init_fn=note)
+    loader = make_loader(
+        ROWS, num_workers=2, batch_size=None, worker_init_fn=note, multiprocessing_context="fork"
+    )
     torch.manual_seed(5)
     for _ in range(2):
         list(loader)
@@ -40,9 +42,10 @@ def test_workers_are_seeded_as_torchs_are(tmp_path):
     assert after == torch.rand(1, generator=torch.Generator().manual_seed(5))
 
 
-def test_a_pipe_read_inside_a_worker_is_whole():
+@pytest.mark.parametrize("context", ["fork", thorough("spawn"), thorough("forkserver")])
+def test_a_pipe_read_inside_a_worker_is_whole(context):
     pipe = ROWS.map(lambda rows: {"id": [len(list(ROWS))]}, batched=True)
-    assert set(ids_of(st.DataLoader(pipe, 2))) == {50}
+    assert set(ids_of(st.DataLoader(pipe, 2, multiprocessing_context=context))) == {50}
 
 
 def test_torchs_options_are_taken():

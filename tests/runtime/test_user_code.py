@@ -112,7 +112,7 @@ def test_a_worker_that_dies_before_its_own_child_is_reported():
 
     try:
         with pytest.raises(RuntimeError, match="a worker process died"):
-            list(st.DataLoader(st.from_iterable(ROWS).map(die), 1))
+            list(st.DataLoader(st.from_iterable(ROWS).map(die), 1, multiprocessing_context="fork"))
     finally:
         os.write(writing, b".")
 
@@ -171,11 +171,13 @@ def test_ctrl_c_does_not_wait_for_a_block():
     try:
         for last in [False] * 4 + [True]:
             assert [child.stdout.readline() for _ in range(3)] == [b"begun\n"] * 3
-            family = psutil.Process(child.pid).children()
+            # Under forkserver, the workers are its children, and it ends after the program.
+            family = psutil.Process(child.pid).children(recursive=True)
             os.killpg(child.pid, signal.SIGINT)
             assert last or b"stopped\n" in iter(child.stdout.readline, b"")
         assert child.communicate(timeout=60)[1].endswith(b"KeyboardInterrupt\n")
-        assert not any(each.is_running() for each in family)
+        left = psutil.wait_procs(family, timeout=5)[1]
+        assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
     finally:
         child.kill()
 
@@ -186,6 +188,10 @@ def test_a_stuck_function_times_out(workers):
     pipe = st.from_iterable(ROWS).filter(lambda row: released.wait())
     try:
         with pytest.raises(RuntimeError, match=r"timed out after 0\.2 seconds"):
-            list(st.DataLoader(pipe, workers, timeout=0.2))
+            list(
+                st.DataLoader(
+                    pipe, workers, timeout=0.2, multiprocessing_context="fork" if workers else None
+                )
+            )
     finally:
         released.set()
