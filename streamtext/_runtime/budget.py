@@ -11,8 +11,9 @@ from .plan import Plan
 _MOST_WINDOWS_AHEAD = 4
 
 # Whatever its weight, a source holds the block in use and the next, which is also there unparsed.
-# So does each open run of a packed file, with its decoder's buffer.
+# So does each open run of a packed file, with its decoder's buffer, unless it is gzip.
 _BLOCKS_HELD = 3
+_GZIP = 0.05  # of that
 _GROWTH = 1.5  # from a window's text to its ids and their order, as measured on English prose
 _LARGE = 10**9  # bytes
 
@@ -34,7 +35,8 @@ def estimate(plan: Plan, lanes: int) -> int:
     held = 0.0
     for branch, sizes, weight in zip(plan.recipe.branches, plan.sizes, weights(plan), strict=True):
         if weight and branch.source.unit == "B":
-            runs = min(plan.open_runs, -(-_packed_files(branch.source) // plan.all_lanes))
+            files, cost = _packed_files(branch.source)
+            runs = cost * min(plan.open_runs, -(-files // plan.all_lanes))
             wanted = (
                 _GROWTH * weight * windows * sizes.window + _BLOCKS_HELD * (1 + runs) * sizes.block
             )
@@ -42,10 +44,12 @@ def estimate(plan: Plan, lanes: int) -> int:
     return int(held * lanes)
 
 
-def _packed_files(source: Source) -> int:
-    """Going by the first one's name, as nothing is to be opened for an estimate."""
+def _packed_files(source: Source) -> tuple[int, float]:
+    """How many, and what an open one costs. It goes by the first one's name, to open nothing."""
     files = source.files if isinstance(source, FileSource) else ()
-    return len(files) if files and files[0].name.endswith((*COMPRESSED_SUFFIXES, ".parquet")) else 0
+    if not (files and files[0].name.endswith((*COMPRESSED_SUFFIXES, ".parquet"))):
+        return 0, 0
+    return len(files), _GZIP if files[0].name.endswith((".gz", ".gzip")) else 1
 
 
 def warn_if_large(plan: Plan, lanes: int) -> None:

@@ -39,16 +39,22 @@ class Read(NamedTuple):
 def mark_last(
     blocks: Generator[Block, None, None], start: int, stop: threading.Event
 ) -> Generator[Marked, None, None]:
-    """A run's blocks from number `start` on. Those before it are read and passed over."""
+    """A run's blocks from number `start` on. Those before it are read and passed over.
+
+    A mix may have thousands of runs open, so no variable keeps a block that has been given.
+    """
+    held: list[Block] = []
     with closing(blocks):
-        held = None
-        for number, block in enumerate(blocks):
+        for block in blocks:
             if stop.is_set():
                 raise CancelledError
             if held:
-                yield held, False
-            held = block if number >= start else None
-    yield held, True
+                yield held.pop(), False
+            held, start = [block] * (start <= 0), start - 1
+            del block
+            if held and held[0].followed:
+                yield held.pop(), False
+    yield (held[0] if held else None), True
 
 
 def read_lane(

@@ -60,6 +60,7 @@ class Block(NamedTuple):
     decode: Callable[[], Records]
     files: Files = ()
     keys: Array | None = None  # what `split` hashes for each record, if not its position
+    followed: bool = False  # by another of its run, for sure. Else one is read ahead to find out
 
     def apart(self) -> Iterator["Block"]:
         """A block for each of the `files`, unless a cache has dropped the rows' positions."""

@@ -2,6 +2,9 @@
 
 import lzma
 import re
+import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +19,11 @@ _CODECS = re.compile(
     rb"|(?P<xz>\xfd7zXZ\x00)"
 )
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-_XZ_READ = 16 << 10
+_READ = 64 << 10
+_DECODERS: dict[str | None, Callable[[], Any]] = {
+    "xz": partial(lzma.LZMADecompressor, lzma.FORMAT_XZ),
+    "gzip": partial(zlib.decompressobj, 16 + zlib.MAX_WBITS),
+}
 
 
 def codec_of(start: bytes) -> str | None:
@@ -46,15 +53,15 @@ class Unpacked:
         self.raw.seek(0)
         self.codec = codec_of(start)
         self._bytes: Any = self.raw
-        if self.codec == "xz":
-            self._bytes = _XzStream(self.raw)
+        if self.codec in _DECODERS:
+            self._bytes = _Streams(self.raw, _DECODERS[self.codec])
         elif self.codec:
             self._bytes = pa.CompressedInputStream(self.raw, self.codec)
 
     def read(self, size: int) -> bytes:
         try:
             return self._bytes.read(size)
-        except (EOFError, lzma.LZMAError, OSError) as error:
+        except (EOFError, lzma.LZMAError, zlib.error, OSError) as error:
             if not self.codec or is_storage_failure(error):
                 raise
             if "requires too much memory" in str(error):
@@ -71,27 +78,33 @@ class Unpacked:
             ) from None
 
 
-class _XzStream:
-    """`lzma.LZMAFile` ends in silence at padding or damage between two streams. This does not."""
+class _Streams:
+    """Compressed streams, one after another.
 
-    def __init__(self, raw: Reader) -> None:
-        self._raw, self._stream = raw, lzma.LZMADecompressor()
+    `lzma.LZMAFile` ends in silence at padding or damage between two. Arrow's reader of gzip holds
+    1.4 MB, and a mix may have thousands open. Python's gives up the GIL for every 8 KB.
+    """
+
+    def __init__(self, raw: Reader, start: Callable[[], Any]) -> None:
+        self._raw, self._start, self._stream = raw, start, start()
 
     def read(self, size: int) -> bytes:
         parts = []
         while size > 0:
             if self._stream.eof:
                 data = self._stream.unused_data.lstrip(b"\0")
-                while not data and (more := self._raw.read(_XZ_READ)):
+                while not data and (more := self._raw.read(_READ)):
                     data = more.lstrip(b"\0")
                 if not data:
                     break
-                self._stream = lzma.LZMADecompressor(lzma.FORMAT_XZ)
-            elif self._stream.needs_input:
-                if not (data := self._raw.read(4 * _XZ_READ)):
+                self._stream = self._start()
+            else:  # zlib hands back the input that it has not used, and lzma keeps it
+                data = getattr(self._stream, "unconsumed_tail", b"")
+            part = self._stream.decompress(data, size)
+            if not part and not self._stream.eof:
+                if not (data := self._raw.read(_READ)):
                     raise EOFError("it ends before its end marker")
-            else:
-                data = b""
-            parts.append(self._stream.decompress(data, size))
-            size -= len(parts[-1])
+                part = self._stream.decompress(data, size)
+            parts.append(part)
+            size -= len(part)
         return b"".join(parts)

@@ -64,6 +64,7 @@ def test_after_the_command_no_job_compiles_though_nothing_can_be_written(tmp_pat
     assert {len(kernel.signatures) for kernel in kernels().values()} == {1}
 
 
+@pytest.mark.thorough
 def test_the_command_fails_if_it_cannot_save():
     command = [sys.executable, "-m", "streamtext", "compile"]
     settings = os.environ | {"NUMBA_CACHE_DIR": __file__}

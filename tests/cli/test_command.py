@@ -132,7 +132,7 @@ def test_a_headerless_file_keeps_its_first_row_and_joins_its_texts(run):
     assert "--names label,text_1,text_2" in err
     (batch,) = pasted(out)
     assert batch["text"].shape == (40, 9)
-    assert sorted(batch["label"].tolist()) == sorted(row[0] for row in rows)
+    assert sorted(batch["label"].tolist()) == sorted(row[0] - 1 for row in rows)
     facts = run("inspect", "news.csv", "--names", "y,title,body", "--text", "body", "--json")
     assert [each["role"] for each in facts["columns"]] == ["label", None, "text"]
 

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, thorough
+from tests.support import ROOT
 
 
 @pytest.mark.timeout(480)
-@pytest.mark.slow
-@pytest.mark.parametrize("package", ["pipelines.trainers", thorough("tests.released_trainers")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("package", ["pipelines.trainers", "tests.released_trainers"])
 def test_recipes_on_two_processes(tmp_path, package):
     """One launch for all, as the imports are most of the cost."""
     libraries = ["accelerate", "transformers", "lightning"]

@@ -1,11 +1,16 @@
 """A rank's sources and lanes share one budget for reading ahead."""
 
+import gzip
+import threading
 import time
+import tracemalloc
 import warnings
 
+import pyarrow as pa
 import pytest
 
 import streamtext as st
+from streamtext._runtime.read import mark_last
 from tests.ranks import on_ranks
 
 WINDOW, BLOCK = 640, 10
@@ -97,3 +102,19 @@ def test_many_lanes_on_one_process_get_an_estimate(huge):
 def test_the_estimate_is_for_the_lanes_of_one_rank(huge):
     for [message] in on_ranks(2, warnings_before_reading, huge, 64):
         assert "32 lanes, and will hold about 3.7 GB" in message
+
+
+def test_an_open_gzip_file_holds_no_block(tmp_path):
+    lines = "".join(f"{n:099}\n" for n in range(40_000))
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(lines.encode(), 1))
+    [branch] = st.read_text(tmp_path / "a.txt.gz")._recipe.branches
+    runs = [mark_last(branch.source.read(0, 1 << 20), 0, threading.Event()) for _ in range(9)]
+    next(runs.pop())  # for what is made only once
+    tracemalloc.start()
+    try:
+        before = pa.total_allocated_bytes()
+        assert [next(run)[1] for run in runs] == [False] * 8
+        held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - before
+    finally:
+        tracemalloc.stop()
+    assert held < 8 * 250_000

@@ -113,7 +113,7 @@ def sample(shared, tmp_path_factory):
         ("openai-community/gpt2", 50256),
         ("google-bert/bert-base-uncased", 0),
         ("google-t5/t5-small", 0),
-        ("FacebookAI/xlm-roberta-base", 1),
+        pytest.param("FacebookAI/xlm-roberta-base", 1, marks=pytest.mark.thorough),
     ],
 )
 def test_real_tokenizers_give_their_own_ids(sample, name, pad_id):

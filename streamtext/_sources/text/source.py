@@ -196,12 +196,13 @@ class TextSource(FileSource):
                     # Enough for a block, or else for a long record in a few tries.
                     more = stream.read(max(block_size + 4096 - len(data), len(data) // 2))
                     data, ended = data + more, not more
-                    del more  # a mix may have hundreds of runs open
+                    del more  # a mix may have thousands of runs open
                     continue
                 end = len(data) if end == UNKNOWN else end
                 stored, counted = stream.consumed - counted, stream.consumed
-                yield self._block(file, layout, parser, offset, as_array(data)[:end], stored)
+                ready = [self._block(file, layout, parser, offset, as_array(data)[:end], stored)]
                 data, offset = data[end:], offset + end
+                yield ready.pop()._replace(followed=bool(data))
 
     def _block(
         self, file: File, layout: Layout, parser: Parser, offset: int, data: Array, stored: int
