@@ -61,7 +61,8 @@ format: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml $(REQUIREMENTS)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile -r $(REQUIREMENTS) -e .
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/tokenizers-1 tokenizers==1.0.0
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/tokenizers-1 \
+		'tokenizers==1.0.0; python_version >= "3.11"'
 	touch $@
 
 $(EMULATORS)/.installed: requirements-emulators.txt $(VENV)/.installed

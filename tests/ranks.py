@@ -71,6 +71,7 @@ def _store(port=0):
     listener = socket.create_server(("127.0.0.1", port))
     options = {"is_master": True, "wait_for_workers": False, "multi_tenant": bool(port)}
     port = listener.getsockname()[1]
+    options |= {"use_libuv": False} if torch.__version__ < "2.8" else {}  # it took no listener
     return dist.TCPStore("127.0.0.1", port, master_listen_fd=listener.detach(), **options)
 
 

@@ -6,7 +6,9 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -26,9 +28,15 @@ ROWS = [
 ]
 
 
+def tokenizer_of(kind):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "vocab.txt").write_text("\n".join(PIECES))
+        return getattr(transformers, f"{kind}TokenizerFast").from_pretrained(folder)
+
+
 @pytest.fixture(scope="module")
 def bert():
-    return transformers.BertTokenizer({piece: n for n, piece in enumerate(PIECES)})
+    return tokenizer_of("Bert")
 
 
 def column(name):
@@ -43,7 +51,7 @@ def classified(tokenizer, rows=ROWS, **options):
 class TestClassification:
     @pytest.mark.parametrize("kind", ["Bert", "DistilBert"])
     def test_pairs_are_as_transformers_gives_them(self, kind, tmp_path):
-        own = getattr(transformers, f"{kind}Tokenizer")({p: n for n, p in enumerate(PIECES)})
+        own = tokenizer_of(kind)
         own.save_pretrained(tmp_path)
         expected = own(column("text"), column("other"), padding=True, truncation=True, max_length=8)
         assert ("token_type_ids" in expected) == (kind == "Bert")
@@ -139,6 +147,7 @@ def test_tagging_reads_plain_text_as_conll(bert, tmp_path, name):
 
 
 def test_targets_get_their_own_language_s_code():
+    pytest.importorskip("transformers", "5")  # whose tokenizers need no file
     both = transformers.NllbTokenizer(src_lang="eng_Latn", tgt_lang="deu_Latn")
     rows = st.from_iterable([{"src": "a", "trg": "a"}])
     with pytest.raises(ValueError, match="src_lang='deu_Latn'"):

@@ -71,6 +71,8 @@ def loss_one_at_a_time(model, documents):
     ],
 )
 def test_the_packed_loss_is_that_of_the_documents(texts, family, implementation, attention, mode):
+    if (family, attention) != ("llama", "mask"):
+        pytest.importorskip("transformers", "5")
     model, reference = tiny_model(family, implementation), tokenizers.Tokenizer.from_file(BPE)
     documents = [[*reference.encode(text).ids, END] for text in texts[:8]]
     if mode == "concat":
@@ -160,6 +162,7 @@ def test_the_cache_changes_no_batch(tmp_path):
 
 @pytest.mark.parametrize("filler", [True, False])
 def test_a_batch_with_nothing_to_predict_gives_zeros_and_no_nan(program, texts, filler):
+    pytest.importorskip("transformers", "5")
     model, rows = tiny_model("gpt2"), st.from_iterable(texts[:4] if filler else ["", ""])
     batch = next(iter(st.language_model_pipeline(rows, BPE, length=32)))
     batch.is_filler = filler

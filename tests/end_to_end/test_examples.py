@@ -19,6 +19,9 @@ MODULES = [
     if ">>> " in path.read_text(encoding="utf-8")
 ]
 
+# These use what transformers 4 lacks, or a library that the oldest set-up leaves out.
+RECENT = ("builders.chat", "masked_lm", "methods.rows", "chats.md", "models.md", "trainers.md")
+
 
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_the_samples(tmp_path, monkeypatch):
@@ -28,6 +31,8 @@ def _in_a_folder_with_the_samples(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstrings(name, request):
+    if name.endswith(RECENT):
+        pytest.importorskip("transformers", "5")
     if ".integrations." in name and not has_trainers():
         pytest.skip("the trainers are not installed")
     if name.startswith("streamtext.compat"):  # which downloads what it cannot find
@@ -64,6 +69,8 @@ def can_run(code):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages(page, request):
+    if page.name.endswith(RECENT):
+        pytest.importorskip("transformers", "5")
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     if "from streamtext.compat" in text:
         request.getfixturevalue("loopback_only")

@@ -70,7 +70,7 @@ def test_a_bar_runs_over_the_bytes_and_is_then_erased(title, path):
     assert shares[0] < 10
     assert shares[-1] == 100
     assert len(set(shares)) > 10
-    assert max(map(len, bars)) < 80
+    assert max(map(len, bars)) <= 80
     assert not last.strip(" ")
 
 

@@ -115,14 +115,14 @@ def test_a_folder_with_other_data_is_refused_and_left_alone(rows, tmp_path, kind
 
 
 def die_in_the_third_shard(rows, kind, folder):
-    filesystem = fsspec.filesystem("file")
+    filesystem = fsspec.get_filesystem_class("file")
     put = filesystem.pipe_file
 
-    def put_half(path, data):
+    def put_half(self, path, data):
         if path.endswith("-0-2"):
-            put(path, data[: len(data) // 2])
+            put(self, path, data[: len(data) // 2])
             os.kill(os.getpid(), signal.SIGKILL)
-        put(path, data)
+        put(self, path, data)
 
     filesystem.pipe_file = put_half
     write(rows, kind, folder)

@@ -75,8 +75,8 @@ def test_any_values_from_python(items, window_size):
 
 
 def test_values_that_json_lacks_stay_as_arrow_has_them():
-    rows = [{"id": 0, "meta": {"raw": b"\xff", "day": datetime.date(2020, 1, 2)}}]
-    rows += [{"id": 1, "meta": {"raw": None, "day": None}}]
+    rows = [{"id": 0, "meta": {"day": datetime.date(2020, 1, 2), "raw": b"\xff"}}]
+    rows += [{"id": 1, "meta": {"day": None, "raw": None}}]
     assert_exact(st.from_iterable(rows, window_size=64).shuffle(), rows)
     with pytest.raises(st.DataError, match="one Arrow type"):
         list(st.from_iterable([{"counts": {1: 2}}]))
