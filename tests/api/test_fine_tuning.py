@@ -251,7 +251,7 @@ def fine_tune(bert, tmp_path, monkeypatch):
     def run(name, *predicting):
         program = ROOT / "pipelines" / name
         main = runpy.run_path(program)["main"]
-        options = ["--model", "./tiny", "--learning-rate", "0.02", "--epochs", "10"]
+        options = ["--model", "./tiny", "--learning-rate", "0.01", "--epochs", "15"]
         main(["train", "train", "model", *options])
         (tmp_path / "tiny").rename(tmp_path / "gone")
         command = [sys.executable, program, "predict", "new", "model", "--batch-size", "2"]

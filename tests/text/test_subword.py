@@ -315,8 +315,8 @@ def test_random_tokenizers_are_refused(tmp_path):
 
 def under_version_1(code):
     folder = Path(sys.prefix, "tokenizers-1")
-    if not folder.is_dir():
-        pytest.skip("`make test` installs tokenizers 1.x")
+    if not (folder / "tokenizers").is_dir():
+        pytest.skip("`make test` installs tokenizers 1.x, from Python 3.11 on")
     code = f"import sys, tokenizers; assert tokenizers.__version__[0] == '1'; {code}"
     environment = os.environ | {"PYTHONPATH": str(folder)}
     done = subprocess.run(
