@@ -52,7 +52,10 @@ def items_of(
         count = min(-(-batches.size // max(round(_size(window) / _GROUP_BYTES), 1)), _GROUP_BATCHES)
         for start in range(first, batches.size, count):
             part = batches.part(start, start + count)
-            yield from _batches(rows.collate(part, layouts), part)
+            # The name holds each group until the next is made. A quick loop's tensors are then
+            # freed here, and not on its own thread, which would give up the GIL twice for each.
+            collated = rows.collate(part, layouts)
+            yield from _batches(collated, part)
 
 
 def row_groups(window: Window, first: int) -> Iterator[Item]:
