@@ -48,6 +48,18 @@ def test_pad(sizes, batch_size, side, length, multiple_of):
         assert torch.equal(batch["x_mask"], batch["x"] != -1)
 
 
+@pytest.mark.parametrize("length", [None, 8192], ids=["groups grow", "groups shrink"])
+def test_a_window_of_many_groups_gives_each_batch_once(length):
+    rows = rows_of([number % 7 for number in range(2000)])
+    pipe = st.from_iterable(rows).bucket_by_length("x", 2).pad("x", value=0, length=length)
+    found = [
+        {"id": number, "x": ids[ids > 0].tolist()}
+        for batch in pipe
+        for number, ids in zip(batch["id"].tolist(), batch["x"], strict=True)
+    ]
+    assert found == sorted(rows, key=lambda row: len(row["x"]))
+
+
 def test_ids_are_not_padded_with_a_fraction():
     with pytest.raises(st.StageError, match="holds whole numbers"):
         list(st.from_iterable(rows_of([1])).batch(1).pad("x", value=0.5))

@@ -19,6 +19,9 @@ from .batch import ROW_MASK, Batch
 
 # Batches are built in groups: large enough to share the overhead, small enough to stay in cache.
 _GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
+# A window's first group shows how much padding there is. The rest are sized by their cells, up to
+# this many times the first.
+_GROUP_CELLS, _GROWTH = 1 << 20, 3
 
 
 class Item(NamedTuple):
@@ -49,13 +52,21 @@ def items_of(
                 size = sum(real)
             yield Item(own, size, 0, 0)
     elif batches.size:
-        count = min(-(-batches.size // max(round(_size(window) / _GROUP_BYTES), 1)), _GROUP_BATCHES)
-        for start in range(first, batches.size, count):
-            part = batches.part(start, start + count)
-            # The name holds each group until the next is made. A quick loop's tensors are then
-            # freed here, and not on its own thread, which would give up the GIL twice for each.
-            collated = rows.collate(part, layouts)
-            yield from _batches(collated, part)
+        yield from _in_groups(window, batches, layouts, first)
+
+
+def _in_groups(
+    window: Window, batches: Grouping, layouts: Mapping[str, Step[Layout]], first: int
+) -> Iterator[Item]:
+    count = min(-(-batches.size // max(round(_size(window) / _GROUP_BYTES), 1)), _GROUP_BATCHES)
+    most = count * _GROWTH
+    while first < batches.size:
+        part, first = batches.part(first, first + count), first + count
+        # The name holds each group until the next is made. A quick loop's tensors are then freed
+        # here, and not on its own thread, which would give up the GIL twice for each.
+        collated = window.rows.collate(part, layouts)
+        yield from _batches(collated, part)
+        count = min(max(_GROUP_CELLS * count // max(int(np.sum(collated.cells)), 1), 1), most)
 
 
 def row_groups(window: Window, first: int) -> Iterator[Item]:
