@@ -13,6 +13,7 @@ import torch.distributed as dist
 import training
 from torch import nn
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from transformers.utils.versions import require_version
 
 import streamtext as st
 
@@ -118,6 +119,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = parse(argv)
+    require_version("transformers>=5", "Upgrade it, or packed documents may attend to each other.")
     with training.job() as device:
         run(args, device)
 

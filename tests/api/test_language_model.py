@@ -110,6 +110,7 @@ def test_a_mask_keeps_a_models_sliding_window_and_dtype(texts, dtype, error):
 def test_so_it_is_with_a_trained_model(texts):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
+    pytest.importorskip("transformers", "5")
     from_hub("distilbert/distilgpt2")
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
@@ -174,6 +175,7 @@ def test_a_batch_with_nothing_to_predict_gives_zeros_and_no_nan(program, texts, 
 
 @pytest.mark.thorough
 def test_two_ranks_under_torchrun_train_as_one_and_resume_on_one(program, tmp_path, capsys):
+    pytest.importorskip("transformers", "5")
     common = [TOPICS, "--tokenizer", BPE, "--length", "32", "--width", "16", "--layers", "1"]
     checkpoint = ["--checkpoint", str(tmp_path / "last.pt"), "--resume"]
     # The second rank ends with a filler, as the rows make an odd number of batches.

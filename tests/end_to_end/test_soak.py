@@ -36,6 +36,10 @@ def write_sources(folder, rng):
     return paths, lengths
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.distributed.TCPStore, "list_keys"),
+    reason="the job must list gloo's keys to join again after a restart",
+)
 @pytest.mark.timeout(900)
 @pytest.mark.thorough
 def test_a_job_that_is_killed_and_resized_trains_on_what_an_unbroken_one_does(tmp_path):
