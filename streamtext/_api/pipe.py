@@ -11,7 +11,7 @@ from torch.utils.data import IterDataPipe
 from .._base.errors import at_least, one_of, quoted
 from .._base.names import as_names, call
 from .._base.pickling import ByValue
-from .._runtime import counting, deliver, direct, writers
+from .._runtime import counting, devices, direct, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.recipe import Phase, Recipe
@@ -232,7 +232,9 @@ class DataPipe(RowMethods, BatchMethods):
     # Delivery
 
     def pin_memory(self) -> "DataPipe":
-        """Put batches in page-locked memory. Without an accelerator they pass through.
+        """Put batches in page-locked memory, for a loop that moves them. `to` does not need it.
+
+        Without an accelerator they pass through.
 
         >>> list(st.from_iterable([{"x": 1}]).batch(1).pin_memory())
         [{'x': tensor([1])}]
@@ -240,12 +242,14 @@ class DataPipe(RowMethods, BatchMethods):
         return self._deliver("pin_memory()", pinned=True)
 
     def to(self, device: torch.device | str | int) -> "DataPipe":
-        """Move each batch to a device while the one before it trains. "auto" picks the best.
+        """Move batches to a device while those before them train. "auto" picks the best.
+
+        On CUDA, up to 2 MiB of batches share one pinned copy, and one that is kept holds it all.
 
         >>> next(iter(st.from_iterable([{"x": 1}]).batch(1).to("cpu")))["x"].device
         device(type='cpu')
         """
-        return self._deliver(call("to", str(device)), device=deliver.resolve(device))
+        return self._deliver(call("to", str(device)), device=devices.resolve(device))
 
     def take(self, n: int) -> "DataPipe":
         """Stop after `n` steps on each rank.

@@ -87,6 +87,11 @@ class Ranges:
         return self.placed(offsets[:-1], int(offsets[-1]), 0), offsets
 
 
+def copy_bytes(addresses: Array, sizes: Array, targets: Array, out: Array) -> None:
+    """Copy `sizes[i]` bytes from `addresses[i]` to out[targets[i]:]. All three are int64."""
+    _copy(addresses, sizes, targets, 1, out)
+
+
 def widened(dtype: np.dtype[Any]) -> DTypeLike:
     return np.int64 if dtype.kind in "iu" else dtype
 

@@ -64,6 +64,11 @@ class Background(Iterator[T]):
         return self._thread.ident is not None
 
     @property
+    def ready(self) -> bool:
+        """Whether an item is waiting. An exception or the end does not count."""
+        return self._made > self._taken
+
+    @property
     def allowance(self) -> int:
         """How much it may be ahead at this moment."""
         return max(self._capacity, self._due - self._made)

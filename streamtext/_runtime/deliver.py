@@ -1,77 +1,113 @@
-"""Pinning batches and moving them to a device."""
+"""Moving batches to a device. Only the training thread calls the device.
 
-from contextlib import nullcontext
+An allocation on any other thread would break a CUDA graph that is being captured.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 
 import torch
 
+from .._base.threads import Background
 from .._stages.batches.batch import map_tensors
+from .._stages.batches.collate import Item
 from .._stages.recipe import Recipe
+from .devices import Link, can_pin, link_to
+from .parcels import MOST_BYTES, Hollow, Parcel, parcels_of
 
-
-def accelerator() -> torch.device | None:
-    if hasattr(torch, "accelerator"):  # from torch 2.6
-        return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-    found = [name for name in ("cuda", "xpu") if getattr(torch, name).is_available()]
-    found += ["mps"] * torch.backends.mps.is_available()
-    return torch.device(found[0]) if found else None
-
-
-def _can_pin() -> bool:
-    """Apple's devices share the host's memory."""
-    return (device := accelerator()) is not None and device.type != "mps"
-
-
-def resolve(device: torch.device | str | int) -> torch.device:
-    if device == "auto":
-        return accelerator() or torch.device("cpu")
-    if isinstance(device, int):
-        device = f"{(accelerator() or torch.device('cuda')).type}:{device}"
-    target = torch.device(device)
-    if target.type == "cuda" and not torch.cuda.is_available():
-        raise RuntimeError(
-            f'to("{target}"): no CUDA device is available. Use to("auto") to fall back to the CPU.'
-        )
-    return target
+_PARCELS_AHEAD = 2
 
 
 def uses_accelerator(recipe: Recipe) -> bool:
-    moves = recipe.device is not None and recipe.device.type != "cpu"
-    return moves or (recipe.pinned and _can_pin())
+    return _moves(recipe) or (recipe.pinned and can_pin())
+
+
+def _moves(recipe: Recipe) -> bool:
+    return recipe.device is not None and recipe.device.type != "cpu"
+
+
+def transfer_for(recipe: Recipe) -> "Transfer":
+    if recipe.device and (link := link_to(recipe.device)):
+        return InParcels(link)
+    if _moves(recipe):
+        return OneByOne(recipe.device)
+    return OneByOne(None) if uses_accelerator(recipe) else Transfer()
 
 
 class Transfer:
-    """`send` runs ahead on a thread of its own, and `receive` on the training thread."""
+    """This one leaves batches where they are."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._pins = recipe.pinned and _can_pin()
-        self._device, self._stream = recipe.device, None
-        if self._device is not None and self._device.type == "cuda":
-            self._stream = torch.cuda.Stream(self._device)
-            self._device = self._stream.device  # "cuda" means the training thread's current device
-        # A new thread starts on device 0, and pinning there would create a context on it.
-        self._home = None
-        if self._stream is not None or (self._pins and torch.cuda.is_available()):
-            self._home = self._device if self._stream is not None else torch.cuda.current_device()
+    def one(self, item: Item) -> Item:
+        """Move a batch that the training thread has made."""
+        return item
 
-    def send(self, batch: Any) -> tuple[Any, Any]:
-        """Start the copy on a side stream. Return the batch, and the event of its arrival."""
-        # A filler is sent from the training thread, whose current device must not change.
-        with nullcontext() if self._home is None else torch.cuda.device(self._home):
-            if self._pins:
-                batch = map_tensors(lambda each: each.pin_memory() if each.is_cpu else each, batch)
-            if self._stream is None:
-                return batch, None
-            with torch.cuda.stream(self._stream):
-                batch = map_tensors(lambda each: each.to(self._device, non_blocking=True), batch)
-                return batch, self._stream.record_event()
+    def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
+        """Move those of the batching thread. Any thread of its own is stopped by the stack."""
+        return items
 
-    def receive(self, batch: Any, arrival: Any) -> Any:
-        if arrival is None:
-            device = self._device
-            return batch if device is None else map_tensors(lambda each: each.to(device), batch)
-        stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(arrival)
-        # Otherwise the side stream could reuse a tensor's memory while the step still reads it.
-        map_tensors(lambda each: each.record_stream(stream), batch)
-        return batch
+
+class OneByOne(Transfer):
+    """Moves each tensor by itself, or with no device, pins it.
+
+    A view of a pinned parcel would not do: torch would not know that the loop's own copy of it is
+    under way, and could use its memory again.
+    """
+
+    def __init__(self, device: torch.device | None) -> None:
+        self._device = device
+
+    def one(self, item: Item) -> Item:
+        return item._replace(value=map_tensors(self._moved, item.value))
+
+    def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
+        return map(self.one, items)
+
+    def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._device:
+            return tensor.to(self._device)
+        return tensor.pin_memory() if tensor.is_cpu else tensor
+
+
+class InParcels(Transfer):
+    """A thread of its own packs the parcels. Each is sent while the one before it is handed out."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        # A buffer is filled once. For each that is sent, the training thread puts a new one here.
+        self._blank: deque[torch.Tensor] = deque()
+
+    def one(self, item: Item) -> Item:
+        parcel = Parcel([Hollow(item)], self._link.staging)
+        return next(self._received(parcel, *self._link.send(parcel.take_buffer())))
+
+    def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
+        parcels = Background(parcels_of(items, self._staging), _PARCELS_AHEAD)
+        threads.callback(parcels.close)
+        threads.callback(items.cancel)
+        return chain.from_iterable(self._opened(parcels))
+
+    def _staging(self, size: int) -> torch.Tensor:
+        """Ordinary memory if no buffer will do, as at the start. The link then copies it."""
+        if self._blank and (buffer := self._blank.popleft()).nbytes >= size:
+            return buffer
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+    def _opened(self, parcels: Background[Parcel]) -> Iterator[Iterator[Item]]:
+        for parcel in parcels:
+            sent = self._sent(parcel)
+            while parcels.ready:
+                following = self._sent(next(parcels))
+                yield self._received(*sent)
+                sent = following
+            yield self._received(*sent)
+
+    def _sent(self, parcel: Parcel) -> tuple[Parcel, torch.Tensor, Any]:
+        self._blank.append(self._link.staging(max(parcel.size, MOST_BYTES)))
+        return parcel, *self._link.send(parcel.take_buffer())
+
+    def _received(self, parcel: Parcel, arrived: torch.Tensor, arrival: Any) -> Iterator[Item]:
+        self._link.receive(arrival)
+        return parcel.opened(arrived)

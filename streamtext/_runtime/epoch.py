@@ -13,7 +13,7 @@ from .._stages.batches.batch import Batch
 from .._stages.batches.collate import Item, one_by_one
 from .._stages.step import Context, Counts, new_counts
 from . import tracing
-from .deliver import Transfer, uses_accelerator
+from .deliver import Transfer, transfer_for, uses_accelerator
 from .gather import gather
 from .lane import LaneReader, open_lanes
 from .plan import Plan
@@ -25,7 +25,6 @@ from .work import Workers
 
 # Enough batches wait to cover a change of window: up to this many, or this many cells.
 _BATCHES_AHEAD, _CELLS_AHEAD = 256, 1 << 22
-_ON_DEVICE_AHEAD = 2
 _FORGET_EVERY = 4096  # steps
 _MOST_DROPPED = 0.05  # by drop_last without a warning, for each row kept
 
@@ -107,7 +106,7 @@ class Epoch:
     def _steps(
         self, workers: Workers, exchange: Exchange | None
     ) -> Generator[tuple[Item, bool], None, None]:
-        transfer = Transfer(self._plan.recipe) if uses_accelerator(self._plan.recipe) else None
+        transfer = transfer_for(self._plan.recipe)
         with trimmed_afterwards(), Cleanup() as stack:
             items = self._start_threads(stack, workers, transfer)
             for item in items:
@@ -119,7 +118,7 @@ class Epoch:
             yield self._filler(workers, transfer), True
 
     def _start_threads(
-        self, stack: ExitStack, workers: Workers, transfer: Transfer | None
+        self, stack: ExitStack, workers: Workers, transfer: Transfer
     ) -> Iterator[Item]:
         # The readers must stop first, as the other threads may be waiting for them.
         threads = stack.enter_context(ExitStack())
@@ -135,13 +134,8 @@ class Epoch:
         if self._grouped:
             return chain.from_iterable(map(one_by_one, items))
         if self._first_late is not None:
-            return (item._replace(value=self._delivered(item.value, transfer)) for item in items)
-        if transfer is None:
-            return items
-        sent = Background(((item, transfer.send(item.value)) for item in items), _ON_DEVICE_AHEAD)
-        threads.callback(sent.close)
-        threads.callback(items.cancel)
-        return (item._replace(value=transfer.receive(*parcel)) for item, parcel in sent)
+            return (self._delivered(item, transfer) for item in items)
+        return transfer.all(items, threads)
 
     def _produce(self, readers: dict[int, list[LaneReader]]) -> Generator[Item, None, None]:
         lanes = {lane: self._lane_items(lane, own) for lane, own in readers.items()}
@@ -234,15 +228,16 @@ class Epoch:
                     raise step.failure(error, "a batch") from error
         return value
 
-    def _delivered(self, value: Any, transfer: Transfer | None) -> Any:
+    def _delivered(self, item: Item, transfer: Transfer) -> Item:
         """Do what remains for a batch, all on the training thread."""
-        if isinstance(value, _Unfinished):
-            value = self._staged(*value, slice(self._first_late, None))
-        return transfer.receive(*transfer.send(value)) if transfer else value
+        if isinstance(item.value, _Unfinished):
+            item = item._replace(value=self._staged(*item.value, slice(self._first_late, None)))
+        return transfer.one(item)
 
-    def _filler(self, workers: Workers, transfer: Transfer | None) -> Item:
+    def _filler(self, workers: Workers, transfer: Transfer) -> Item:
         self._spare = self._spare or self._first_item(workers)
-        value = self._delivered(copy.deepcopy(self._spare.value), transfer)
+        repeat = self._spare._replace(value=copy.deepcopy(self._spare.value))
+        value = self._delivered(repeat, transfer).value
         if isinstance(value, Batch):
             value.is_filler = True
         return Item(value, 0, 0, 0, origins=self._spare.origins)

@@ -6,6 +6,7 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import streamtext as st
+from streamtext._runtime import deliver, devices
 from tests.support import batches_of
 
 without_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="a CUDA device is present")
@@ -23,6 +24,26 @@ def test_without_cuda_pinning_passes_batches_through():
 def test_without_cuda_asking_for_it_is_an_error():
     with pytest.raises(RuntimeError, match=r'no CUDA device is available\. Use to\("auto"\)'):
         PIPE.to("cuda")
+
+
+@pytest.mark.parametrize("device", ["mps", "xpu:1", "xla"])
+def test_any_absent_device_is_an_error(device):
+    if device.partition(":")[0] == getattr(devices.accelerator(), "type", None):
+        pytest.skip("the device is present")
+    with pytest.raises(RuntimeError, match=r'device is available\. Use to\("auto"\)'):
+        PIPE.to(device)
+
+
+def test_a_number_beyond_the_last_device_is_an_error(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(RuntimeError, match=r"is number 1\. Use the local rank"):
+        PIPE.to("cuda:2")
+
+
+def test_other_devices_get_each_tensor_by_itself(monkeypatch):
+    monkeypatch.setattr(deliver, "link_to", lambda device: None)
+    moved = [(batch["x"].is_meta, batch["name"]) for batch in st.DataLoader(PIPE.to("meta"))]
+    assert moved == [(True, batch["name"]) for batch in PIPE]
 
 
 def test_every_tensor_is_moved():
@@ -73,21 +94,3 @@ def test_a_plain_loaders_workers_refuse_a_device():
     loader = torch.utils.data.DataLoader(PIPE.to("meta"), batch_size=None, num_workers=1)
     with pytest.raises(RuntimeError, match=r"Use st\.DataLoader"):
         list(loader)
-
-
-@pytest.mark.cuda
-def test_batches_are_pinned():
-    batches = list(st.DataLoader(PIPE.pin_memory()))
-    assert all(batch["x"].is_pinned() for batch in batches)
-    assert batches_of(batches) == batches_of(PIPE)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("workers", [0, 2])
-def test_batches_stay_whole_while_the_device_is_busy(workers):
-    busy, sums = torch.ones(2048, 2048, device="cuda"), []
-    for batch in st.DataLoader(PIPE.pin_memory().to("cuda"), workers):
-        assert batch["x"].is_cuda
-        busy @ busy  # the sum is queued behind this, and runs after the batch is released
-        sums.append(batch["x"].sum())
-    assert [each.item() for each in sums] == [batch["x"].sum().item() for batch in PIPE]

@@ -137,6 +137,4 @@ def batched(
 
 
 def delivered(pipe: DataPipe, device: Device) -> DataPipe:
-    if device is None or str(device) == "cpu":
-        return pipe
-    return pipe.pin_memory().to(device)
+    return pipe if device is None or str(device) == "cpu" else pipe.to(device)

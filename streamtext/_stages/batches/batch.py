@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 ROW_MASK = "row_mask"
 
+_NO_TENSORS = frozenset([str, bytes, int, float, bool, type(None)])
+
 
 class _FillerName(str):
     """A filler's column name. Trainers rebuild a batch from its items, which drops attributes."""
@@ -98,6 +100,8 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     """Rebuild nested mappings, sequences and dataclasses with `function` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return function(value)
+    if type(value) is list and _NO_TENSORS.issuperset(map(type, value)):
+        return value.copy()  # a column of strings, say, which is not worth a call for each
     if isinstance(value, PackedSequence):  # its batch sizes must stay on the CPU
         data, sizes, *indices = value
         return PackedSequence(function(data), sizes, *map_tensors(function, indices))
