@@ -16,7 +16,9 @@ _MIX = re.compile(
     re.S,
 )
 _PACK = re.compile(rf"pack\(({_STRING}), (\d+)")
-_BATCH_SIZE = re.compile(r"(?:batch\(|bucket_by_length\(.*batch_size=)(\d+)(?!.*max_tokens=)")
+_BATCH_SIZE = re.compile(
+    r"(?:batch\(|bucket_by_length\(.*batch_size=)(\d+)(?!.*(?:max_tokens|lengths)=)"
+)
 _NEEDS_A_WINDOW = re.compile(
     r"(shuffle|map_window|bucket_by_length|batch_by)\(|pack\(.*, (mode|max_documents)="
 )

@@ -24,6 +24,7 @@ def chat_pipeline(
     max_length: int | None = 2048,
     batch_size: int | None = None,
     max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     pack: bool = False,
     messages: str | None = None,
     tools: str | Sequence[Any] | None = None,
@@ -46,6 +47,7 @@ def chat_pipeline(
     A batch has `batch_size` rows, 8 by default, or at most `max_tokens` cells. With `pack`, each
     row holds whole chats and is `max_length` long. `keep` names columns for `batch.extras`, and
     `keep_order` gives the rows in the source's order. See `tokenize_chat` for the rest.
+    `lengths` fixes the shapes of padded batches, as in `bucket_by_length`.
 
     >>> template = "{% for each in messages %}{{ each.content }}<|endoftext|>{% endfor %}"
     >>> pipe = st.chat_pipeline("data/chats.jsonl", "data/tokenizer.json", chat_template=template)
@@ -58,7 +60,9 @@ def chat_pipeline(
         raise ValueError("pack=True puts several chats in a row, so it has no keep or keep_order.")
     if pack and max_length is None:
         raise ValueError("pack=True needs max_length, which is the length of its rows.")
-    if max_length and max_tokens and max_tokens < max_length:
+    if pack and lengths is not None:
+        raise ValueError("pack=True makes every row max_length long. Leave out lengths, or pack.")
+    if lengths is None and max_length and max_tokens and max_tokens < max_length:
         raise ValueError(f"max_tokens must be at least max_length, {max_length}, got {max_tokens}")
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
     chats.check(train_on)
@@ -68,7 +72,7 @@ def chat_pipeline(
     options = tools, train_on, max_length, overlong
     pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options))
     pipe = pipe.select("input_ids", "input_ids_labels", *keep)
-    size = batch_size or (None if max_tokens else BATCH_SIZE)
+    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
     if pack and max_length:
         pipe = (pipe.shuffle(seed) if shuffle else pipe).pack(
             "input_ids",
@@ -80,8 +84,11 @@ def chat_pipeline(
         pipe = pipe.batch(min(filter(None, [size, (max_tokens or 0) // max_length])))
     else:
         order: dict[str, Any] = {"ordered": ends.in_order(keep_order, shuffle), "shuffle": shuffle}
-        pipe = ends.batched(pipe, "input_ids", size, **order, seed=seed, max_tokens=max_tokens)
-    return ends.delivered(pipe.model_inputs("input_ids", "input_ids_labels"), device)
+        pipe = ends.batched(
+            pipe, "input_ids", size, **order, seed=seed, max_tokens=max_tokens, lengths=lengths
+        )
+    # A chat's tokenizer may pad on the left for generating, which would shift training's positions.
+    return ends.delivered(pipe.model_inputs("input_ids", "input_ids_labels", side="right"), device)
 
 
 def preference_pipeline(
@@ -89,7 +96,9 @@ def preference_pipeline(
     tokenizer: Any,
     *,
     max_length: int | None = 1024,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     tools: str | Sequence[Any] | None = None,
     overlong: Literal["cut", "drop"] = "cut",
     chat_template: str | None = None,
@@ -107,6 +116,7 @@ def preference_pipeline(
     "input_ids", "attention_mask" and "completion_mask" are each [2 * batch, length], with the
     chosen rows first. Messages go through the chat template. Text is joined as it is, and gets the
     end token. Without a prompt, it is what both answers start with. `chat_pipeline` has the rest.
+    `batch_size` counts pairs, and `max_tokens` the cells of each half.
 
     >>> pairs = st.from_iterable([{"prompt": "a", "chosen": " b", "rejected": " c d"}])
     >>> next(iter(st.preference_pipeline(pairs, "data/tokenizer.json")))["completion_mask"]
@@ -120,5 +130,15 @@ def preference_pipeline(
     options = tools, "assistant", max_length, overlong
     pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options)).select(*made, *keep)
     ordered = ends.in_order(keep_order, shuffle)
-    pipe = ends.batched(pipe, SIDES, batch_size, ordered=ordered, shuffle=shuffle, seed=seed)
+    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
+    pipe = ends.batched(
+        pipe,
+        SIDES,
+        size,
+        ordered=ordered,
+        shuffle=shuffle,
+        seed=seed,
+        max_tokens=max_tokens,
+        lengths=lengths,
+    )
     return ends.delivered(DataPipe(add_preference_inputs(pipe._recipe)), device)

@@ -11,11 +11,14 @@ from ..._base.errors import StageError, one_of
 from ..._base.json_values import is_json
 from ..._base.names import as_names
 from ..._sources.json_columns import as_numbers
+from ..._stages.batches.repeats import add_unlabelling
 from ..._text.subword import is_subword
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
 from ..vocab import Vocab
 from . import ends
+
+BATCH_SIZE = 64
 
 
 def classification_pipeline(
@@ -29,7 +32,9 @@ def classification_pipeline(
     labels: Vocab | None = None,
     min_freq: int = 1,
     max_length: int | None = None,
-    batch_size: int = 64,
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     layout: Literal["padded", "flat"] = "padded",
     shuffle: bool = True,
     seed: int = 0,
@@ -50,6 +55,8 @@ def classification_pipeline(
     numbers. The two vocabularies are built unless given: get them with `pipe.vocab("text")` and
     `pipe.vocab("label")`, and pass them in for evaluation. `label=None` is for prediction.
     `keep` names columns to carry along, and `keep_order` gives the rows in the source's order.
+    A batch has `batch_size` rows, 64 by default, or at most `max_tokens` cells. `lengths` fixes its
+    shapes, as in `bucket_by_length`.
 
     >>> pipe = st.classification_pipeline("data/topics.csv", batch_size=8)
     >>> sorted(next(iter(st.DataLoader(pipe))))
@@ -65,6 +72,8 @@ def classification_pipeline(
         raise ValueError(f'text must name neither the label column nor "label", got {list(texts)}')
     if subword and (vocab is not None or (min_freq, layout) != (1, "padded")):
         raise ValueError("vocab, min_freq and layout do not apply to a subword tokenizer")
+    if layout == "flat" and (max_tokens is not None or lengths is not None):
+        raise ValueError('max_tokens and lengths are for padded batches. Leave out layout="flat".')
     column = "input_ids" if subword else "text"
     keep = ends.kept(keep, column, pair, *([label, "label"] if label else []))
     names = [label, *texts, pair, *(name for name in keep if name not in texts)]
@@ -87,13 +96,24 @@ def classification_pipeline(
         ends.warn_of_reordering("classification_pipeline", "sorted by length")
         keep_order = False
     ordered = ends.in_order(keep_order, shuffle, label is not None)
-    if layout == "flat":
+    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
+    if layout == "flat" and size is not None:
         pipe = pipe.shuffle(seed) if shuffle and not ordered else pipe
-        return ends.delivered(pipe.batch(batch_size).flatten(column), device)
+        return ends.delivered(pipe.batch(size).flatten(column), device)
     pipe = ends.batched(
-        pipe, column, batch_size, ordered=ordered, shuffle=shuffle, seed=seed, balance=subword
+        pipe,
+        column,
+        size,
+        ordered=ordered,
+        shuffle=shuffle,
+        seed=seed,
+        max_tokens=max_tokens,
+        lengths=lengths,
+        balance=subword,
     )
     pipe = pipe.model_inputs(column, label and "label") if subword else pipe.pad(column)
+    if lengths is not None and label and not subword and task == "single_label":
+        pipe = DataPipe(add_unlabelling(pipe._recipe, "label"))
     return ends.delivered(pipe, device)
 
 

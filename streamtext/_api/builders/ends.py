@@ -113,6 +113,10 @@ def warn_of_reordering(builder: str, how: str, remedy: str = "keep_order=True") 
     )
 
 
+def rows_in_a_batch(batch_size: int | None, max_tokens: int | None, default: int) -> int | None:
+    return default if batch_size is None and max_tokens is None else batch_size
+
+
 def batched(
     rows: DataPipe,
     columns: str | Sequence[str],
@@ -122,15 +126,19 @@ def batched(
     shuffle: bool,
     seed: int,
     max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     balance: bool = True,
 ) -> DataPipe:
     """In the source's order, or else by length. Pipes that 0.1.0 could build must not `balance`."""
     if not ordered:
         rows = rows.shuffle(seed) if shuffle else rows
-        return rows.bucket_by_length(columns, size, max_tokens=max_tokens, balance=balance)
-    if max_tokens is not None or size is None:
+        return rows.bucket_by_length(
+            columns, size, max_tokens=max_tokens, lengths=lengths, balance=balance
+        )
+    if max_tokens is not None or lengths is not None or size is None:
+        option = "max_tokens" if lengths is None else "lengths"
         raise ValueError(
-            "max_tokens sorts the rows by length. Give batch_size alone to keep their order, or"
+            f"{option} sorts the rows by length. Give batch_size alone to keep their order, or"
             " pass keep_order=False."
         )
     return rows.batch(size)

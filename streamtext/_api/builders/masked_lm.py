@@ -6,6 +6,8 @@ from typing import Any
 from ..pipe import DataPipe
 from . import ends
 
+BATCH_SIZE = 32
+
 
 def masked_lm_pipeline(
     source: ends.Rows,
@@ -15,7 +17,9 @@ def masked_lm_pipeline(
     max_length: int | None = 512,
     probability: float = 0.15,
     whole_words: bool = False,
-    batch_size: int = 32,
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
@@ -28,6 +32,8 @@ def masked_lm_pipeline(
     `source` is a pipe of rows, a frame, table or dataset, or paths to read with `read_options`.
     Each text is cut to `max_length`. See `mask_tokens` for the masking. `keep` names columns for
     `batch.extras`, and `keep_order` gives the rows in the source's order, as `shuffle=False` does.
+    A batch has `batch_size` rows, 32 by default, or at most `max_tokens` cells. `lengths` fixes its
+    shapes, as in `bucket_by_length`.
 
     >>> from transformers import BertTokenizer
     >>> names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "hello"]
@@ -41,5 +47,15 @@ def masked_lm_pipeline(
     pipe = pipe.tokenize(text, engine, max_length=max_length)
     pipe = pipe.mask_tokens(text, probability, whole_words, seed=seed)
     ordered = ends.in_order(keep_order, shuffle)
-    pipe = ends.batched(pipe, text, batch_size, ordered=ordered, shuffle=shuffle, seed=seed)
+    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
+    pipe = ends.batched(
+        pipe,
+        text,
+        size,
+        ordered=ordered,
+        shuffle=shuffle,
+        seed=seed,
+        max_tokens=max_tokens,
+        lengths=lengths,
+    )
     return ends.delivered(pipe.model_inputs(text, labels), device)

@@ -21,6 +21,7 @@ def seq2seq_pipeline(
     max_target_length: int | None = None,
     batch_size: int | None = None,
     max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
@@ -55,10 +56,16 @@ def seq2seq_pipeline(
     pipe, sides = pipe.tokenize(src, engines[0], max_length=max_length), [src]
     if trg is not None:
         pipe, sides = pipe.tokenize(trg, engines[-1], max_length=max_target_length), [src, trg]
-    if batch_size is None and max_tokens is None:
-        batch_size = BATCH_SIZE
+    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
     ordered = ends.in_order(keep_order, shuffle, trg is not None)
     pipe = ends.batched(
-        pipe, sides, batch_size, ordered=ordered, shuffle=shuffle, seed=seed, max_tokens=max_tokens
+        pipe,
+        sides,
+        size,
+        ordered=ordered,
+        shuffle=shuffle,
+        seed=seed,
+        max_tokens=max_tokens,
+        lengths=lengths,
     )
     return ends.delivered(pipe.model_inputs(src, trg), device)

@@ -7,6 +7,8 @@ from ..pipe import DataPipe
 from ..vocab import Vocab
 from . import ends
 
+BATCH_SIZE = 32
+
 
 def tagging_pipeline(
     source: ends.Rows,
@@ -16,7 +18,9 @@ def tagging_pipeline(
     label: str | None = "tags",
     labels: Vocab | None = None,
     max_length: int | None = None,
-    batch_size: int = 32,
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
@@ -31,6 +35,8 @@ def tagging_pipeline(
     `label=None` is for prediction, for which `batch.extras["<text>_word_index"]` has each word's
     place in its row at its first token, and -100 elsewhere. `keep` names more columns for
     `batch.extras`, and `keep_order` gives the rows in the source's order, as `shuffle=False` does.
+    A batch has `batch_size` rows, 32 by default, or at most `max_tokens` cells. `lengths` fixes its
+    shapes, as in `bucket_by_length`.
 
     >>> _ = open("a.conll", "w").write("Oslo B-LOC\\nsleeps O\\n")
     >>> pipe = st.tagging_pipeline("a.conll", "data/tokenizer.json", names=["tokens", "tags"])
@@ -46,5 +52,15 @@ def tagging_pipeline(
         pipe = pipe.to_ids(label, labels)
     pipe = pipe.tokenize(text, engine, max_length=max_length, align=label, word_index=True)
     ordered = ends.in_order(keep_order, shuffle, label is not None)
-    pipe = ends.batched(pipe, text, batch_size, ordered=ordered, shuffle=shuffle, seed=seed)
+    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
+    pipe = ends.batched(
+        pipe,
+        text,
+        size,
+        ordered=ordered,
+        shuffle=shuffle,
+        seed=seed,
+        max_tokens=max_tokens,
+        lengths=lengths,
+    )
     return ends.delivered(pipe.model_inputs(text, label), device)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..._sources.files import Paths
+from ..._stages.batches.repeats import add_unlabelling
 from ..._text.subword import is_subword
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
@@ -30,6 +31,7 @@ def translation_pipeline(
     max_length: int | None = None,
     batch_size: int | None = None,
     max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     batch_first: bool = True,
     shuffle: bool = True,
     seed: int = 0,
@@ -46,7 +48,8 @@ def translation_pipeline(
     `pipe.vocab("src")` and `pipe.vocab("trg")`. A subword tokenizer needs none, but `bos` and `eos`
     must be its tokens. `trg=None` is for prediction.
     Pairs with a side over `max_length` are dropped. A batch holds up to `batch_size` pairs and
-    `max_tokens` cells on each side; given neither, it holds 64 pairs.
+    `max_tokens` cells on each side; given neither, it holds 64 pairs. `lengths` fixes its shapes,
+    as in `bucket_by_length`.
     `keep` names columns to carry along, and `keep_order` gives the rows in the source's order.
 
     >>> files = {"src": "data/parallel/train.de", "trg": "data/parallel/train.en"}
@@ -75,8 +78,7 @@ def translation_pipeline(
         pipe = pipe.add_tokens(side, bos, eos) if bos or eos else pipe
     if max_length is not None:
         pipe = pipe.filter_by_length(sides, max_length=max_length)
-    if batch_size is None and max_tokens is None:
-        batch_size = BATCH_SIZE
+    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
     if trg is not None and not shuffle and keep_order is None:
         ends.warn_of_reordering("translation_pipeline", "sorted by length")
         keep_order = False
@@ -84,13 +86,16 @@ def translation_pipeline(
     pipe = ends.batched(
         pipe,
         sides,
-        batch_size,
+        size,
         ordered=ordered,
         shuffle=shuffle,
         seed=seed,
         max_tokens=max_tokens,
+        lengths=lengths,
         balance=False,
     ).pad(sides, value=pad_id)
+    if lengths is not None and trg is not None:
+        pipe = DataPipe(add_unlabelling(pipe._recipe, "trg", pad_id))
     return ends.delivered(pipe if batch_first else pipe.transpose(sides), device)
 
 

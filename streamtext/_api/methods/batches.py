@@ -1,6 +1,6 @@
 """The stages that order a window's rows, and make batches of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from typing_extensions import Self
@@ -83,6 +83,7 @@ class BatchMethods(BasePipe):
         batch_size: int | None = None,
         *,
         max_tokens: int | None = None,
+        lengths: Iterable[int] | None = None,
         longest_first: bool = False,
         drop_last: bool = False,
         fill: bool = False,
@@ -94,13 +95,20 @@ class BatchMethods(BasePipe):
         batch by the first column, for `pack_padded_sequence`. `balance` orders the batches so that
         all ranks get about the same work at each step. See `batch` for the other options.
 
+        With `lengths`, each batch is padded to one of them, and has exactly `max_tokens // length`
+        rows, or `batch_size`, or the lesser. Short batches are completed as by `fill`.
+
         >>> list(st.from_iterable(["aaa", "b", "ccc", "d"]).bucket_by_length("text", 2))
         [{'text': ['b', 'd']}, {'text': ['aaa', 'ccc']}]
+        >>> rows = st.from_iterable([{"x": [5]}, {"x": [6, 7, 8]}])
+        >>> pipe = rows.bucket_by_length("x", max_tokens=8, lengths=[2, 4]).pad("x", value=0)
+        >>> [tuple(batch["x"].shape) for batch in pipe]
+        [(4, 2), (2, 4)]
         """
         flags = {"longest_first": longest_first, "drop_last": drop_last, "fill": fill}
         flags["balance"] = bool(balance)
         names = as_names(columns)
-        return self._with(add_bucket(self._recipe, names, batch_size, max_tokens, **flags))
+        return self._with(add_bucket(self._recipe, names, batch_size, max_tokens, lengths, **flags))
 
     def batch_by(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> Self:
         """Make a window's batches with `fn(table)`, which gives the row numbers of each.
@@ -135,7 +143,15 @@ class BatchMethods(BasePipe):
         return self._with(add_pad(self._recipe, names, value, side, length, multiple_of, mask))
 
     @repeated
-    def model_inputs(self, column: str, labels: str | None = None) -> Self:
+    def model_inputs(
+        self,
+        column: str,
+        labels: str | None = None,
+        *,
+        side: Side | None = None,
+        length: int | None = None,
+        multiple_of: int = 1,
+    ) -> Self:
         """In place of `pad`, give just a transformers model's arguments, for `model(**batch)`.
 
         They are "input_ids", "attention_mask", "token_type_ids" for pairs if the model takes them,
@@ -143,12 +159,15 @@ class BatchMethods(BasePipe):
         float32), or of lists of ids (padded with -100). Packed rows give what
         `language_model_pipeline` does. All other columns are in the dict `batch.extras`.
 
+        `side`, `length` and `multiple_of` are as in `pad`, but `side` defaults to the tokenizer's.
+        Labels that are not one for each token, as a decoder's, are always padded on the right.
+
         >>> rows = st.from_iterable([{"x": [5], "y": 1, "n": "a"}, {"x": [6, 7], "y": 0, "n": "b"}])
         >>> [batch] = rows.batch(2).model_inputs("x", labels="y")
         >>> batch["attention_mask"], batch["labels"], batch.extras
         (tensor([[1, 0], [1, 1]]), tensor([1, 0]), {'n': ['a', 'b']})
         """
-        return self._with(add_model_inputs(self._recipe, column, labels))
+        return self._with(add_model_inputs(self._recipe, column, labels, side, length, multiple_of))
 
     def collate(self, fn: Callable[[list[dict[str, Any]]], Any], *, seed: int = 0) -> Self:
         """In place of `pad`, make each batch with `fn(list of rows)`: a transformers collator, say.

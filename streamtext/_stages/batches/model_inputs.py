@@ -1,5 +1,6 @@
 """`model_inputs`: batches that hold just the arguments of a transformers model."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,18 +8,19 @@ from functools import partial
 import numpy as np
 
 from ..._base.arrays import is_list, is_number
-from ..._base.errors import quoted
+from ..._base.errors import at_least, one_of, quoted
 from ..._base.names import as_names, call
+from ..._text.subword import Engine
 from ..columns import Column, Columns
 from ..recipe import Phase, Recipe
 from ..rows.aligning import IGNORED, Labels
 from ..rows.subwords import TypeIds
 from ..step import Context, Step
 from ..windows.pack.rows import Pack
-from ..windows.window import Chunked, Collated, Grouping, Layout
+from ..windows.window import Chunked, Collated, Grain, Grouping, Layout, Window
 from .batch import ROW_MASK, Batch
-from .collate import matrices, vectors
-from .pad import Pad
+from .collate import StoredRows, matrices, vectors
+from .pad import Pad, with_budget
 
 _FLASH = {
     "cu_seq_lens_q": "cu_seqlens",
@@ -28,47 +30,106 @@ _FLASH = {
 }
 
 
-def add_model_inputs(recipe: Recipe, column: str, labels: str | None) -> Recipe:
-    label = call("model_inputs", column, labels=labels)
+def add_model_inputs(
+    recipe: Recipe,
+    column: str,
+    labels: str | None,
+    side: str | None = None,
+    length: int | None = None,
+    multiple_of: int = 1,
+) -> Recipe:
+    at_least(1, length=length, multiple_of=multiple_of)
+    if side is not None:
+        one_of(("left", "right"), side=side)
+    # States that name no side were padded on the right, and load into a pipe that asks for that.
+    shape = {
+        "side": side == "left" and side,
+        "length": length,
+        "multiple_of": multiple_of > 1 and multiple_of,
+    }
+    label = call("model_inputs", column, labels=labels, **shape)
     packs = [step.run for step in recipe.window_steps if isinstance(step.run, Pack)]
+    if packs and any(shape.values()):
+        raise ValueError(
+            f"{label}: packed rows are not padded again. Leave out side, length and multiple_of,"
+            " and give pack the length that you want."
+        )
     labels = "labels" if any(labels == pack.labels for pack in packs) else labels
     known = recipe.columns.require(label, as_names([column]))
     known = known.require(label, [] if labels is None else as_names([labels]))
-    changes, run = (_packed if packs else _padded)(recipe, label, known, column, labels)
+    if packs:
+        changes, run = _packed(recipe, label, known, column, labels)
+    else:
+        codec = known[column].codec
+        side = side or (codec.padding_side if isinstance(codec, Engine) else "right")
+        # The mask hides the padding, so any id will do where none is known.
+        pad = Pad((codec and codec.pad_id) or 0, side, length, multiple_of, True)
+        changes, run = _padded(recipe, label, known, column, labels, pad)
     # `vocab` finds the labels' vocabulary under their own name, and under "labels".
     if labels is not None and isinstance(aligned := known[labels].codec, Labels):
         known = known.updated({labels: Column(codec=aligned.names)})
     codecs = {new: Column(codec=known[old].codec) for new, old in run.names.items()}
-    columns, steps = known.blurred().updated(codecs), (*recipe.batch_steps, Step(label, run))
+    columns = known.blurred().updated(codecs)
+    steps = (*recipe.batch_steps, Step(label, run))
     return recipe.then(label, Phase.BATCHES, batch_steps=steps, columns=columns, **changes)
 
 
 def _padded(
-    recipe: Recipe, label: str, known: Columns, column: str, labels: str | None
+    recipe: Recipe, label: str, known: Columns, column: str, labels: str | None, pad: Pad
 ) -> tuple[dict[str, object], "ModelInputs"]:
     recipe.allow(label, Phase.LAYOUT)
     known.require(label, [column], "ids")
     codec = known[column].codec
     names = {"input_ids": column, "attention_mask": f"{column}_mask"}
-    # The mask hides the padding, so any id will do where none is known.
-    layouts: dict[str, Layout] = {
-        column: Pad((codec and codec.pad_id) or 0, "right", None, 1, True)
-    }
+    layouts: dict[str, Layout] = {column: pad}
     if types := _type_column(known, column):
-        layouts[types] = partial(padded_alone, 0)
+        layouts[types] = partial(padded_beside, pad, 0)
         names |= {"token_type_ids": types} if getattr(codec, "takes_type_ids", True) else {}
     if labels is not None:
         known.require(label, [labels], "ids", "label", "matrix", hint="Call to_ids first.")
         names["labels"] = labels
-        layouts.setdefault(labels, as_labels)
+        layouts.setdefault(labels, partial(as_labels, pad, isinstance(known[labels].codec, Labels)))
     steps = {name: Step(label, layout, (name,)) for name, layout in layouts.items()}
     # Extras with a value for each token line up with the ids, unless a `map` has dropped them.
     companions = {
-        name: Step(label, partial(padded_alone, each.codec.pad_id))
+        name: Step(label, partial(padded_beside, pad, each.codec.pad_id))
         for name, each in known.known.items()
         if isinstance(each.codec, TypeIds | Labels)
     }
-    return {"layouts": {**companions, **recipe.layouts, **steps}}, ModelInputs(names, packed=False)
+    windows = recipe.window_steps
+    if pad.length is not None or pad.multiple_of > 1:
+        for name in layouts:
+            windows = with_budget(windows, label, name, pad)
+    # Text that was tokenized by itself is a decoder's target, however long it happens to be.
+    others = [name for name in companions | steps if not isinstance(known[name].codec, Engine)]
+    if pad.side == "left" and others:
+        windows = (*windows, Step(label, LiningUp(column, tuple(others)), tuple(steps)))
+    changes = {"layouts": {**companions, **recipe.layouts, **steps}, "window_steps": windows}
+    return dict(changes), ModelInputs(names, packed=False)
+
+
+@dataclass(frozen=True)
+class LiningUp:
+    """Marks the columns that have a value for each token.
+
+    It goes by a whole window, as in one batch the targets may be as long as their sources.
+    """
+
+    column: str
+    others: tuple[str, ...]
+    grain = Grain()
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        columns = dict(window.rows.columns)
+        if self.column not in columns:
+            return window
+        lengths = columns[self.column].for_tensors.lengths
+        for name in columns.keys() & self.others:
+            own = columns[name].for_tensors
+            if is_list(own.type) and np.array_equal(own.lengths, lengths):
+                columns[name] = copy.copy(own)
+                columns[name].per_token = True
+        return replace(window, rows=StoredRows(columns))
 
 
 def _type_column(known: Columns, column: str) -> str | None:
@@ -98,14 +159,18 @@ def _packed(
     return {"window_steps": steps}, ModelInputs(names | (_FLASH if pack.cu_seqlens else {}), True)
 
 
-def padded_alone(value: int, name: str, column: Chunked, batches: Grouping) -> Collated:
-    """With no lengths, and not counted among the batch's tokens."""
-    padded = Pad(value, "right", None, 1, False)(name, column, batches)
+def padded_beside(ids: Pad, value: int, name: str, column: Chunked, batches: Grouping) -> Collated:
+    """To the widths that the ids would get, with no lengths, and not counted among the tokens."""
+    side = ids.side if column.per_token else "right"
+    padded = replace(ids, value=value, side=side, mask=False)(name, column, batches)
     return Collated({name: padded.values[name]})
 
 
-def as_labels(name: str, column: Chunked, batches: Grouping) -> Collated:
-    """Ids as int64 and other numbers as float32, which is how a model chooses its loss."""
+def as_labels(ids: Pad, aligned: bool, name: str, column: Chunked, batches: Grouping) -> Collated:
+    """Ids as int64 and other numbers as float32, which is how a model chooses its loss.
+
+    `aligned` says that `tokenize` made them, so that even floats have `IGNORED` for no label.
+    """
     column = column.for_tensors
     if is_number(column.type):
         values = column.numbers.take(batches.order)
@@ -114,14 +179,17 @@ def as_labels(name: str, column: Chunked, batches: Grouping) -> Collated:
     elif not is_list(column.type):
         raise TypeError(f"{quoted(name)} holds {column.type} values, not ids. Call to_ids first")
     elif column.ranges.dtype.kind in "iu":
-        made = padded_alone(IGNORED, name, column, batches)
+        made = padded_beside(ids, IGNORED, name, column, batches)
+    elif aligned:
+        padded = padded_beside(ids, IGNORED, name, column, batches).values[name]
+        made = Collated({name: [each.float() for each in padded]})
     else:
         made = _float_rows(name, column, batches)
     if batches.real is not None:  # a repeat that completes a batch must add nothing to the loss
         for each, real in zip(
             made.values[name], vectors(batches.real, batches.bounds), strict=True
         ):
-            if not each.is_floating_point():
+            if aligned or not each.is_floating_point():
                 each[~real] = IGNORED
     return made
 

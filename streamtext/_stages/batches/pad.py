@@ -12,7 +12,7 @@ from ..._base.names import call, shown
 from ..columns import Column
 from ..recipe import Phase, Recipe
 from ..step import Step
-from ..windows.bucket import Bucketing
+from ..windows.bucket import Bucketing, FixedShapes
 from ..windows.window import Chunked, Collated, Grouping, WindowStep
 from .collate import check_padding, matrices, vectors
 from .functions import Renaming
@@ -38,26 +38,44 @@ def add_pad(
     values = value if isinstance(value, Mapping) else dict.fromkeys(names, value)
     for name in values.keys() - set(names):
         raise ValueError(f"{label}: {quoted(name)} has a value, but is not among the columns.")
-    steps, windows = dict(recipe.layouts), recipe.window_steps
+    steps = dict(recipe.layouts)
+    windows = recipe.window_steps
     for name in names:
         padding = known[name].pad_value(label, name, values.get(name))
         layout = Pad(padding, side, length, multiple_of, mask)
         steps[name] = Step(label, layout, (name,))
         added = {name: Column("matrix", known[name].codec), f"{name}_lengths": Column("vector")}
         known = known.updated(added | ({f"{name}_mask": Column("matrix")} if mask else {}))
-        windows = _with_budget(windows, name, layout)
+        windows = with_budget(windows, label, name, layout)
     return recipe.then(label, Phase.LAYOUT, layouts=steps, window_steps=windows, columns=known)
 
 
-def _with_budget(steps: tuple[WindowStep, ...], name: str, pad: "Pad") -> tuple[WindowStep, ...]:
+def with_budget(
+    steps: tuple[WindowStep, ...], label: str, name: str, pad: "Pad"
+) -> tuple[WindowStep, ...]:
     """Tell `bucket_by_length` how a column is padded, by the name that it has there."""
     *earlier, last = steps
     if isinstance(last.run, Renaming):
         name = next((old for old, new in last.run.names.items() if new == name), name)
-        return (*_with_budget(tuple(earlier), name, pad), last)
-    if isinstance(last.run, Bucketing) and name in last.run.columns:
+        return (*with_budget(tuple(earlier), label, name, pad), last)
+    if isinstance(last.run, FixedShapes):
+        _check_agreement(label, name, pad, last.run)
+    elif isinstance(last.run, Bucketing) and name in last.run.columns:
         last = replace(last, run=replace(last.run, columns={**last.run.columns, name: pad}))
     return (*earlier, last)
+
+
+def _check_agreement(label: str, name: str, pad: "Pad", shapes: FixedShapes) -> None:
+    if pad.length is not None and name in shapes.columns:
+        raise ValueError(
+            f"{label}: the lengths of bucket_by_length already decide how wide {quoted(name)} is."
+            " Leave out length, or lengths."
+        )
+    if pad.length is None and any(each % pad.multiple_of for each in shapes.lengths):
+        raise ValueError(
+            f"{label}: the lengths of bucket_by_length, {list(shapes.lengths)}, are not all"
+            f" multiples of {pad.multiple_of}. Choose some that are, or leave out multiple_of."
+        )
 
 
 @dataclass(frozen=True)
@@ -76,11 +94,22 @@ class Pad:
             longest = np.full_like(longest, self.length)
         return -(-longest // self.multiple_of) * self.multiple_of
 
+    def _widths_of(self, name: str, longest: Array, given: Array | None) -> Array:
+        if given is None or self.length is not None:
+            return self.widths(longest)
+        for batch in np.flatnonzero(longest > given)[:1]:
+            raise ValueError(
+                f"a row of {quoted(name)} has length {longest[batch]}, in a batch of length"
+                f" {given[batch]}. Name it among the columns of bucket_by_length"
+            )
+        return given
+
     def __call__(self, name: str, column: Chunked, batches: Grouping) -> Collated:
         rows = column.ranges.take(batches.order)
         check_padding(name, rows.dtype, self.value)
         sizes = np.diff(batches.bounds)
-        widths = self.widths(np.maximum.reduceat(rows.lengths, batches.bounds[:-1]))
+        longest = np.maximum.reduceat(rows.lengths, batches.bounds[:-1])
+        widths = self._widths_of(name, longest, batches.widths)
         row_widths = np.repeat(widths, sizes)
         margins = (row_widths - rows.lengths) * (self.side == "left")
         row_starts = np.cumsum(row_widths) - row_widths
@@ -93,7 +122,9 @@ class Pad:
             runs = np.column_stack([margins, rows.lengths, row_widths - margins - rows.lengths])
             mask = np.repeat(np.tile([False, True, False], len(runs)), runs.ravel())
             values[f"{name}_mask"] = matrices(mask, sizes, widths)
-        return Collated(values, np.add.reduceat(rows.lengths, batches.bounds[:-1]), sizes * widths)
+        # A repeat that completes a batch counts as padding.
+        tokens = rows.lengths if batches.real is None else rows.lengths * batches.real
+        return Collated(values, np.add.reduceat(tokens, batches.bounds[:-1]), sizes * widths)
 
 
 def add_flatten(recipe: Recipe, column: str) -> Recipe:

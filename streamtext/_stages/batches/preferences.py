@@ -8,26 +8,33 @@ from torch.nn.functional import pad
 from ..recipe import Phase, Recipe
 from ..rows.aligning import IGNORED
 from ..step import Context, Step
-from .batch import Batch
-from .model_inputs import padded_alone
+from .batch import ROW_MASK, Batch
+from .model_inputs import padded_beside
 from .pad import Pad
 
 SIDES = ("chosen", "rejected")
 
 
 def add_preference_inputs(recipe: Recipe) -> Recipe:
-    label, codec = "preference_inputs()", recipe.columns[SIDES[0]].codec
-    value, layouts = (codec and codec.pad_id) or 0, dict(recipe.layouts)
+    label = "preference_inputs()"
+    codec = recipe.columns[SIDES[0]].codec
+    value = (codec and codec.pad_id) or 0
+    ids = Pad(value, "right", None, 1, True)
+    layouts = dict(recipe.layouts)
     for side in SIDES:
-        layouts[side] = Step(label, Pad(value, "right", None, 1, True), (side,))
-        layouts[f"{side}_labels"] = Step(label, partial(padded_alone, IGNORED), (f"{side}_labels",))
-    steps, known = (Step(label, partial(stacked, value)),), recipe.columns.blurred()
+        layouts[side] = Step(label, ids, (side,))
+        labels = f"{side}_labels"
+        layouts[labels] = Step(label, partial(padded_beside, ids, IGNORED), (labels,))
+    steps = (Step(label, partial(stacked, value)),)
+    known = recipe.columns.blurred()
     return recipe.then(label, Phase.BATCHES, layouts=layouts, batch_steps=steps, columns=known)
 
 
 def stacked(pad_id: int, batch: Batch, context: Context) -> Batch:
     rest = dict(batch)
-    width = max(rest.pop(f"{side}_lengths").max().item() for side in SIDES)
+    width = max(rest[side].shape[1] for side in SIDES)
+    for side in SIDES:
+        del rest[f"{side}_lengths"]
 
     def both(suffix: str, value: int) -> torch.Tensor:
         halves = [rest.pop(side + suffix).long() for side in SIDES]
@@ -38,5 +45,7 @@ def stacked(pad_id: int, batch: Batch, context: Context) -> Batch:
         attention_mask=both("_mask", 0),
         completion_mask=(both("_labels", IGNORED) != IGNORED).long(),
     )
+    if ROW_MASK in rest:  # a repeat that completes a batch must give no gradient
+        inputs["completion_mask"] *= rest[ROW_MASK].repeat(2)[:, None]
     inputs.extras = rest
     return inputs

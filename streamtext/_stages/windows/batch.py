@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._base.arrays import Array
+from ..._base.arrays import Array, offsets_of
 from ..._base.errors import at_least
 from ..._base.names import call
 from ..batches.batch import ROW_MASK
@@ -56,7 +56,8 @@ class Batching:
         if self.drop_last and self.size:
             order = order[: len(order) - len(order) % self.size]
         batches = self._group(window, order)
-        batches = _filled(batches, self.size) if self.fill and self.size else batches
+        if self.fill and self.size:
+            batches = filled(batches, np.full(batches.size, self.size))
         return replace(window, batches=batches)
 
     def _group(self, window: Window, order: Array) -> Grouping:
@@ -66,9 +67,10 @@ class Batching:
         return np.append(np.arange(0, count, self.size), count)
 
 
-def _filled(batches: Grouping, size: int) -> Grouping:
-    """Complete a short batch with copies of its last row."""
-    sizes = np.diff(batches.bounds)[:, None]
-    places = batches.bounds[:-1, None] + np.minimum(np.arange(size), sizes - 1)
-    real = np.arange(size) < sizes
-    return Grouping(batches.order[places.ravel()], np.arange(batches.size + 1) * size, real.ravel())
+def filled(batches: Grouping, heights: Array) -> Grouping:
+    """Bring each batch to its height with copies of its last row."""
+    bounds = offsets_of(heights, np.int64)
+    ranks = np.arange(bounds[-1]) - np.repeat(bounds[:-1], heights)
+    sizes = np.repeat(np.diff(batches.bounds), heights)
+    places = np.repeat(batches.bounds[:-1], heights) + np.minimum(ranks, sizes - 1)
+    return Grouping(batches.order[places], bounds, ranks < sizes, batches.widths)

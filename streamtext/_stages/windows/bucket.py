@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -14,23 +14,52 @@ from ..._base.jit import kernel
 from ..._base.names import call, shown
 from ..recipe import BatchSize, Phase, Recipe
 from ..step import Context, Step
-from .batch import Batching, add_batching
+from .batch import Batching, add_batching, filled
 from .window import Grouping, Window
 
 
 def add_bucket(
-    recipe: Recipe, names: tuple[str, ...], size: int | None, max_tokens: int | None, **flags: bool
+    recipe: Recipe,
+    names: tuple[str, ...],
+    size: int | None,
+    max_tokens: int | None,
+    lengths: Iterable[int] | None,
+    **flags: bool,
 ) -> Recipe:
     at_least(1, batch_size=size, max_tokens=max_tokens)
-    label = call("bucket_by_length", shown(names), batch_size=size, max_tokens=max_tokens, **flags)
+    widths = None if lengths is None else _ascending(lengths)
+    sizes = {"batch_size": size, "max_tokens": max_tokens, "lengths": widths}
+    label = call("bucket_by_length", shown(names), **sizes, **flags)
     if size is None and max_tokens is None:
         raise ValueError(f"{label}: give batch_size, max_tokens or both")
-    if max_tokens is not None and (flags["drop_last"] or flags["fill"]):
-        raise ValueError(f"{label}: drop_last and fill need a batch_size without max_tokens")
+    columns = dict.fromkeys(names)
+    if widths is None:
+        if max_tokens is not None and (flags["drop_last"] or flags["fill"]):
+            raise ValueError(f"{label}: drop_last and fill need a batch_size without max_tokens")
+        run = Bucketing(size, columns=columns, max_tokens=max_tokens, **flags)
+    else:
+        if flags["drop_last"]:
+            raise ValueError(f"{label}: lengths completes short batches. Leave out drop_last.")
+        if max_tokens is not None and widths[-1] > max_tokens:
+            raise ValueError(
+                f"{label}: a row of length {widths[-1]} would not fit in max_tokens. Raise"
+                f" max_tokens to {widths[-1]} or more, or leave that length out."
+            )
+        flags["fill"] = True
+        run = FixedShapes(size, columns=columns, max_tokens=max_tokens, lengths=widths, **flags)
     recipe.allow(label, Phase.BATCHING)
     known = recipe.columns.require(label, names, "text", "tokens", "ids")
-    run = Bucketing(size, columns=dict.fromkeys(names), max_tokens=max_tokens, **flags)
     return add_batching(recipe, Step(label, run, names), known)
+
+
+def _ascending(lengths: Iterable[int]) -> tuple[int, ...]:
+    if isinstance(lengths, str) or not isinstance(lengths, Iterable):
+        raise TypeError(f"lengths must be a list such as [32, 64, 128], got {lengths!r}")
+    given = list(lengths)
+    if not given or None in given:
+        raise ValueError(f"lengths must hold one or more whole numbers, got {given}")
+    at_least(1, **{f"lengths[{place}]": each for place, each in enumerate(given)})
+    return tuple(sorted(set(map(int, given))))
 
 
 class Padding(Protocol):
@@ -53,8 +82,11 @@ class Bucketing(Batching):
         return None if self.max_tokens else super().fixed
 
     def __call__(self, window: Window, context: Context) -> Window:
-        window = super().__call__(window, context)
-        batches, blend = window.batches, window.blend
+        return self._ordered(super().__call__(window, context))
+
+    def _ordered(self, window: Window) -> Window:
+        batches = window.batches
+        blend = window.blend
         if batches is None or not batches.size:
             return window
         if self.balance:
@@ -63,7 +95,8 @@ class Bucketing(Batching):
         if blend is None:
             return window
         # Sorting has parted the sources of a mix again, where their lengths differ.
-        numbers, rows = np.arange(batches.size), batches.order
+        numbers = np.arange(batches.size)
+        rows = batches.order
         groups = np.repeat(numbers, np.diff(batches.bounds))
         order = blend.balanced(numbers, groups, rows, blend.weights[rows])
         return replace(window, batches=batches.reordered(order))
@@ -76,18 +109,21 @@ class Bucketing(Batching):
 
     def _group(self, window: Window, order: Array) -> Grouping:
         lengths = np.stack([window.rows.columns[name].lengths.take(order) for name in self.columns])
-        places = _by_length(lengths, self.size, self.max_tokens)
-        if self.max_tokens is None:
-            bounds = self._even_bounds(len(order))
-        else:
-            bounds = self._budget_bounds(lengths[:, places], self.max_tokens)
+        places, bounds, _, widths = self._cut(lengths)
         if self.longest_first:
             batch = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
             places = places[np.lexsort((-lengths[0, places], batch))]
-        batches = Grouping(order.take(places), bounds)
+        batches = Grouping(order.take(places), bounds, widths=widths)
         if window.seed is None:
             return batches
         return batches.reordered(window.shuffled(batches.size, "batching"))
+
+    def _cut(self, lengths: Array) -> Grouping:
+        """The batches, from short to long. `lengths` is [columns, rows]."""
+        places = _by_length(lengths, self.size, self.max_tokens)
+        if self.max_tokens is None:
+            return Grouping(places, self._even_bounds(len(places)))
+        return Grouping(places, self._budget_bounds(lengths[:, places], self.max_tokens))
 
     def _budget_bounds(self, lengths: Array, budget: int) -> Array:
         widest = np.ones(lengths.shape[1], np.int64)
@@ -102,6 +138,50 @@ class Bucketing(Batching):
         bounds = np.zeros(len(widest) + 1, np.int64)
         budget, most_rows = min(budget, sys.maxsize), min(self.size or budget, sys.maxsize)
         return bounds[: _cut_at_budget(widest, budget, most_rows, bounds) + 1]
+
+
+@dataclass(frozen=True)
+class FixedShapes(Bucketing):
+    """A row goes to the least of `lengths` that holds all its columns, and each has one height."""
+
+    lengths: tuple[int, ...] = ()  # ascending
+
+    @property
+    def fixed(self) -> None:
+        return None  # each length has a short batch, so the rows do not tell how many there are
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        # Filled last, so that repeats do not count when the sources of a mix are spread.
+        window = self._ordered(replace(window, batches=self._group(window, window.order)))
+        batches = window.batches
+        assert batches is not None
+        assert batches.widths is not None
+        return replace(window, batches=filled(batches, self._heights(batches.widths)))
+
+    def _heights(self, widths: Array) -> Array:
+        most = np.full_like(widths, min(self.size or sys.maxsize, sys.maxsize))
+        return np.minimum(most, min(self.max_tokens or sys.maxsize, sys.maxsize) // widths)
+
+    def _costs(self, window: Window, batches: Grouping) -> Array:
+        assert batches.widths is not None
+        return batches.widths
+
+    def _cut(self, lengths: Array) -> Grouping:
+        for name, longest in zip(self.columns, lengths.max(axis=1), strict=True):
+            if longest > self.lengths[-1]:
+                raise ValueError(
+                    f"a row of {quoted(name)} has length {longest}, and the last of lengths is"
+                    f" {self.lengths[-1]}. Shorten it with max_length or truncate, drop it with"
+                    " filter_by_length, or add a greater length"
+                )
+        widths = np.array(self.lengths, np.int64)
+        buckets = widths.searchsorted(lengths.max(axis=0))
+        # Rows of one bucket cost the same, so they stay as shuffled as they came.
+        places = _stable_order(buckets)
+        buckets = buckets[places]
+        ranks = np.arange(len(buckets)) - buckets.searchsorted(np.arange(len(widths)))[buckets]
+        starts = np.flatnonzero(ranks % self._heights(widths)[buckets] == 0)
+        return Grouping(places, np.append(starts, len(places)), widths=widths[buckets[starts]])
 
 
 def _by_length(lengths: Array, size: int | None, budget: int | None) -> Array:

@@ -23,6 +23,8 @@ from .blend import Blend
 class Chunked:
     """A column. It stays in the chunks that the workers made, unless it is needed whole."""
 
+    per_token = False  # `model_inputs` has found that it has a value for each of the ids
+
     def __init__(self, chunks: pa.ChunkedArray) -> None:
         self._chunks, self.type, self.nbytes = chunks, chunks.type, chunks.nbytes
 
@@ -85,6 +87,7 @@ class Grouping(NamedTuple):
     order: Array
     bounds: Array
     real: Array | None = None  # False for each entry of `order` that only completes a batch
+    widths: Array | None = None  # what each batch is padded to, if that is not up to its rows
 
     @property
     def size(self) -> int:
@@ -99,14 +102,16 @@ class Grouping(NamedTuple):
             Ranges.within(values, self.bounds[batches], sizes).copy(bounds[:-1], out)
             return out
 
-        return Grouping(moved(self.order), bounds, None if self.real is None else moved(self.real))
+        real = None if self.real is None else moved(self.real)
+        widths = None if self.widths is None else self.widths[batches]
+        return Grouping(moved(self.order), bounds, real, widths)
 
     def part(self, start: int, stop: int) -> "Grouping":
         bounds = self.bounds[start : stop + 1]
         rows = slice(bounds[0], bounds[-1])
-        return Grouping(
-            self.order[rows], bounds - bounds[0], None if self.real is None else self.real[rows]
-        )
+        real = None if self.real is None else self.real[rows]
+        widths = None if self.widths is None else self.widths[start:stop]
+        return Grouping(self.order[rows], bounds - bounds[0], real, widths)
 
 
 class Collated(NamedTuple):

@@ -62,6 +62,7 @@ class Engine(ABC):
     own_pad_id: int | None = None
     eos_id: int | None = None
     truncation_side = "right"
+    padding_side = "right"
     other_names: tuple[str, ...] = ()  # that it has under other versions of its library
     mistyped_pairs = False  # release 0.1.0 gave all of a pair the type id 0
     method = ""

@@ -50,6 +50,7 @@ class Tokenizers(Engine):
         pad = pad or (config.get("padding") or {}).get("pad_token")
         self.truncation_side = side or (config.get("truncation") or {}).get("direction", "right")
         self.truncation_side = self.truncation_side.lower()
+        self.padding_side = (config.get("padding") or {}).get("direction", "right").lower()
         if from_object:  # each generation writes other JSON for it
             self._vocabulary = _digest_of_tokens(config)
         # transformers changes these two on each call, and the pipe has stages for both.

@@ -11,7 +11,7 @@ from .huggingface import Tokenizers
 from .others import SentencePiece, Tiktoken
 from .templates import Templates
 
-_SETTINGS = ("own_pad_id", "eos_id", "truncation_side", "takes_type_ids")
+_SETTINGS = ("own_pad_id", "eos_id", "truncation_side", "padding_side", "takes_type_ids")
 
 
 def saved(engine: Engine) -> tuple[str, bytes, dict[str, Any]] | None:

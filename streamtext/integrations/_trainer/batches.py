@@ -126,5 +126,8 @@ def as_arguments(wanted: set[str] | None, training: bool, given: Any) -> Batch:
     ignored = isinstance(labels, torch.Tensor) and bool((labels[~real] == IGNORED).all())
     if ignored and (training or "cu_seq_lens_q" in batch):
         return batch  # in the shape that `fill` was asked to keep
+    if _has_rows(batch.get("completion_mask"), 2 * len(real)):  # the chosen, then the rejected
+        both = real.repeat(2)
+        return Batch((k, v[both] if _has_rows(v, len(both)) else v) for k, v in batch.items())
     rows = int(real.sum())
     return Batch((k, v[:rows] if _has_rows(v, len(real)) else v) for k, v in batch.items())
