@@ -72,20 +72,27 @@ def write_chats(texts, count, path):
             print(json.dumps({"messages": messages}), file=file)
 
 
-def main():
-    parser = arguments(__doc__)
-    parser.set_defaults(runs=3)
-    parser.add_argument("--rows", type=int, default=10_000)
-    args = parser.parse_args()
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    corpus, options = plain_csv(args.corpus), pyarrow.csv.ParseOptions(newlines_in_values=True)
+def chat_files(corpus, rows):
+    """That many chats made of the corpus's texts, and a few others to warm up with."""
+    corpus = plain_csv(corpus)
+    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
     texts = pyarrow.csv.read_csv(corpus, parse_options=options)["text"].to_pylist()
     # A text that fills a row would leave its chat no answer to train on.
     texts = [text for text in texts if text and len(text.encode()) < LENGTH - 100]
     # Nor may it spell one of the model's special tokens, which only the peer would parse.
     texts = [text for text in texts if not re.search(r"<[\w|]+>", text)]
     few = made("few-chats.jsonl", partial(write_chats, ["1 2 3 4"], 200))
-    path = made(f"{corpus.stem}-{args.rows}-chats.jsonl", partial(write_chats, texts, args.rows))
+    path = made(f"{corpus.stem}-{rows}-chats.jsonl", partial(write_chats, texts, rows))
+    return path, few
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.set_defaults(runs=3)
+    parser.add_argument("--rows", type=int, default=10_000)
+    args = parser.parse_args()
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    path, few = chat_files(args.corpus, args.rows)
     run = partial(in_new_process, "benchmarks.chats:measure", cores=1)
     both = {each: partial(run, each, few, path) for each in ("streamtext", "datasets")}
     ours, theirs = interleaved(both, args.runs).values()

@@ -1,12 +1,14 @@
-"""Time and peak memory of the main job and the packed GPT-2 job, against another git revision."""
+"""Time and peak memory of the word, subword, packing and chat jobs, against another revision."""
 
 import re
 import subprocess
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from . import corpora, speed
+import streamtext as st
+
+from . import chats, corpora, speed
 from .common import ROOT, arguments, in_new_process, interleaved, made, plain_csv, report
 
 
@@ -22,23 +24,41 @@ def checkout(revision: str) -> Path:
     return made(f"revisions/{commit}", write)
 
 
-def measure(job: str, home: str, *files: str) -> dict[str, Any]:
-    import streamtext as st
+@cache
+def loaded(path: str) -> Any:
+    """One for the sample and the corpus, so that the peak holds only one."""
+    import gigatoken
 
+    return gigatoken.Tokenizer(path)
+
+
+def packed(tokenizer: str, path: str) -> st.DataPipe:
+    ids = corpora.read(path).tokenize("text", loaded(tokenizer))
+    return ids.add_tokens("text", eos=50256).pack("text", 1024).batch(8)
+
+
+def classified(tokenizer: str, path: str) -> st.DataPipe:
+    return st.classification_pipeline(path, tokenizer=tokenizer, max_length=512)
+
+
+def chatted(model: str, path: str) -> st.DataPipe:
+    from transformers import AutoTokenizer
+
+    options = {"max_length": chats.LENGTH, "batch_size": chats.BATCH, "pack": True}
+    return st.chat_pipeline(path, AutoTokenizer.from_pretrained(model), **options)
+
+
+PIPES = {"packed GPT-2": packed, "subword BERT": classified, "chats": chatted}
+
+
+def measure(job: str, home: str, tokenizer: str, *files: str) -> dict[str, Any]:
     assert Path(st.__file__).is_relative_to(home)
-    if job == "packed GPT-2":
-        import gigatoken
-
-        tokenizer = gigatoken.Tokenizer(files[0])
-
-        def packed(path: str) -> st.DataLoader:
-            ids = corpora.read(path).tokenize("text", tokenizer).add_tokens("text", eos=50256)
-            return st.DataLoader(ids.pack("text", 1024).batch(8))
-
-        loaders = {path: packed(path) for path in files[1:]}  # which loads the tokenizer
-        figures = speed.timed(lambda path: sum(1 for _ in loaders[path]), *files[1:])
+    if job in PIPES:
+        # Made before the clock starts, as that loads the tokenizer.
+        loaders = {path: st.DataLoader(PIPES[job](tokenizer, path)) for path in files}
+        figures = speed.timed(lambda path: sum(1 for _ in loaders[path]), *files)
     else:
-        figures = speed.epoch("streamtext", *files)
+        figures = speed.epoch("streamtext", tokenizer, *files)
     # getrusage would give the parent's peak, if that is higher.
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
     return figures | {"peak": int(peak) / 1024}
@@ -52,8 +72,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--only", nargs="+", default=[""], help="jobs whose name holds one of these"
     )
+    parser.add_argument("--chats", type=int, default=10_000, help="how many")
     options = parser.parse_args()
-    corpus, sample = options.corpus, corpora.head(options.corpus, speed.SAMPLE)
+    corpus = options.corpus
+    sample = corpora.head(corpus, speed.SAMPLE)
     vocabulary = corpora.vocabulary(plain_csv(corpus))
 
     def both(suffix: str, copies: int = 1) -> list[Path]:
@@ -69,6 +91,11 @@ if __name__ == "__main__":
             hf_hub_download("openai-community/gpt2", "tokenizer.json"),
             *both("parquet"),
         ],
+        "subword BERT": [
+            hf_hub_download("google-bert/bert-base-uncased", "tokenizer.json"),
+            *both("csv"),
+        ],
+        "chats": [chats.MODEL, *chats.chat_files(corpus, options.chats)],
     }
     homes = {"now": ROOT, "then": checkout(options.against)}
     for job in (job for job in jobs if any(word in job for word in options.only)):
