@@ -1,4 +1,4 @@
-"""Run functions on real gloo ranks, on loopback.
+"""Run functions on real ranks, on loopback.
 
     def ids(path):                       # in a test module, or a closure
         return ids_of(st.DataLoader(st.read_csv(path)))
@@ -39,14 +39,15 @@ class RankError(Exception):
     """A rank raised, died or did not finish. The message holds its traceback."""
 
 
-def on_ranks(world, function, *args, timeout=120, check=True, **options):
+def on_ranks(world, function, *args, timeout=120, check=True, backend="gloo", **options):
     """What `function(*args, **options)` returns on each of `world` ranks, in rank order.
 
     If a rank fails this raises `RankError`, or with `check=False` gives it as that rank's result.
     The function may start workers. What it does to globals stays for later calls, so undo that.
+    With the `backend` "nccl", each rank has the GPU of its own number.
     """
     store = _store()
-    job = cloudpickle.dumps((function, args, options))
+    job = cloudpickle.dumps((backend, function, args, options))
     ranks = [_idle.pop() if _idle else _Rank() for _ in range(world)]
     results, deadline = [], time.monotonic() + timeout
     try:
@@ -172,9 +173,14 @@ def _run(rank, world, port, job):
     # The last call's group is kept until now, as its other ranks may still have been using it.
     if dist.is_initialized():
         dist.destroy_process_group()
-    function, args, options = cloudpickle.loads(job)
+    backend, function, args, options = cloudpickle.loads(job)
+    if backend == "nccl":
+        os.environ.update(
+            NCCL_SOCKET_IFNAME=_LOOPBACK, NCCL_SOCKET_FAMILY="AF_INET", NCCL_IB_DISABLE="1"
+        )
+        torch.cuda.set_device(rank)
     patience = timedelta(seconds=60)
     store = dist.TCPStore("127.0.0.1", port, timeout=patience)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=world, timeout=patience)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=patience)
     with warnings.catch_warnings():
         return function(*args, **options)
