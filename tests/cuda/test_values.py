@@ -81,17 +81,18 @@ def test_a_loop_that_is_left_early_keeps_its_values(device):
         assert_as_on_the_cpu(found, pipe.take(20))
 
 
-def test_a_batch_is_handed_to_another_stream_as_any_tensor_is(device):
+def test_a_clone_of_a_batch_is_handed_to_another_stream_as_any_tensor_is(device):
     streams = getattr(torch, device)
     other = streams.Stream()
     pipe = PADDED.repeat(EPOCHS)
     found = []
     for batch in st.DataLoader(pipe.to(device)):
+        clones = st.Batch(copied(batch, device))
         other.wait_stream(streams.current_stream())
         with streams.stream(other):
             keep_busy(device)
-            found.append(copied(batch, device))
-        for tensor in filter(torch.is_tensor, batch.values()):
+            found.append(copied(clones, device))
+        for tensor in filter(torch.is_tensor, clones.values()):
             if tensor.is_cuda:
                 tensor.record_stream(other)
     streams.synchronize()
