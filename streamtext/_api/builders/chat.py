@@ -11,7 +11,7 @@ from ..._text.chat.tokenizer import ChatTokenizer
 from ..pipe import DataPipe
 from . import ends
 
-BATCH_SIZE = 8
+BATCH_SIZE = ends.DefaultSize(8)
 
 _BESIDE = ("system", "tools")
 _ANY_FORM = Form(forms.chat_in, (), (), forms.FIELDS)
@@ -96,7 +96,7 @@ def preference_pipeline(
     tokenizer: Any,
     *,
     max_length: int | None = 1024,
-    batch_size: int | None = None,
+    batch_size: int | None = BATCH_SIZE,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
     tools: str | Sequence[Any] | None = None,

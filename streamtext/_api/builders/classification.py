@@ -18,7 +18,7 @@ from ..pipe import DataPipe
 from ..vocab import Vocab
 from . import ends
 
-BATCH_SIZE = 64
+BATCH_SIZE = ends.DefaultSize(64)
 
 
 def classification_pipeline(
@@ -32,7 +32,7 @@ def classification_pipeline(
     labels: Vocab | None = None,
     min_freq: int = 1,
     max_length: int | None = None,
-    batch_size: int | None = None,
+    batch_size: int | None = BATCH_SIZE,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
     layout: Literal["padded", "flat"] = "padded",

@@ -113,8 +113,14 @@ def warn_of_reordering(builder: str, how: str, remedy: str = "keep_order=True") 
     )
 
 
+class DefaultSize(int):
+    """A `batch_size` that the caller did not choose, so that `max_tokens` takes its place."""
+
+
 def rows_in_a_batch(batch_size: int | None, max_tokens: int | None, default: int) -> int | None:
-    return default if batch_size is None and max_tokens is None else batch_size
+    if batch_size is None or isinstance(batch_size, DefaultSize):
+        return int(default) if max_tokens is None else None
+    return batch_size
 
 
 def batched(

@@ -6,7 +6,7 @@ from typing import Any
 from ..pipe import DataPipe
 from . import ends
 
-BATCH_SIZE = 32
+BATCH_SIZE = ends.DefaultSize(32)
 
 
 def masked_lm_pipeline(
@@ -17,7 +17,7 @@ def masked_lm_pipeline(
     max_length: int | None = 512,
     probability: float = 0.15,
     whole_words: bool = False,
-    batch_size: int | None = None,
+    batch_size: int | None = BATCH_SIZE,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
     keep: str | Iterable[str] = (),

@@ -7,7 +7,7 @@ from ..pipe import DataPipe
 from ..vocab import Vocab
 from . import ends
 
-BATCH_SIZE = 32
+BATCH_SIZE = ends.DefaultSize(32)
 
 
 def tagging_pipeline(
@@ -18,7 +18,7 @@ def tagging_pipeline(
     label: str | None = "tags",
     labels: Vocab | None = None,
     max_length: int | None = None,
-    batch_size: int | None = None,
+    batch_size: int | None = BATCH_SIZE,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
     keep: str | Iterable[str] = (),
