@@ -109,5 +109,6 @@ class InParcels(Transfer):
         return parcel, *self._link.send(parcel.take_buffer())
 
     def _received(self, parcel: Parcel, arrived: torch.Tensor, arrival: Any) -> Iterator[Item]:
-        self._link.receive(arrival)
-        return parcel.opened(arrived)
+        for item in parcel.opened(arrived):
+            self._link.receive(arrival)
+            yield item

@@ -1,6 +1,6 @@
 """Finding a device, and copying one buffer to it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -74,7 +74,13 @@ class Link:
         return buffer.to(self.device, copy=True), None
 
     def receive(self, arrival: Any) -> None:
-        pass
+        """Called before each use of the copy."""
+
+
+class _Arrival(NamedTuple):
+    copy: torch.Tensor
+    event: Any
+    streams: set[Any]  # that wait for the event
 
 
 class CudaLink(Link):
@@ -97,10 +103,15 @@ class CudaLink(Link):
         with torch.cuda.stream(self._stream):
             copy.copy_(buffer.pin_memory(), non_blocking=True)
         copy.record_stream(self._stream)  # a loop may end while the copy is under way
-        return copy, self._stream.record_event()
+        return copy, _Arrival(copy, self._stream.record_event(), set())
 
-    def receive(self, arrival: Any) -> None:
-        torch.cuda.current_stream(self.device).wait_event(arrival)
+    def receive(self, arrival: _Arrival) -> None:
+        # A loop may change its stream between two batches of one copy, as a graph's warm-up does.
+        stream = torch.cuda.current_stream(self.device.index)
+        if stream not in arrival.streams:
+            arrival.streams.add(stream)
+            stream.wait_event(arrival.event)
+            arrival.copy.record_stream(stream)
 
 
 def link_to(device: torch.device) -> Link | None:

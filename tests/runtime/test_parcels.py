@@ -43,11 +43,12 @@ class LateLink(Link):
         self.sent_from.append(buffer.data_ptr())
         copy = torch.full_like(buffer, 255)
         weakref.finalize(copy.untyped_storage(), self._note_thread)
-        return copy, (copy, buffer)
+        return copy, [(copy, buffer)]
 
     def receive(self, arrival):
         self._note_thread()
-        arrival[0].copy_(arrival[1])
+        if arrival:
+            torch.Tensor.copy_(*arrival.pop())
 
 
 @pytest.fixture
