@@ -87,9 +87,9 @@ class Ranges:
         return self.placed(offsets[:-1], int(offsets[-1]), 0), offsets
 
 
-def copy_bytes(addresses: Array, sizes: Array, targets: Array, out: Array) -> None:
-    """Copy `sizes[i]` bytes from `addresses[i]` to out[targets[i]:]. All three are int64."""
-    _copy(addresses, sizes, targets, 1, out)
+def copy_bytes(addresses: list[int], sizes: list[int], targets: list[int], out: Array) -> None:
+    """Copy `sizes[i]` bytes from `addresses[i]` to out[targets[i]:]."""
+    _copy(*np.array([addresses, sizes, targets], np.int64), 1, out)
 
 
 def widened(dtype: np.dtype[Any]) -> DTypeLike:

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import accumulate, repeat
 from typing import Any
 
-import numpy as np
 import torch
 
 from .._base.ranges import copy_bytes
@@ -104,7 +103,7 @@ class Parcel:
         sizes = [each.nbytes for each in tensors]
         self._buffer = staging(self.size)
         addresses = [each.data_ptr() for each in tensors]
-        copy_bytes(*np.array([addresses, sizes, starts], np.int64), self._buffer.numpy())
+        copy_bytes(addresses, sizes, starts, self._buffer.numpy())
         self._batches = batches
         self._places = [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)]
         self._dtypes = [each.dtype for each in tensors]

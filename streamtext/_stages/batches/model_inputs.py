@@ -63,7 +63,7 @@ def add_model_inputs(
         codec = known[column].codec
         side = side or (codec.padding_side if isinstance(codec, Engine) else "right")
         # The mask hides the padding, so any id will do where none is known.
-        pad = Pad((codec and codec.pad_id) or 0, side, length, multiple_of, True)
+        pad = Pad((codec and codec.pad_id) or 0, side, length, multiple_of, True, np.int64)
         changes, run = _padded(recipe, label, known, column, labels, pad)
     # `vocab` finds the labels' vocabulary under their own name, and under "labels".
     if labels is not None and isinstance(aligned := known[labels].codec, Labels):
@@ -225,8 +225,7 @@ class ModelInputs:
             inputs["use_cache"] = False
             return inputs
         if names.get("labels") == names["input_ids"]:
-            real = inputs["attention_mask"]
+            real = inputs["attention_mask"].bool()
             real = real & batch[ROW_MASK][:, None] if ROW_MASK in batch else real
             inputs["labels"] = inputs["labels"].masked_fill(~real, IGNORED)
-        inputs["attention_mask"] = inputs["attention_mask"].long()
         return inputs

@@ -85,6 +85,7 @@ class Pad:
     length: int | None
     multiple_of: int
     mask: bool
+    mask_type: type = np.bool_
 
     def widths(self, longest: Array) -> Array:
         """The width of a batch whose longest row is this long."""
@@ -120,7 +121,7 @@ class Pad:
         }
         if self.mask:
             runs = np.column_stack([margins, rows.lengths, row_widths - margins - rows.lengths])
-            mask = np.repeat(np.tile([False, True, False], len(runs)), runs.ravel())
+            mask = np.repeat(np.tile(np.array([0, 1, 0], self.mask_type), len(runs)), runs.ravel())
             values[f"{name}_mask"] = matrices(mask, sizes, widths)
         # A repeat that completes a batch counts as padding.
         tokens = rows.lengths if batches.real is None else rows.lengths * batches.real
