@@ -23,7 +23,7 @@ _MOVED = {
     "_loading.plan": "_runtime.plan",
     "_loading.position": "_runtime.state",
     "_loading.preview": "_api.preview",
-    "_loading.stats": "_runtime.stats",
+    "_loading.stats": "_runtime.reporting.stats",
     "_loading.workers": "_runtime.work",
     "_pipe": "_api.pipe",
     "_recipe": "_stages.released _stages.recipe",

@@ -10,11 +10,11 @@ import torch.utils.data
 from torch.distributed.device_mesh import DeviceMesh
 
 from .._base.errors import at_least, one_of
-from .._runtime import scans
 from .._runtime.driver import Driver, Options
-from .._runtime.length import Length
+from .._runtime.passes import scans
+from .._runtime.passes.length import Length
 from .._runtime.ranks.exchange import Ranks
-from .._runtime.stats import Stats
+from .._runtime.reporting.stats import Stats
 from .._runtime.trainers import refuse_preparing, trainer_epoch
 from .._runtime.work import Workers
 from .._sources.origins import Origin

@@ -11,7 +11,8 @@ from torch.utils.data import IterDataPipe
 from .._base.errors import at_least, one_of, quoted
 from .._base.names import as_names, call
 from .._base.pickling import ByValue
-from .._runtime import counting, devices, direct, writers
+from .._runtime import devices, direct
+from .._runtime.passes import counting, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.recipe import Phase, Recipe

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._runtime.at_once import AtOnce
+from .._runtime.passes.at_once import AtOnce
 from .._sources.iterable import IterableSource
 from .._stages.batches.batch import Batch
 from .._stages.recipe import Call, Recipe

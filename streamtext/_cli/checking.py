@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from .._base.errors import DataError
 from .._base.stopping import Helpers, pause
-from .._runtime.stats import progress_bar
+from .._runtime.reporting.stats import progress_bar
 from .._sources.base import Problem
 from .._sources.files import FileSource
 from .._sources.formats.documents import DocumentSource

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from .._api.vocab import Vocab
 from .._base.errors import DataError, listed, quoted
 from .._base.redaction import shown
-from .._runtime.counting import count_tokens
+from .._runtime.passes.counting import count_tokens
 from .._text.words.counting import TokenCounts
 from .columns import profiles_of, tokenizer_for
 from .corpus import GLANCE, Corpus, open_corpus, sampled

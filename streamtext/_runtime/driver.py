@@ -18,12 +18,13 @@ from .._base.threads import Cleanup, closed_at_exit
 from .._sources.origins import Origin
 from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
-from . import budget, changes, tracing
+from . import budget, changes
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
+from .reporting import tracing
+from .reporting.stats import DELIVERED, progress_bar
 from .state import LanePosition, Position, States
-from .stats import DELIVERED, progress_bar
 from .trainers import holds_a_batch_back, refuse_second_sharding
 from .work import Workers
 

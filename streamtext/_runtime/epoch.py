@@ -12,13 +12,13 @@ from .._base.threads import Background, Cleanup, trimmed_afterwards
 from .._stages.batches.batch import Batch
 from .._stages.batches.collate import Item, one_by_one
 from .._stages.step import Context, Counts, new_counts
-from . import tracing
 from .deliver import Transfer, transfer_for, uses_accelerator
 from .gather import gather
 from .lane import LaneReader, open_lanes
 from .plan import Plan
 from .ranks.exchange import Exchange, Ranks
 from .ranks.schedule import Entry, Schedule, WindowLog
+from .reporting import tracing
 from .state import Extent, LanePosition, Position
 from .window import WindowBatches
 from .work import Workers

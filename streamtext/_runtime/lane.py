@@ -23,9 +23,9 @@ from .._stages.step import Counts, SameColumns
 from .._stages.windows.window import Grain
 from . import budget
 from .cache import through_cache
-from .long_runs import LongRuns
 from .plan import UNDIVIDED, Plan, Portion
 from .read import Marked, Readers, mark_last, read_lane
+from .reporting.long_runs import LongRuns
 from .state import Cursor
 from .work import Chunk, Workers
 

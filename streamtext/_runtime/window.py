@@ -18,10 +18,10 @@ from .._stages.windows.balance import Steps
 from .._stages.windows.blend import Blend
 from .._stages.windows.tally import Tally, tallies
 from .._stages.windows.window import Window
-from . import tracing
 from .gather import PIECES_BITS, digest_of
 from .lane import Piece
 from .plan import Plan
+from .reporting import tracing
 
 _MET_JSON = 1 << 40  # in a digest, it marks a window whose rows were JSON at some stage
 FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import streamtext as st
 from streamtext._cli import main
-from streamtext._runtime import stats as progress
+from streamtext._runtime.reporting import stats as progress
 from tests.ranks import on_ranks
 from tests.support import make_rows, write_csv
 

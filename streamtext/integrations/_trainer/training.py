@@ -11,7 +11,7 @@ from transformers import TrainerCallback
 from transformers.trainer_callback import ExportableState
 
 from ..._api.loader import DataLoader
-from ..._runtime.length import Length
+from ..._runtime.passes.length import Length
 from ..._stages.batches.batch import Batch
 
 

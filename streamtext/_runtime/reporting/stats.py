@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from .._stages.recipe import Recipe
-from .._stages.step import SECONDS, Counts
-from .ranks.exchange import Ranks
-from .window import FROM_SOURCE
+from ..._stages.recipe import Recipe
+from ..._stages.step import SECONDS, Counts
+from ..ranks.exchange import Ranks
+from ..window import FROM_SOURCE
 
 DELIVERED = "delivered from "  # starts the names of the counts of what each source has handed over
 _PACE = {"delay": 0.5, "mininterval": 0.1, "miniters": 1}  # quick work shows no bar

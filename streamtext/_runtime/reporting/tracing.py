@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._sources.origins import Lost, Origin
-from .._stages.batches.batch import Batch
-from .._stages.batches.collate import Item, StoredRows
-from .._stages.step import BatchStep, Context
-from .._stages.windows.window import Grouping, Window
+from ..._sources.origins import Lost, Origin
+from ..._stages.batches.batch import Batch
+from ..._stages.batches.collate import Item, StoredRows
+from ..._stages.step import BatchStep, Context
+from ..._stages.windows.window import Grouping, Window
 
 _LOST = Lost("a function on batches; loader.origins has the rows that it was given")
 

@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
-from .._base.errors import DataWarning, escaped
-from .._sources.base import Block
-from .plan import Plan, Share
+from ..._base.errors import DataWarning, escaped
+from ..._sources.base import Block
+from ..plan import Plan, Share
 
 _MANY_WINDOWS = 4
 

@@ -5,9 +5,9 @@ from contextlib import closing
 from itertools import count
 from typing import Any
 
-from .driver import Driver
+from ..driver import Driver
+from ..state import Position
 from .scans import count_steps, count_steps_left
-from .state import Position
 
 
 class Length:

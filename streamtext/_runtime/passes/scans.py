@@ -6,17 +6,17 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._base.threads import Cleanup
-from .._sources.base import Source
-from .._stages.recipe import Limits, Phase, Recipe
-from .._stages.step import new_counts
-from .._stages.windows.shuffle import SHUFFLE
-from .driver import Driver
-from .gather import gather, weights_of
-from .lane import Piece, open_lanes
-from .plan import Plan, Sizes
-from .state import Position
-from .window import WindowBatches
+from ..._base.threads import Cleanup
+from ..._sources.base import Source
+from ..._stages.recipe import Limits, Phase, Recipe
+from ..._stages.step import new_counts
+from ..._stages.windows.shuffle import SHUFFLE
+from ..driver import Driver
+from ..gather import gather, weights_of
+from ..lane import Piece, open_lanes
+from ..plan import Plan, Sizes
+from ..state import Position
+from ..window import WindowBatches
 
 # How many compressed runs, and how much of each, are read to measure their expansion.
 _PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20

@@ -8,17 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._base.threads import Cleanup
-from .._stages.recipe import Recipe
-from .._stages.rows.words import add_count, add_count_values
-from .._stages.step import new_counts
-from .._text.words.counting import Ranking, TokenCounts
-from .lane import open_lanes
-from .plan import Part, Plan, default_sizes
-from .ranks.exchange import Ranks
-from .ranks.team import Team
-from .stats import progress_bar
-from .work import Workers
+from ..._base.threads import Cleanup
+from ..._stages.recipe import Recipe
+from ..._stages.rows.words import add_count, add_count_values
+from ..._stages.step import new_counts
+from ..._text.words.counting import Ranking, TokenCounts
+from ..lane import open_lanes
+from ..plan import Part, Plan, default_sizes
+from ..ranks.exchange import Ranks
+from ..ranks.team import Team
+from ..reporting.stats import progress_bar
+from ..work import Workers
 
 _ALONE = "For one rank to count alone, leave out distributed=True and sharded=True"
 

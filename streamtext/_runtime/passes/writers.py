@@ -11,24 +11,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .._base.arrays import Array, from_rows, to_arrow
-from .._base.errors import StageError, at_least, listed, quoted
-from .._base.json_values import is_json, parts_of
-from .._base.threads import Cleanup
-from .._sources.json_columns import joined
-from .._sources.storage.output import Output
-from .._stages.batches.collate import StoredRows
-from .._stages.recipe import Recipe
-from .._stages.step import Context, Step, new_counts
-from .._stages.windows.window import Grain, Grouping, Rows, Window
-from .gather import gather
-from .lane import open_lanes
-from .plan import Part, Plan, default_sizes
-from .ranks.exchange import Ranks
-from .ranks.team import Team
-from .stats import progress_bar
-from .window import WindowBatches
-from .work import Workers
+from ..._base.arrays import Array, from_rows, to_arrow
+from ..._base.errors import StageError, at_least, listed, quoted
+from ..._base.json_values import is_json, parts_of
+from ..._base.threads import Cleanup
+from ..._sources.json_columns import joined
+from ..._sources.storage.output import Output
+from ..._stages.batches.collate import StoredRows
+from ..._stages.recipe import Recipe
+from ..._stages.step import Context, Step, new_counts
+from ..._stages.windows.window import Grain, Grouping, Rows, Window
+from ..gather import gather
+from ..lane import open_lanes
+from ..plan import Part, Plan, default_sizes
+from ..ranks.exchange import Ranks
+from ..ranks.team import Team
+from ..reporting.stats import progress_bar
+from ..window import WindowBatches
+from ..work import Workers
 
 _PIECES_PER_SHARD = 64
 _ROW_GROUP_SIZE = 4 << 20  # readers shuffle row groups, and divide them among ranks

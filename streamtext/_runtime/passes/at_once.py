@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._base.arrays import from_rows, snapshot
-from .._base.errors import StageError, listed, no_such_column
-from .._base.json_values import has_json
-from .._base.names import spelling_of
-from .._stages.batches.batch import Batch
-from .._stages.batches.collate import StoredRows
-from .._stages.one_type import with_one_type
-from .._stages.recipe import Recipe
-from .._stages.rows.fusing import fuse
-from .._stages.step import Context, Step, new_counts, with_needs
-from .._stages.windows.window import Chunked, Grouping, Window
+from ..._base.arrays import from_rows, snapshot
+from ..._base.errors import StageError, listed, no_such_column
+from ..._base.json_values import has_json
+from ..._base.names import spelling_of
+from ..._stages.batches.batch import Batch
+from ..._stages.batches.collate import StoredRows
+from ..._stages.one_type import with_one_type
+from ..._stages.recipe import Recipe
+from ..._stages.rows.fusing import fuse
+from ..._stages.step import Context, Step, new_counts, with_needs
+from ..._stages.windows.window import Chunked, Grouping, Window
 
 _WHERE = "the input"
 

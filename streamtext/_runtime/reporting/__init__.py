@@ -1,0 +1,1 @@
+"""What a loader tells its user: bad records, counts, origins and warnings."""
