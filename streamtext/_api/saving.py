@@ -5,10 +5,9 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import fsspec
-
 from .._base.errors import DataError, listed, quoted
-from .._base.redaction import discreetly, shown
+from .._base.redaction import shown
+from .._sources.storage.whole import read_bytes, write_bytes
 from .._stages.recipe import Call
 from .._text.subword import Engine, is_subword
 from .._text.subword.saving import restored, saved
@@ -71,7 +70,7 @@ def save(calls: Sequence[Call], folder: str, options: Mapping[str, Any]) -> None
     # Last, so that a save that is cut short leaves any earlier preprocessor whole.
     files[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
     for name, content in files.items():
-        _with_file(folder, name, "wb", options, lambda file, content=content: file.write(content))
+        write_bytes(f"{folder.rstrip('/')}/{name}", content, options)
 
 
 def load(
@@ -86,7 +85,7 @@ def load(
         if "/" in name or "\\" in name:
             raise ValueError(f"{quoted(name)} is not a file of the folder")
         try:
-            content = _with_file(folder, name, "rb", options, lambda file: file.read())
+            content = read_bytes(f"{folder.rstrip('/')}/{name}", options)
         except FileNotFoundError:
             remedy = "Pass the folder that Preprocessor.save wrote." if name == _INDEX else _REMEDY
             raise DataError._about(place + name, "is missing.", remedy) from None
@@ -142,11 +141,3 @@ def load(
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _with_file(folder: str, name: str, mode: str, options: Mapping[str, Any], use: Any) -> Any:
-    def run() -> Any:
-        with fsspec.open(f"{folder.rstrip('/')}/{name}", mode, expand=False, **options) as file:
-            return use(file)
-
-    return discreetly(run, folder, options)

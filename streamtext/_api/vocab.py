@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-import fsspec
 import pyarrow as pa
 
 from .. import _pickles
 from .._base.arrays import strings
 from .._base.errors import DataError, quoted
-from .._base.redaction import discreetly, shown
+from .._base.redaction import shown
+from .._sources.storage.whole import read_bytes, write_bytes
 from .._text.words.encoder import UNK, Encoder, unknown_token
 
 if TYPE_CHECKING:
@@ -168,26 +168,14 @@ class Vocab:
         >>> st.Vocab.load("vocab.json")(["cat", "dog"])
         [1, 0]
         """
-        # Encoded first, so that a failure leaves an earlier file whole.
         content = json.dumps(Vocab.__getstate__(self), ensure_ascii=False, indent=0).encode()
-        url = os.fspath(path)
-
-        def write() -> None:
-            with fsspec.open(url, "wb", expand=False, **storage_options) as file:
-                file.write(content + b"\n")
-
-        discreetly(write, url, storage_options)
+        write_bytes(os.fspath(path), content + b"\n", storage_options)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **storage_options: Any) -> "Vocab":
         """Read what `save` wrote."""
         url = os.fspath(path)
-
-        def read() -> bytes:
-            with fsspec.open(url, "rb", expand=False, **storage_options) as file:
-                return file.read()
-
-        content = discreetly(read, url, storage_options)
+        content = read_bytes(url, storage_options)
         try:
             tokens, default = _unpacked(json.loads(content))
             vocab = cls(tokens)

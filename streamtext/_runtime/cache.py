@@ -16,7 +16,6 @@ import os
 import threading
 import time
 import unicodedata
-import uuid
 import warnings
 import zlib
 from collections.abc import Callable, Generator, Sequence
@@ -32,6 +31,7 @@ from .._base.arrays import Array
 from .._base.json_values import has_json_text, parts_of
 from .._base.names import key_of
 from .._base.threads import Memo
+from .._base.writing import PARTIAL, write_whole
 from .._sources.base import Block, Problem, Records, Source
 from .._sources.formats.jsonl.source import JsonlSource
 from .._stages.lineage import Lineage
@@ -40,7 +40,7 @@ from .read import Marked
 
 VERSION = 1
 
-_SUFFIX, _PARTIAL = ".arrow", ".partial"
+_SUFFIX = ".arrow"
 _ABANDONED_AFTER, _RECOUNT_AFTER = 3600, 60  # seconds
 _RECOUNTS = 100  # the folder is also measured after each hundredth of its cap is written
 _NOTES = b"streamtext"
@@ -195,22 +195,11 @@ class _Folder:
             if self._written * _RECOUNTS > max_size or now - self._when > _RECOUNT_AFTER:
                 self._measured, self._written, self._when = _measure(self._directory), 0, now
             if self._measured + self._written + size <= max_size:
-                _write_whole(path, parts)
+                write_whole(path, parts)
                 self._written += size
 
 
 _folders = Memo[_Folder]()
-
-
-def _write_whole(path: Path, parts: Sequence[Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}{_PARTIAL}")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(parts)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _measure(directory: str) -> int:
@@ -219,7 +208,7 @@ def _measure(directory: str) -> int:
     for path in Path(directory).glob(f"*/*{_SUFFIX}*"):
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
-            if path.suffix == _PARTIAL and time.time() - status.st_mtime > _ABANDONED_AFTER:
+            if path.suffix == PARTIAL and time.time() - status.st_mtime > _ABANDONED_AFTER:
                 path.unlink()
             else:
                 total += status.st_size

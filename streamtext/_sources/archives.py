@@ -1,4 +1,4 @@
-"""The members of tar and zip archives, one at a time and in memory."""
+"""The members of tar and zip archives, one at a time."""
 
 import io
 import lzma
@@ -8,13 +8,14 @@ import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from stat import S_ISLNK
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from .._base.errors import DataError, quoted
+from .._base.errors import DataError
 from .storage import File, is_storage_failure
 from .unpacking import Unpacked, unreadable
 
@@ -22,8 +23,9 @@ _NAMES = re.compile(r"(?i)\.(?:(?P<zip>zip)|(?P<tar>tar(?:\.\w+)?|tgz|tbz2?|txz|
 _BUFFER = 256 << 10
 _LONGEST_HEADER = 1 << 20  # of a tar's member, with its name and attributes
 _ZEROS = bytes(tarfile.BLOCKSIZE)
-_ZIP_HEADER = struct.Struct("<4s22xHH")  # a signature, and the sizes of the name and extra field
-_ZIP_MAGIC, _ENCRYPTED, _UTF8_NAME = b"PK\x03\x04", 0x1, 0x800
+_ZIP_MAGIC = b"PK\x03\x04"
+_ENCRYPTED = 0x1
+_UTF8_NAME = 0x800
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
     *(EOFError, OSError, ValueError, NotImplementedError, RecursionError),
@@ -32,10 +34,13 @@ _DAMAGE = (
 
 
 class Member(NamedTuple):
+    """Read it under `read_as`, and before asking for the next."""
+
     number: int  # among the archive's entries
-    name: str
-    data: bytes | None  # None for a link or a device
-    stored: int  # how many of the archive's bytes have been read, in this run
+    name: str  # as it is stored
+    size: int
+    open: Callable[[], IO[bytes]] | None  # None for a link or a device
+    stored: Callable[[], int]  # how many of the archive's bytes have been read, in this run
 
 
 def kind_by_name(name: str) -> str | None:
@@ -52,26 +57,15 @@ def kind_by_content(file: File) -> str | None:
     return "tar" if start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start else None
 
 
-def too_large(file: str, member: str | None, limit: int) -> DataError:
-    cause = f"{quoted(member or file, 200)} is larger than {limit:,} bytes."
-    remedy = "Pass a larger max_record_size, or read it by lines with read_text."
-    return DataError._at(file, None, cause, remedy)
-
-
-def tar_members(file: File, limit: int) -> Generator[Member, None, None]:
-    with closing((data := Unpacked(file, file.size)).raw), _read_as(file, "a tar archive"):
+def tar_members(file: File) -> Generator[Member, None, None]:
+    with closing((data := Unpacked(file, file.size)).raw):
         stream: Any = _Forward(data)
         for number, (archive, entry) in enumerate(_tar_entries(stream)):
-            if entry.isdir() or _is_hidden(name := _plain(entry.name)):
-                continue
-            if entry.size > limit:
-                raise too_large(file.name, name, limit)
-            content = None
-            if entry.isreg():
+            if not entry.isdir():
+                opener = partial(archive.extractfile, entry) if entry.isreg() else None
                 stream.most = max(entry.size, _LONGEST_HEADER)
-                content = archive.extractfile(entry).read()
+                yield Member(number, entry.name, entry.size, opener, data.raw.tell)
                 stream.most = _LONGEST_HEADER
-            yield Member(number, name, content, data.raw.tell())
 
 
 def _tar_entries(stream: Any) -> Iterator[tuple[Any, tarfile.TarInfo]]:
@@ -142,7 +136,7 @@ class ZipEntry(NamedTuple):
 
 def zip_entries(file: File) -> list[ZipEntry]:
     """Its files, from the directory at its end."""
-    with file.open() as raw, _read_as(file, "a zip archive"):
+    with file.open() as raw, read_as(file, "zip"):
         infos = zipfile.ZipFile(raw).infolist()
         # A cut archive may end with the directory of another, which it holds.
         if min((each.header_offset for each in infos), default=0) and file.read(0, 4) == _ZIP_MAGIC:
@@ -150,12 +144,8 @@ def zip_entries(file: File) -> list[ZipEntry]:
         # A damaged length makes one entry swallow the next.
         if any(b"PK\x01\x02" in each.comment for each in infos):
             raise zipfile.BadZipFile("its directory is damaged")
-    names = [_zip_name(info) for info in infos]
-    return [
-        ZipEntry(number, path, info)
-        for number, (name, info) in enumerate(zip(names, infos, strict=True))
-        if not (name.endswith("/") or _is_hidden(path := _plain(name)))
-    ]
+    entries = [ZipEntry(number, _zip_name(info), info) for number, info in enumerate(infos)]
+    return [entry for entry in entries if not entry.name.endswith("/")]
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
@@ -166,72 +156,35 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return name
 
 
-def zip_members(
-    file: File, entries: Sequence[ZipEntry], limit: int
-) -> Generator[Member, None, None]:
-    """Each run opens its own members. One `ZipFile` would make all threads share a position."""
-    with file.open() as raw, _read_as(file, "a zip archive"):
+class _ListedZip(zipfile.ZipFile):
+    """Opens entries that are already known, and so does not read the whole directory again."""
+
+    def _RealGetContents(self) -> None:
+        pass
+
+
+def zip_members(file: File, entries: Sequence[ZipEntry]) -> Generator[Member, None, None]:
+    """Each run has its own `ZipFile`, as threads that shared one would take turns to fetch."""
+    with file.open() as raw, _ListedZip(io.BufferedReader(raw, _BUFFER >> 2)) as archive:
         starts = [entry.info.header_offset for entry in entries]
         if starts and starts == sorted(starts):
             end = starts[-1] + entries[-1].info.compress_size + 1024
             raw.expect([(starts[0], min(end, file.size))])
-        data, stored = io.BufferedReader(_Buffered(raw), _BUFFER >> 2), 0
+        stored = 0
         for number, name, info in entries:
-            if info.file_size > limit:
-                raise too_large(file.name, name, limit)
             if info.flag_bits & _ENCRYPTED:
                 raise DataError._about(file.name, "is encrypted.", "Unpack it with its password.")
             stored += info.compress_size
-            is_link = S_ISLNK(info.external_attr >> 16)
-            yield Member(number, name, None if is_link else _unzipped(data, info), stored)
-
-
-def _unzipped(data: Any, info: Any) -> bytes:
-    data.seek(info.header_offset)
-    magic, name_size, extra_size = _ZIP_HEADER.unpack(data.read(_ZIP_HEADER.size))
-    name = data.read(name_size).decode("utf-8" if info.flag_bits & _UTF8_NAME else "cp437")
-    if magic != _ZIP_MAGIC or name != info.orig_filename:
-        raise zipfile.BadZipFile(f"the header of {info.filename} is damaged")
-    data.read(extra_size)
-    # One byte more reaches the member's end, where its checksum is compared.
-    return zipfile.ZipExtFile(data, "r", info).read(info.file_size + 1)
-
-
-class _Buffered(io.RawIOBase):
-    """A `Reader` as `io.BufferedReader` needs it."""
-
-    def __init__(self, raw: Any) -> None:
-        self._raw = raw
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._raw.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return self._raw.seek(offset, whence)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
+            opener = None if S_ISLNK(info.external_attr >> 16) else partial(archive.open, info)
+            yield Member(number, name, info.file_size, opener, lambda: stored)  # noqa: B023
 
 
 @contextmanager
-def _read_as(file: File, kind: str) -> Iterator[None]:
+def read_as(file: File, kind: str) -> Iterator[None]:
+    """Turn what a damaged archive raises into a `DataError`."""
     try:
         yield
     except _DAMAGE as error:
         if isinstance(error, DataError) or is_storage_failure(error):
             raise
-        raise unreadable(file, kind, str(error) or "it is cut short") from None
-
-
-def _plain(name: str) -> str:
-    return "/".join(part for part in name.split("/") if part not in ("", "."))
-
-
-def _is_hidden(name: str) -> bool:
-    """As in a folder. It also leaves out what macOS adds: __MACOSX, and ._ before each name."""
-    return any(part.startswith((".", "_")) and part != ".." for part in name.split("/"))
+        raise unreadable(file, f"a {kind} archive", str(error) or "it is cut short") from None

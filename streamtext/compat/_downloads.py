@@ -1,16 +1,10 @@
 """Finding a file where torchtext left it, or else fetching and unpacking it."""
 
-import gzip
 import hashlib
-import lzma
-import shutil
-import tarfile
 import tempfile
 import warnings
-import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
@@ -19,18 +13,14 @@ from tqdm import tqdm
 
 from .._base.errors import DataError, DataWarning, listed, quoted
 from .._base.redaction import shown
-from .._sources.archives import kind_by_name
+from .._base.writing import write_whole
+from .._sources import archives
+from .._sources.decoded import opened
+from .._sources.storage import File
 from .._sources.text.streams import one_file, refuse_web_page
+from .._sources.unpacking import codec_of, unreadable
 
 _READ_SIZE = 1 << 20
-_DAMAGE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-)
 
 
 class Download(NamedTuple):
@@ -67,42 +57,45 @@ def obtain(download: Download, members: Sequence[str], folders: Sequence[Path]) 
 
 def fetch(download: Download, path: Path, members: Sequence[str] = ()) -> None:
     """The file appears whole or not at all."""
-    with _scratch(path.parent) as scratch:
-        part = scratch / path.name
-        try:
-            _copy(download.url, part)
-            if not matches(download.checksum, part):
-                raise ConnectionError(
-                    f"what {shown(download.url)} sent lacks the checksum {download.checksum}"
-                )
-        except (OSError, DataError) as error:
-            inside = [str(path.parent / each) for each in members if each != path.name]
-            raise OSError(
-                f"{path.name} could not be downloaded ({str(error).rstrip('.')}). Get a copy"
-                f" elsewhere, and put it at {path}"
-                + (f", or unpacked at {' and '.join(inside)}" if inside else "")
-            ) from error
-        part.replace(path)
+    try:
+        with closing(_checked_pieces(download, path)) as pieces:
+            write_whole(path, pieces)
+    except (OSError, DataError) as error:
+        inside = [str(path.parent / each) for each in members if each != path.name]
+        raise OSError(
+            f"{path.name} could not be downloaded ({str(error).rstrip('.')}). Get a copy"
+            f" elsewhere, and put it at {path}"
+            + (f", or unpacked at {' and '.join(inside)}" if inside else "")
+        ) from error
 
 
-def _copy(url: str, path: Path) -> None:
-    file = one_file(url)
+def _checked_pieces(download: Download, path: Path) -> Generator[bytes, None, None]:
+    file = one_file(download.url)
+    digest = _digest_like(download.checksum or "")
     bar = tqdm(desc=path.name, total=file.size, unit="B", unit_scale=True)
-    with bar, file.open() as source, path.open("wb") as target:
-        source.expect([(0, file.size)])
-        while data := source.read(_READ_SIZE):
-            if not target.tell() and not path.suffix.endswith(("html", "htm", "xml")):
+    with bar, closing(file.pieces()) as pieces:
+        for number, data in enumerate(pieces):
+            if number == 0 and not path.suffix.endswith(("html", "htm", "xml")):
                 refuse_web_page(file.name, data)
-            bar.update(target.write(data))
+            digest.update(data)
+            bar.update(len(data))
+            yield data
+    if download.checksum is not None and digest.hexdigest() != download.checksum.lower():
+        raise ConnectionError(
+            f"what {shown(download.url)} sent lacks the checksum {download.checksum}"
+        )
+
+
+def _digest_like(checksum: str) -> Any:
+    return hashlib.new("md5" if len(checksum) == 32 else "sha256", usedforsecurity=False)
 
 
 def matches(checksum: str | None, path: Path) -> bool:
     if checksum is None:
         return True
-    digest = hashlib.new("md5" if len(checksum) == 32 else "sha256", usedforsecurity=False)
-    with path.open("rb") as file:
-        while data := file.read(_READ_SIZE):
-            digest.update(data)
+    digest = _digest_like(checksum)
+    for data in one_file(path).pieces():
+        digest.update(data)
     return digest.hexdigest() == checksum.lower()
 
 
@@ -115,33 +108,31 @@ def _check_copy(download: Download, path: Path) -> None:
 
 
 def is_packed(name: str) -> bool:
-    return bool(kind_by_name(name)) or name.endswith(".gz")
+    return bool(archives.kind_by_name(name)) or name.endswith(".gz")
 
 
 def unpack(
     archive: Path, folder: Path, members: Collection[str] | None = None, overwrite: bool = False
 ) -> list[Path]:
     """Put these files and folders, or all files, in `folder`. None appears unless all are whole."""
-    with _scratch(folder) as scratch:
+    file = one_file(archive)
+    kind = archives.kind_by_name(archive.name) or "gzip"
+    folder.mkdir(parents=True, exist_ok=True)
+    # On the same disk, so that renaming is atomic.
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as hidden:
+        scratch = Path(hidden)
         names = []
-        try:
-            for name, opener in _entries(archive):
-                path = PureWindowsPath(name)  # which knows both slashes, and drives
+        with closing(_members(file, kind)) as found, archives.read_as(file, kind):
+            for member in found:
+                path = PureWindowsPath(member.name)  # which knows both slashes, and drives
                 plain = "/".join(path.parts)
                 if members is None or any(f"{plain}/".startswith(f"{m}/") for m in members):
-                    if opener is None or path.anchor or ".." in path.parts:
-                        cause = f"{quoted(name, 200)} is a link, or leads out of the folder."
+                    if member.open is None or path.anchor or ".." in path.parts:
+                        cause = f"{quoted(member.name, 200)} is a link, or leads out of the folder."
                         raise DataError._at(str(archive), None, cause, "Nothing was unpacked.")
-                    (scratch / plain).parent.mkdir(parents=True, exist_ok=True)
-                    with opener() as source, (scratch / plain).open("wb") as target:
-                        shutil.copyfileobj(source, target, _READ_SIZE)
+                    with member.open() as source:
+                        write_whole(scratch / plain, iter(partial(source.read, _READ_SIZE), b""))
                     names.append(plain)
-        except _DAMAGE as error:
-            cause, remedy = (
-                f"cannot be read as an archive ({error}).",
-                "Delete it, and fetch it again.",
-            )
-            raise DataError._about(str(archive), cause, remedy) from None
         names = list(dict.fromkeys(names if members is None else members))
         if missing := [name for name in names if not (scratch / name).exists()]:
             remedy = "Delete it to download the original."
@@ -151,22 +142,16 @@ def unpack(
     return [folder / name for name in names]
 
 
-def _entries(archive: Path) -> Iterator[tuple[str, Callable[[], Any] | None]]:
-    """Each name that is not a folder's, with a way to open it if it is a plain file."""
-    kind = kind_by_name(archive.name)
+def _members(file: File, kind: str) -> Generator[archives.Member, None, None]:
     if kind == "zip":
-        with zipfile.ZipFile(archive) as zipped:
-            files = [info for info in zipped.infolist() if not info.is_dir()]
-            yield from ((info.filename, partial(zipped.open, info)) for info in files)
+        yield from archives.zip_members(file, archives.zip_entries(file))
     elif kind == "tar":
-        with tarfile.open(archive) as tar:
-            for entry in tar:
-                if not entry.isdir():
-                    yield entry.name, partial(tar.extractfile, entry) if entry.isreg() else None
-            while tar.fileobj.read(_READ_SIZE):  # to the compression's checksum
-                pass
+        yield from archives.tar_members(file)
+    elif codec_of(file.read(0, 16)):
+        name = Path(file.name).stem
+        yield archives.Member(0, name, file.size, partial(opened, file, 0), lambda: file.size)
     else:
-        yield archive.stem, partial(gzip.open, archive)
+        raise unreadable(file, "an archive", "it is not compressed")
 
 
 def _place(source: Path, target: Path, overwrite: bool) -> None:
@@ -177,11 +162,3 @@ def _place(source: Path, target: Path, overwrite: bool) -> None:
     except OSError:
         if not (source.is_dir() and target.is_dir()):  # else another process was quicker
             raise
-
-
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    """A hidden folder on the same disk, from which a rename is atomic."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        yield Path(name)

@@ -1,5 +1,6 @@
 """Downloads and archives, on loopback."""
 
+import gzip
 import hashlib
 import io
 import re
@@ -105,9 +106,26 @@ def test_no_link_is_made(tmp_path, kind):
 def test_a_damaged_archive_leaves_nothing(tmp_path, damage):
     packed = tar({"a.txt": "a", "b.txt": str(list(range(9999)))})
     (tmp_path / "a.tar.gz").write_bytes(damage(packed))
-    with pytest.raises(st.DataError, match=r"a\.tar\.gz cannot be read"):
+    with pytest.raises(st.DataError, match=r"a\.tar\.gz.* cut short or damaged"):
         extract_archive(tmp_path / "a.tar.gz")
     assert files_in(tmp_path) == ["a.tar.gz"]
+
+
+def test_a_damaged_header_is_not_taken_for_the_end(tmp_path):
+    packed = bytearray(gzip.decompress(tar({"a.txt": "a", "b.txt": "b"})))
+    packed[packed.index(b"b.txt")] ^= 1
+    (tmp_path / "a.tar").write_bytes(packed)
+    with pytest.raises(st.DataError, match="a header is damaged"):
+        extract_archive(tmp_path / "a.tar")
+    assert files_in(tmp_path) == ["a.tar"]
+
+
+@pytest.mark.parametrize(("pack", "file"), [(tar, "a.tar.gz"), (zipped, "a.zip")])
+def test_hidden_and_large_members_are_unpacked(tmp_path, pack, file):
+    texts = {".hidden": "a", "_b/large.txt": "b" * (3 << 20), "c.txt": ""}
+    (tmp_path / file).write_bytes(pack(texts))
+    paths = extract_archive(tmp_path / file, tmp_path / "root")
+    assert [Path(path).read_text() for path in paths] == list(texts.values())
 
 
 def test_an_archive_that_lacks_the_split(mirror, tmp_path):

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import strings
-from ..._base.errors import DataError, at_least
+from ..._base.errors import DataError, at_least, quoted
 from ..._base.stopping import Helpers, until_stopped
 from .. import archives
 from ..base import Block, Problem, Records, Setting
@@ -134,10 +134,10 @@ class DocumentSource(FileSource):
 
     def _zip_runs(self, file: File, block_size: int) -> Sequence[Sequence[archives.ZipEntry]]:
         if len(self.files) > FEW_FILES:
-            return [archives.zip_entries(file)]
+            return [_zip_entries(file)]
 
         def build() -> Sequence[Sequence[archives.ZipEntry]]:
-            entries = archives.zip_entries(file)
+            entries = _zip_entries(file)
             return _in_runs(((each, each.info.file_size) for each in entries), block_size)
 
         return self._memo.get(("zip", file.name, block_size), build)
@@ -172,14 +172,20 @@ class DocumentSource(FileSource):
     def _members(
         self, file: File, kind: str, part: int, block_size: int
     ) -> Generator[_Document, None, None]:
-        limit = self.max_record_size
         if kind == "zip":
-            members = archives.zip_members(file, self._zip_runs(file, block_size)[part], limit)
+            members = archives.zip_members(file, self._zip_runs(file, block_size)[part])
         else:
-            members = archives.tar_members(file, limit)
-        with closing(members):
-            for number, name, data, stored in members:
-                yield _Document(number, number, name, _parent(name), data, stored)
+            members = archives.tar_members(file)
+        with closing(members), archives.read_as(file, kind):
+            for number, name, size, opener, stored in members:
+                if _is_hidden(name):
+                    continue
+                path = "/".join(each for each in name.split("/") if each not in ("", "."))
+                if size > self.max_record_size:
+                    raise _too_large(file.name, path, self.max_record_size)
+                # One byte more reaches the member's end, where a zip's checksum is compared.
+                data = opener().read(size + 1) if opener else None
+                yield _Document(number, number, path, _parent(path), data, stored())
 
     def _loose(self, numbers: Sequence[int]) -> Generator[_Document, None, None]:
         listed, root = self.files, self._listing.root
@@ -196,7 +202,7 @@ class DocumentSource(FileSource):
 
     def _content(self, file: File) -> bytes:
         if file.size > self.max_record_size:
-            raise archives.too_large(file.name, None, self.max_record_size)
+            raise _too_large(file.name, None, self.max_record_size)
         return file.read(0, file.size)
 
     def _path(self, file: File, name: str) -> str:
@@ -213,7 +219,7 @@ class DocumentSource(FileSource):
                 parts.append(part)
                 size += len(part)
             if size > self.max_record_size:
-                raise archives.too_large(file, member, self.max_record_size)
+                raise _too_large(file, member, self.max_record_size)
             return b"".join(parts)
         return data
 
@@ -275,6 +281,21 @@ class _Held(Store):
 
     def read(self, file: File, start: int, stop: int) -> bytes:
         return self._data[start:stop]
+
+
+def _zip_entries(file: File) -> list[archives.ZipEntry]:
+    return [entry for entry in archives.zip_entries(file) if not _is_hidden(entry.name)]
+
+
+def _is_hidden(name: str) -> bool:
+    """As in a folder. It also leaves out what macOS adds: __MACOSX, and ._ before each name."""
+    return any(part.startswith((".", "_")) and part not in (".", "..") for part in name.split("/"))
+
+
+def _too_large(file: str, member: str | None, limit: int) -> DataError:
+    cause = f"{quoted(member or file, 200)} is larger than {limit:,} bytes."
+    remedy = "Pass a larger max_record_size, or read it by lines with read_text."
+    return DataError._at(file, None, cause, remedy)
 
 
 def _in_runs(items: Iterable[tuple[T, int]], block_size: int) -> list[list[T]]:

@@ -20,7 +20,6 @@ from ..text.source import Layout
 
 class LineSource(BundledSource):
     format = "text"
-    keep_ends = False
 
     def __init__(
         self, paths: Paths, *, keep_blank: bool, keep_ends: bool = False, **options: Any

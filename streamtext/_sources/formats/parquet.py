@@ -39,8 +39,6 @@ _DECRYPT = (
 
 
 class ParquetSource(FileSource):
-    partitions = False
-
     def __init__(self, paths: Paths, *, partitions: bool = False, **options: Any) -> None:
         super().__init__(paths, **options)
         self.partitions = partitions

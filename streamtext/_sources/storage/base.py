@@ -4,13 +4,14 @@ import io
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Any
 
 from ..._base.errors import DataError, escaped
 from ..._base.redaction import shown
-from .ahead import ReadAhead
+from .ahead import PIECE, ReadAhead
 
 UNFINISHED = "_UNFINISHED"  # the file that marks a folder while it is being written
 
@@ -33,6 +34,13 @@ class File:
 
     def open(self) -> "Reader":
         return Reader(self)
+
+    def pieces(self) -> Generator[bytes, None, None]:
+        """All of its bytes, in order."""
+        with self.open() as reader:
+            reader.expect([(0, self.size)])
+            while data := reader.read(PIECE):
+                yield data
 
     def changed(self) -> DataError:
         remedy = "Let whatever writes it finish, then build the pipe again."
@@ -58,6 +66,11 @@ class Reader(io.RawIOBase):
         data = (self._ahead or self._file).read(self._position, stop)
         self._position += len(data)
         return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = offset + (0, self._position, self._file.size)[whence]

@@ -8,15 +8,15 @@ import os
 import shutil
 import tempfile
 import threading
-import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
 from ..._base.threads import Memo
-from .ahead import PIECE
+from ..._base.writing import write_whole
 from .base import File, Store
 
 
@@ -49,7 +49,8 @@ class CopyingStore(Store):
         copy = Path(folder, hashlib.sha256(key.encode()).hexdigest())
         with self._memo.get((os.getpid(), key), threading.Lock):
             if not copy.exists() or copy.stat().st_size != file.size:
-                _copy(replace(file, store=self._source), copy)
+                with closing(replace(file, store=self._source).pieces()) as pieces:
+                    write_whole(copy, pieces)
         with copy.open("rb") as opened:
             opened.seek(start)
             return opened.read(stop - start)
@@ -59,16 +60,3 @@ class CopyingStore(Store):
         # Unlike weakref's, this runs when a worker exits, and never in a child of its maker.
         Finalize(self, shutil.rmtree, (folder, True), exitpriority=0)
         return folder
-
-
-def _copy(file: File, to: Path) -> None:
-    """Other processes may share the folder, so the copy gets its name only once it is whole."""
-    to.parent.mkdir(parents=True, exist_ok=True)
-    partial = to.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        with file.open() as source, partial.open("wb") as target:
-            source.expect([(0, file.size)])
-            shutil.copyfileobj(source, target, PIECE)
-        partial.replace(to)
-    finally:
-        partial.unlink(missing_ok=True)

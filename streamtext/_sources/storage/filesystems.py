@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from functools import cache, partial
-from types import MappingProxyType
 from typing import Any
 
 import fsspec
@@ -33,12 +32,11 @@ _S3_CONNECTIONS = 64
 
 
 class FsspecStore(RemoteStore):
-    _digests: Mapping[str, str] = MappingProxyType({})
-
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
         self._opened: Memo[tuple[Any, str]] = Memo()
         self._spellings: dict[str, str] = {}
+        self._digests: dict[str, str] = {}
 
     def _open(self) -> tuple[Any, str]:
         return self._opened.get(os.getpid(), self._connect)

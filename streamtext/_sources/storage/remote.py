@@ -77,6 +77,7 @@ class RemoteStore(Store):
         self._retries = self._options.pop("retries", RETRIES)
         at_least(0, retries=self._retries)
         self._listed: Sequence[File] = ()
+        self._histories: dict[str, History] = {}
 
     @abstractmethod
     def _list(self) -> Sequence[File]:
@@ -110,12 +111,11 @@ class RemoteStore(Store):
         return self._history(file).read(file, start, stop, partial(self._fetch_labelled, file))
 
     def _history(self, file: File) -> "History":
-        # Made on first use, as a pickled store may have none.
-        return vars(self).setdefault("_histories", {}).setdefault(file.path, History())
+        return self._histories.setdefault(file.path, History())
 
     def __getstate__(self) -> dict[str, Any]:
         # Copied, here and in `History`, as other threads may be reading.
-        return vars(self) | {"_histories": vars(self).get("_histories", {}).copy()}
+        return vars(self) | {"_histories": self._histories.copy()}
 
     def _persist(self, attempt: Callable[[], T], place: str, file: File | None = None) -> T:
         retries = 0

@@ -59,7 +59,6 @@ class TextSource(FileSource):
     """A plain UTF-8 file is a run for each block. Any other file is one run."""
 
     format: str
-    encoding_errors = "strict"
 
     def __init__(
         self,
