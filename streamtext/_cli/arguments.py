@@ -120,7 +120,7 @@ def _add_text(add: Add, default: str) -> None:
 
 def _add_inspect(add: Add) -> None:
     _add_text(add, "one that suits the text")
-    add("--batch-size", type=_number(1), default=64, metavar="N", help="rows in a batch (64)")
+    add("--batch-size", type=_number(1), metavar="N", help="rows in a batch (64)")
     add("--rows", type=_number(0), default=3, metavar="N", help="first rows to show (3)")
     add("--plot", metavar="FILE", help="draw lengths and padding in a .png, .svg or .pdf file")
 

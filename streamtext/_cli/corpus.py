@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from .._api.builders.profiles import Columns, label_columns, profiles_of, single_types, text_columns
+from .._api.builders.recognising import Fit, parallel, recognise
 from .._api.pipe import DataPipe
 from .._api.readers.choosing import options_of, read_any
 from .._api.readers.texts import read_parallel
-from .._base.errors import DataError, listed
+from .._base.errors import DataError, listed, no_such_column
 from .._sources.base import Source
 from .._sources.files import stores_for
 from .._sources.formats.csv.table import NoHeader
 from .._sources.storage import Store
 from .arguments import READ_OPTIONS
-from .columns import label_columns, profiles_of, single_types, text_columns
 from .guessing import guess, numbered
 from .sampling import SAMPLE_SIZE, Sample, sample_of
 from .terminal import note
@@ -88,6 +89,17 @@ def sampled(corpus: Corpus, size: int) -> tuple[Corpus, Sample]:
     return corpus, sample_of(corpus.source, size)
 
 
+def fit_of(corpus: Corpus, columns: Columns, asked: Sequence[str] | None) -> Fit:
+    strings = [each.name for each in columns.values() if each.type == "string"]
+    for name in asked or ():
+        if name not in columns:
+            raise ValueError(f"--text: {no_such_column(name, columns)}")
+        if name not in strings:
+            others = listed(strings) or "none"
+            raise ValueError(f"--text: {listed([name])} holds no text; those that do are {others}")
+    return parallel(asked or strings) if corpus.format == "parallel" else recognise(columns, asked)
+
+
 def _sides(paths: list[str]) -> dict[str, str]:
     usual = ["src", "trg"] if len(paths) == 2 else [f"text_{n + 1}" for n in range(len(paths))]
     sides = {}
@@ -117,7 +129,7 @@ def _named(corpus: Corpus) -> Corpus:
         columns = profiles_of(rows)
         texts = text_columns(columns)
         better = {name: f"text_{n}" if texts[1:] else "text" for n, name in enumerate(texts, 1)}
-        better |= dict.fromkeys(label_columns(columns, texts, len(rows))[:1], "label")
+        better |= dict.fromkeys(label_columns(columns, texts)[:1], "label")
         names = [better.get(name, name) for name in names]
     doubt = (
         f"The first row looks like data, so this assumes --names {','.join(names)}."

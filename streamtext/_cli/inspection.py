@@ -5,20 +5,21 @@ import textwrap
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from .._api.builders.profiles import profiles_of, text_in, tokenizer_for
+from .._api.builders.recognising import Fit
+from .._api.readers.choosing import options_of
 from .._base.errors import DataError, DataWarning, quoted
 from .._base.redaction import shown
 from .arguments import FORMATS, in_flags
-from .columns import profiles_of, tokenizer_for
-from .corpus import Corpus, open_corpus, sampled
+from .corpus import Corpus, fit_of, open_corpus, sampled
 from .lengths import check_plot, draw_plot, measure, padding_share, summary
 from .sampling import SAMPLE_SIZE, Sample
-from .snippet import Plan, pipeline_for
-from .tasks import Task, task_of
+from .snippet import pipeline_for
 from .terminal import counted, fitted, in_bytes, note, present, safe, screen_width, table, width_of
 
 Facts = Mapping[str, Any]
@@ -34,10 +35,14 @@ _KINDS = {
     "preferences": "chosen and rejected answers",
     "tagged": "tokens with tags",
     "tokens": "lists of tokens",
+    "nested": "texts inside lists or objects",
     "other": "",
 }
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
-_NAME_WIDTH, _BAR_WIDTH = 28, 40
+_NAME_WIDTH = 28
+_BAR_WIDTH = 40
+_BATCH_SIZE = 64
+_LEGACY = "cp1252"
 
 
 def run(arguments: Namespace) -> int:
@@ -45,31 +50,32 @@ def run(arguments: Namespace) -> int:
         check_plot(arguments.plot)
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", DataWarning)
-        corpus, sample = sampled(open_corpus(arguments), SAMPLE_SIZE)
+        corpus, sample = _decoded(*sampled(open_corpus(arguments), SAMPLE_SIZE))
     told = list(dict.fromkeys(in_flags(each.message) for each in warned))
     for warning in told:
         note(f"warning: {warning}")
-    facts, rows = _about_files(corpus, sample), sample.rows
+    facts = _about_files(corpus, sample)
+    rows = sample.rows
     if not len(rows):
         raise DataError(facts["sample"]["first_bad_record"] or "the corpus has no rows")
     columns = profiles_of(rows)
-    task, flat = task_of(rows, columns, arguments.text, corpus.format == "parallel")
-    read = task.unnesting.reads if task.unnesting else task.texts
-    roles = dict.fromkeys(read, "text") | dict.fromkeys(task.labels, "label")
-    facts["kind"] = task.kind
+    fit = fit_of(corpus, columns, arguments.text)
+    roles = dict.fromkeys(fit.texts, "text") | dict.fromkeys(fit.labels, "label")
+    facts["kind"] = fit.kind
     facts["columns"] = [
         {"name": name, "type": kind, "empty": empty, "distinct": distinct, "role": roles.get(name)}
         for name, kind, empty, distinct, *_ in columns.values()
     ]
     facts["first_rows"] = [_jsonable(row) for row in rows.slice(0, arguments.rows).to_pylist()]
-    texts, size = _texts(task, flat), arguments.batch_size
-    tokenizers, unsuited = _tokenizers(task, texts, arguments.tokenizer)
-    lengths, batches = measure(texts, tokenizers, size) if task.texts else ({}, {})
+    texts = _texts(fit, rows)
+    size = arguments.batch_size or _BATCH_SIZE
+    tokenizers, unsuited = _tokenizers(fit, texts, arguments.tokenizer)
+    lengths, batches = measure(texts, tokenizers, size) if fit.texts else ({}, {})
     facts["tokenizer"] = next(iter(tokenizers.values()), arguments.tokenizer or "basic_english")
     facts["batch_size"] = size
     facts["lengths"] = {n: summary(v) | {"tokenizer": tokenizers[n]} for n, v in lengths.items()}
     facts["padding"] = {way: round(padding_share(each), 4) for way, each in batches.items()}
-    facts["unsure"] = [*corpus.doubts, *told, *task.doubts, *unsuited]
+    facts["unsure"] = [*corpus.doubts, *told, *fit.doubts, *unsuited]
     if sample.bad_records:
         share = sample.bad_records / (sample.bad_records + len(rows))
         facts["unsure"].append(
@@ -77,7 +83,12 @@ def run(arguments: Namespace) -> int:
             " whether a reading option would save them."
         )
         corpus = corpus.with_options(on_error="skip")
-    facts["pipeline"] = pipeline_for(corpus, columns, Plan(task, tokenizers, size))
+    options = dict(fit.options)
+    if words := list(tokenizers.values()):
+        options.setdefault("tokenizer", words if len(set(words)) > 1 else words[0])
+    if arguments.batch_size:
+        options["batch_size"] = size
+    facts["pipeline"] = pipeline_for(corpus, fit._replace(options=options))
     present(facts, _report, arguments.json)
     if arguments.plot:
         draw_plot(arguments.plot, facts, lengths, batches)
@@ -85,23 +96,42 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _texts(task: Task, rows: pa.Table) -> pa.Table:
-    """The columns that the pipeline tokenizes."""
-    if task.apart or not task.texts:
-        return rows.select(task.texts)
-    parts = [rows[name].cast(pa.string()) for name in task.texts]
-    joined = pc.binary_join_element_wise(*parts, " ", null_handling="replace")
-    return pa.table({" + ".join(task.texts): joined})
+def _decoded(corpus: Corpus, sample: Sample) -> tuple[Corpus, Sample]:
+    """Name the encoding that the reader suggests, if that saves rows and changes no sound one."""
+    if (
+        not sample.bad_records
+        or "encoding" not in {*options_of(corpus.format)} - corpus.options.keys()
+    ):
+        return corpus, sample
+    if not len(sample.rows) or not text_in(sample.rows.to_pylist()).isascii():
+        return corpus, sample
+    named, again = sampled(corpus.with_options(encoding=_LEGACY), SAMPLE_SIZE)
+    if again.bad_records >= sample.bad_records:
+        return corpus, sample
+    doubt = f"Some rows are not UTF-8, so this assumes --encoding {_LEGACY}. Pass another if not."
+    note(doubt)
+    return replace(named, doubts=[*named.doubts, doubt]), again
 
 
-def _tokenizers(task: Task, texts: pa.Table, asked: str | None) -> tuple[dict[str, Any], list[str]]:
+def _texts(fit: Fit, rows: pa.Table) -> pa.Table:
+    """The columns to measure. Texts that a builder joins are measured as one."""
+    rows = rows.select(fit.texts)
+    if fit.is_tokenized or not fit.texts:
+        return rows
+    if fit.kind in ("pairs", "parallel", "preferences"):
+        return pa.table({name: list(map(text_in, rows[name].to_pylist())) for name in fit.texts})
+    return pa.table({" + ".join(fit.texts): list(map(text_in, rows.to_pylist()))})
+
+
+def _tokenizers(fit: Fit, texts: pa.Table, asked: str | None) -> tuple[dict[str, Any], list[str]]:
     """Each column's, and the doubts about them."""
-    if task.tokenized:
-        return dict.fromkeys(task.texts), []
-    tokenizers, doubts = {}, []
+    if fit.is_tokenized:
+        return dict.fromkeys(fit.texts), []
+    tokenizers = {}
+    doubts = []
     for name in texts.column_names:
         tokenizers[name], finding = (asked, None) if asked else tokenizer_for(texts[name])
-        if finding:
+        if finding and "tokenizer" not in fit.options:
             doubts.append(
                 f"{quoted(name)} {finding}. The pipeline uses {tokenizers[name]}, but a subword"
                 " tokenizer would suit it better."
@@ -110,12 +140,14 @@ def _tokenizers(task: Task, texts: pa.Table, asked: str | None) -> tuple[dict[st
 
 
 def _about_files(corpus: Corpus, sample: Sample) -> dict[str, Any]:
-    source, first_bad = corpus.source, None
+    source = corpus.source
+    first_bad = None
     if sample.first_problem:
         file, problem = sample.first_problem
         first_bad = f"{source.place(file, problem.position, quick=True)}: {problem.cause}"
     described = corpus.describe()
-    identity, exact = source.identity(), sample.share == 1
+    identity = source.identity()
+    exact = sample.share == 1
     paths = corpus.paths.values() if isinstance(corpus.paths, dict) else corpus.paths
     return {
         "paths": [shown(path) for path in paths],
@@ -176,7 +208,8 @@ def _overview(facts: Facts) -> Iterator[str]:
         form.append("with a header" if facts["header"] else "no header")
     if facts["codec"] not in (None, "uncompressed"):
         form.append(f"{facts['codec']} compression")
-    sample, rows = facts["sample"], f"{facts['rows']:,}"
+    sample = facts["sample"]
+    rows = f"{facts['rows']:,}"
     if not sample["whole"]:
         starts = "the start" if facts["files"] == 1 else "the start of files"
         starts = "the start of row groups" if facts["format"] == "parquet" else starts
@@ -231,7 +264,8 @@ def _histogram(lengths: Facts) -> Iterator[str]:
     names = {"min": "min", "median": "median", "mean": "mean", "p99": "99% within", "max": "max"}
     yield "  " + ", ".join(f"{shown} {lengths[name]:,}" for name, shown in names.items())
     bins = lengths["histogram"]
-    total, most = sum(each["rows"] for each in bins), max(each["rows"] for each in bins)
+    total = sum(each["rows"] for each in bins)
+    most = max(each["rows"] for each in bins)
     rows = [
         [
             f"{low:,}" if low == high else f"{low:,}-{high:,}",

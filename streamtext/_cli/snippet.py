@@ -1,162 +1,68 @@
-"""A pipeline for a corpus, written as Python for the user to paste."""
+"""The call that suits a corpus, written as Python for the user to paste."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from .._api.readers.choosing import options_of
+from .._api.builders.recognising import Fit
 from .._base.redaction import options_to_fill_in, url_to_fill_in
-from .._stages.rows.aligning import IGNORED
-from .columns import Profile
+from .._sources import sniffing
 from .corpus import Corpus
-from .literals import call, literal
-from .nesting import AS_JSON
-from .tasks import Task
 
 _FILL_IN = "# Fill in each <blank> with what you typed. It is left out, as it may be secret."
-_VOCAB = {"min_freq": 2, "specials": ["<unk>", "<pad>"]}
+_NO_BUILDER = "# No builder takes these rows as they are, so this only reads them."
+_LINE = 80
 
 
-class Plan(NamedTuple):
-    task: Task
-    tokenizers: Mapping[str, str]  # for each text that is kept apart, or for all of them joined
-    batch_size: int
-    named_labels: Sequence[str] = ()  # those that need a vocabulary
-
-
-def pipeline_for(corpus: Corpus, columns: Mapping[str, Profile], plan: Plan) -> str:
-    task, options = plan.task, dict(corpus.options)
-    reads = task.unnesting.reads if task.unnesting else (*task.texts, *task.labels)
-    used = [name for name in columns if name in reads]
-    if task.texts and len(used) < len(columns):
-        options["columns"] = used
-        if types := options.pop("types", None):
-            options["types"] = {name: kind for name, kind in types.items() if name in used}
-    named = []
-    for name in task.labels:
-        label = columns[name] if name in used else None  # else it is a nested text
-        if label and _is_a_class_from_one(label):
-            named.append(name)
-        elif label and label.number and "types" in options_of(corpus.format):
-            options["types"] = {**options.get("types", {}), name: label.number}
-        elif not label or label.type == "string" or str in label.items:
-            named.append(name)
-    lines = ["import streamtext as st", "", *_reading(corpus, options)]
-    if task.unnesting:
-        code = task.unnesting.code
-        lines[:0] = ["import json", ""] if any(AS_JSON in line for line in code) else []
-        lines += ["", *code, "", "rows = rows.flat_map(unnest)"]
-    return "\n".join([*lines, *_SNIPPETS[task.kind](plan._replace(named_labels=named)), ""])
-
-
-def _is_a_class_from_one(label: Profile) -> bool:
-    """As in AG News. A model's classes start at 0."""
-    classes = {str(each).strip() for each in label.some}
-    return label.distinct is not None and classes == set(map(str, range(1, label.distinct + 1)))
-
-
-def _rows(plan: Plan) -> list[str]:
-    return ["loader = st.DataLoader(rows.shuffle(seed=0))"]
-
-
-def _joined(plan: Plan, separator: str = " ") -> list[str]:
-    texts, [tokenizer] = plan.task.texts, plan.tokenizers.values()
-    if not texts[1:]:
-        return _words(plan, {texts[0]: tokenizer})
-    into = texts[0] if "text" in plan.task.labels else "text"
-    options = {} if separator == " " else {"separator": separator}
-    joining = call("rows = rows.join_columns", texts, into=into, **options)
-    return [joining, *_words(plan, {into: tokenizer})]
-
-
-def _chats(plan: Plan) -> list[str]:
-    return _joined(plan, "\n")
-
-
-def _sides(plan: Plan) -> list[str]:
-    """A vocabulary for each, as they may be in different languages."""
-    return _words(plan, plan.tokenizers, shared=False)
-
-
-def _pairs(plan: Plan) -> list[str]:
-    return _words(plan, plan.tokenizers)
-
-
-def _several_labels(plan: Plan) -> list[str]:
-    *start, end, loader = _joined(plan)
-    [label, *others] = plan.task.labels
-    padding = [] if others else [call("    .pad", label, value=IGNORED)]
-    return [*start, *padding, end, loader]
-
-
-def _tagged(plan: Plan) -> list[str]:
-    return _tokens(plan, call(".pad", plan.task.labels[0], value=IGNORED))
-
-
-def _tokens(plan: Plan, *padding: str) -> list[str]:
-    [tokens] = plan.task.texts
-    batches = _batches(plan, "rows", {tokens: "vocab"}, [call(".pad", tokens), *padding])
-    return [call("vocab = rows.build_vocab", tokens, **_VOCAB), *batches]
-
-
-def _words(plan: Plan, tokenizers: Mapping[str, str], shared: bool = True) -> list[str]:
-    names, lines = list(tokenizers), list[str]()
-    for name, tokenizer in tokenizers.items():
-        source = "words" if lines else "rows"
-        lines.append(f"words = {source}.tokenize({literal(name)}, {literal(tokenizer)})")
-    if shared or not names[1:]:
-        vocabs = dict.fromkeys(names, "vocab")
-        lines.append(call("vocab = words.build_vocab", _one_or_all(names), **_VOCAB))
-    else:
-        vocabs = {name: _variable(name, n) for n, name in enumerate(names, 1)}
-        lines += [call(f"{v} = words.build_vocab", name, **_VOCAB) for name, v in vocabs.items()]
-    return [*lines, *_batches(plan, "words", vocabs, [call(".pad", _one_or_all(names))])]
-
-
-def _batches(plan: Plan, rows: str, vocabs: Mapping[str, str], padding: list[str]) -> list[str]:
-    labels = dict.fromkeys(plan.named_labels, "labels")
-    names = list(labels)
-    lines = (
-        [call("labels = rows.build_vocab", _one_or_all(names), order="natural")] if names else []
-    )
-    stages = [f".to_ids({literal(name)}, {v})" for name, v in {**vocabs, **labels}.items()]
-    stages[0] = rows + stages[0]
-    texts = literal(_one_or_all(list(vocabs)))
-    stages += [".shuffle(seed=0)", f".bucket_by_length({texts}, batch_size={plan.batch_size})"]
-    chain = [f"    {stage}" for stage in (*stages, *padding)]
-    return [*lines, "pipe = (", *chain, ")", "loader = st.DataLoader(pipe)"]
-
-
-# For each kind of task: the lines that turn `rows` into a `loader`.
-_SNIPPETS: dict[str, Callable[[Plan], list[str]]] = {
-    "texts": _joined,
-    "labelled": _joined,
-    "multilabel": _several_labels,
-    "pairs": _pairs,
-    "parallel": _sides,
-    "chats": _chats,
-    "preferences": _pairs,
-    "tagged": _tagged,
-    "tokens": _tokens,
-    "other": _rows,
-}
-
-
-def _reading(corpus: Corpus, options: dict[str, Any]) -> list[str]:
-    """The reader's call, with blanks for secrets, as reports get pasted into public places."""
+def pipeline_for(corpus: Corpus, fit: Fit) -> str:
+    """It has blanks for secrets, as reports get pasted into public places."""
+    options = dict(corpus.options)
     paths: Any
     if isinstance(corpus.paths, dict):
         paths = {name: url_to_fill_in(path) for name, path in corpus.paths.items()}
     else:
         paths = [url_to_fill_in(path) for path in corpus.paths]
-    public = {k: options_to_fill_in(v) if k == "storage_options" else v for k, v in options.items()}
-    first = paths if isinstance(paths, dict) else _one_or_all(paths)
-    line = call(f"rows = st.read_{corpus.format}", first, **public)
-    return [line] if (paths, public) == (corpus.paths, options) else [_FILL_IN, line]
+    if "storage_options" in options:
+        options["storage_options"] = options_to_fill_in(options["storage_options"])
+    lines = [] if (paths, options) == (corpus.paths, corpus.options) else [_FILL_IN]
+    source = paths[0] if isinstance(paths, list) and not paths[1:] else paths
+    if fit.builder:
+        options = {**fit.options, **_for_a_builder(corpus, fit, options)}
+        lines.append(_call(f"pipe = st.{fit.builder}", source, options))
+    else:
+        if fit.kind == "preferences":  # named, to show what a builder will need
+            options.setdefault("columns", [*fit.texts])
+        lines += [_NO_BUILDER, _call(f"pipe = st.read_{corpus.format}", source, options)]
+    return "\n".join(["import streamtext as st", "", *lines, "loader = st.DataLoader(pipe)", ""])
 
 
-def _one_or_all(names: list[str]) -> str | list[str]:
-    return names if names[1:] else names[0]
+def _for_a_builder(corpus: Corpus, fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
+    """The reading options. A builder finds the format, and all but those for chats pick columns."""
+    if fit.kind not in ("chats", "preferences"):
+        options.pop("columns", None)
+        used = (*fit.texts, *fit.labels)
+        types = {name: kind for name, kind in options.pop("types", {}).items() if name in used}
+        options |= {"types": types} if types else {}
+    if corpus.stores:
+        by_name = sniffing.format_by_name(sniffing.first_file(corpus.stores).name)
+        if {by_name, sniffing.format_of(corpus.stores, corpus.options)} != {corpus.format}:
+            return {"format": corpus.format, **options}
+    return options
 
 
-def _variable(column: str, number: int) -> str:
-    return f"{column}_vocab" if column.isascii() and column.isidentifier() else f"vocab_{number}"
+def _call(start: str, first: Any, options: Mapping[str, Any]) -> str:
+    parts = [_literal(first), *(f"{name}={_literal(value)}" for name, value in options.items())]
+    line = f"{start}({', '.join(parts)})"
+    if len(line) <= _LINE:
+        return line
+    return "\n".join([f"{start}(", *(f"    {part}," for part in parts), ")"])
+
+
+def _literal(value: Any) -> str:
+    """Names come from the data, so they must reach the code as strings and nothing else."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, str) and '"' not in value:
+        return f'"{repr(value)[1:-1]}"'
+    return value.__name__ if isinstance(value, type) else repr(value)

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._api.builders.profiles import profiles_of, text_in, tokenizer_for
+from .._api.builders.recognising import Fit
 from .._api.vocab import Vocab
 from .._base.errors import DataError, listed, quoted
 from .._base.redaction import shown
 from .._runtime.passes.counting import count_tokens
 from .._text.words.counting import TokenCounts
-from .columns import profiles_of, tokenizer_for
-from .corpus import GLANCE, Corpus, open_corpus, sampled
-from .tasks import Task, task_of
+from .corpus import GLANCE, Corpus, fit_of, open_corpus, sampled
 from .terminal import counted, fitted, note, present, screen_width, table
 
 _DEFAULT_OUTPUT = "vocab.json"
@@ -24,7 +24,8 @@ _MIN_FREQS = (1, 2, 5, 10, 100)
 
 
 def run(arguments: Namespace) -> int:
-    specials, most = list(Vocab(arguments.specials)), arguments.max_tokens
+    specials = list(Vocab(arguments.specials))
+    most = arguments.max_tokens
     if most is not None and most <= len(specials):
         raise ValueError(f"--max-tokens must be more than the {len(specials)} specials, got {most}")
     output = _checked_output(arguments)
@@ -32,16 +33,22 @@ def run(arguments: Namespace) -> int:
     if arguments.on_error == "skip":
         corpus = corpus.with_options(on_error="skip")
     corpus, sample = sampled(corpus, GLANCE)
-    task, rows = _task(corpus, sample.rows, arguments.text)
+    if not len(rows := sample.rows):
+        raise DataError("the corpus has no sound rows. streamtext check lists any bad ones.")
+    columns = profiles_of(rows)
+    fit = fit_of(corpus, columns, arguments.text)
+    if not fit.texts:
+        raise DataError(f"no column holds text; the columns are {listed(rows.column_names)}")
+    flat = [name for name in fit.texts if columns[name].type == "string"]
     # The saved file does not name its tokenizer, so the default must not depend on the text.
-    tokenizer = None if task.tokenized else arguments.tokenizer or "basic_english"
-    counts = _count(corpus, task, tokenizer)
-    for name in task.texts if tokenizer and not arguments.tokenizer else ():
+    tokenizer = None if fit.is_tokenized else arguments.tokenizer or "basic_english"
+    counts = _count(corpus, fit, tokenizer, nested=flat != [*fit.texts])
+    for name in flat if tokenizer and not arguments.tokenizer else ():
         better, finding = tokenizer_for(rows[name])
         if better != tokenizer:
             note(f"warning: {quoted(name)} {finding}. Try --tokenizer {better}.")
     vocab = Vocab(counts.ranked(arguments.min_freq, most, specials, True).to_pylist())
-    facts = {"output": shown(output), "columns": task.texts, "tokenizer": tokenizer}
+    facts = {"output": shown(output), "columns": fit.texts, "tokenizer": tokenizer}
     facts |= _coverage(counts, vocab, specials)
     vocab.save(output, **(arguments.storage_options or {}) if "://" in output else {})
     present(facts, _report, arguments.json)
@@ -64,24 +71,15 @@ def _checked_output(arguments: Namespace) -> str:
     return output
 
 
-def _task(corpus: Corpus, rows: pa.Table, asked: Sequence[str] | None) -> tuple[Task, pa.Table]:
-    if not len(rows):
-        raise DataError("the corpus has no sound rows. streamtext check lists any bad ones.")
-    task, flat = task_of(rows, profiles_of(rows), asked, corpus.format == "parallel")
-    if not task.texts:
-        raise DataError(f"no column holds text; the columns are {listed(rows.column_names)}")
-    return task, flat
-
-
-def _count(corpus: Corpus, task: Task, tokenizer: str | None) -> TokenCounts:
+def _count(corpus: Corpus, fit: Fit, tokenizer: str | None, nested: bool) -> TokenCounts:
     # Other columns are left unread, unless the user has said how to read them.
     chosen = corpus.options.keys() & {"columns", "types"}
-    columns = task.unnesting.reads if task.unnesting else task.texts
-    pipe = (corpus if chosen else corpus.with_options(columns=columns)).pipe
-    pipe = pipe.flat_map(task.unnesting.function()) if task.unnesting else pipe
-    for name in task.texts if tokenizer else ():
+    pipe = (corpus if chosen else corpus.with_options(columns=fit.texts)).pipe
+    if nested and tokenizer:
+        pipe = pipe.map(lambda row: {name: text_in(row[name]) for name in fit.texts})
+    for name in fit.texts if tokenizer else ():
         pipe = pipe.tokenize(name, tokenizer)
-    return count_tokens(pipe._recipe, tuple(task.texts))
+    return count_tokens(pipe._recipe, tuple(fit.texts))
 
 
 def _coverage(counts: TokenCounts, vocab: Vocab, specials: Sequence[str]) -> dict[str, Any]:

@@ -3,15 +3,18 @@
 import hashlib
 import json
 import random
+import re
 import warnings
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tokenizers import Tokenizer
 
 import streamtext as st
-from tests.cli.test_command import _in_a_folder, jsonl, run, write
+from tests.cli.test_command import _in_a_folder, jsonl, offline, run, write
 from tests.sources.test_cases import CASES, FOLDER
 from tests.support import SAMPLES
 
@@ -33,13 +36,27 @@ def pasted(facts):
     names = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", st.DataWarning)
-        exec(facts["pipeline"], names)
+        exec(offline(facts["pipeline"]), names)
         return names | {"batches": list(names["loader"])}
 
 
-def tokens_in(batches):
-    lengths = [v for batch in batches for k, v in batch.items() if k.endswith("_lengths")]
-    return sum(int(each.sum()) for each in lengths)
+def called(facts):
+    """The one builder or reader, without "_pipeline"."""
+    [name] = re.findall(r"^pipe = st\.(\w+)\(", facts["pipeline"], re.MULTILINE)
+    assert name.startswith("read_") == ("No builder" in facts["pipeline"])
+    return "reader" if name.startswith("read_") else name.removesuffix("_pipeline")
+
+
+def examples_in(facts):
+    batches = pasted(facts)["batches"]
+    if called(facts) == "reader":
+        return len(batches)
+    if called(facts) == "language_model":
+        end = Tokenizer.from_file(str(SAMPLES / "tokenizer.json")).token_to_id("<|endoftext|>")
+        ids = [n for batch in batches for n in batch["input_ids"].flatten().tolist()]
+        return sum(now == end != before for before, now in pairwise(ids))
+    rows = sum(len(next(iter(batch.values()))) for batch in batches)
+    return rows // 2 if called(facts) == "preference" else rows
 
 
 def roles(facts, role):
@@ -56,41 +73,66 @@ def distractions(n):
     }
 
 
-# A row's maker; then the kind, the texts, the labels, and the tokens in each row.
+# A row's maker; then the kind, the texts, the labels, and what is called.
 KINDS = {
-    "ids, URLs and paths": (lambda n: distractions(n) | {"q": say(n, 2)}, "texts", "q", "", 2),
+    "ids, URLs and paths": (
+        lambda n: distractions(n) | {"q": say(n, 2)},
+        "texts",
+        "q",
+        "",
+        "language_model",
+    ),
     "content that is a URL": (
         lambda n: {"content": f"https://example.com/{n}", "body": say(n), "label": n % 2},
-        *("labelled", "body", "label", 8),
+        *("labelled", "body", "label", "classification"),
     ),
     "a category of several words": (
         lambda n: {"section": say(n % 2, 3), "body": say(n)},
-        *("labelled", "body", "section", 8),
+        *("labelled", "body", "section", "classification"),
     ),
     "a target that is a class": (
         lambda n: {"input": say(n), "target": "ab"[n % 2]},
-        *("labelled", "input", "target", 8),
+        *("labelled", "input", "target", "classification"),
     ),
-    "messages": (lambda n: {"title": say(n), "messages": turns(n)}, "chats", "messages", "", 12),
+    "messages": (
+        lambda n: {"title": say(n), "messages": turns(n)},
+        "chats",
+        "messages",
+        "",
+        "chat",
+    ),
     "ShareGPT": (
         lambda n: {"id": n, "conversations": turns(n, "from", "value")},
-        *("chats", "conversations", "", 12),
+        *("chats", "conversations", "", "chat"),
     ),
     "Alpaca": (
         lambda n: {"output": say(n), "input": "", "instruction": say(n, 3)},
-        *("chats", "output input instruction", "", 11),
+        *("chats", "output input instruction", "", "chat"),
     ),
     "prompt and completion": (
         lambda n: {"prompt": say(n), "completion": "yes"},
-        *("chats", "prompt completion", "", 9),
+        *("chats", "prompt completion", "", "chat"),
     ),
     "preferences": (
-        lambda n: {"prompt": say(n), "chosen": turns(n), "rejected": turns(n + 1)},
-        *("preferences", "prompt chosen rejected", "", 32),
+        lambda n: {"prompt": say(n), "chosen": turns(n)[1:], "rejected": turns(n + 1)[1:]},
+        *("preferences", "prompt chosen rejected", "", "preference"),
+    ),
+    "rated answers": (
+        lambda n: {"messages": turns(n), "label": n % 2 == 0},
+        *("chats", "messages", "label", "reader"),
+    ),
+    "two chats in a row": (
+        lambda n: {"good": turns(n), "bad": turns(n + 1)},
+        *("chats", "good bad", "", "reader"),
+    ),
+    "a chat under another name": (lambda n: {"talk": turns(n)}, "chats", "talk", "", "chat"),
+    "answers to a question that the builder would leave out": (
+        lambda n: {"question": say(n), "chosen": "It is so", "rejected": "It is not"},
+        *("preferences", "question chosen rejected", "", "reader"),
     ),
     "premise and hypothesis": (
         lambda n: {"premise": say(n, 20), "hypothesis": say(n, 4), "label": n % 3},
-        *("pairs", "premise hypothesis", "label", 24),
+        *("pairs", "premise hypothesis", "label", "classification"),
     ),
     "scored sentences": (
         lambda n: {
@@ -99,35 +141,35 @@ KINDS = {
             "sentence2": say(n, 4),
             "score": n / 7,
         },
-        *("pairs", "sentence1 sentence2", "score", 12),
+        *("pairs", "sentence1 sentence2", "score", "classification"),
     ),
     "summaries": (
         lambda n: {"article": say(n, 90), "highlights": say(n, 5)},
-        *("parallel", "article highlights", "", 95),
+        *("parallel", "article highlights", "", "seq2seq"),
     ),
     "a nested translation": (
         lambda n: {"translation": {"de": say(n), "en": say(n, 5)}},
-        *("parallel", "translation", "", 13),
+        *("nested", "translation", "", "reader"),
     ),
     "named tags": (
         lambda n: {"tokens": say(n).split(), "ner": ["O", "B-x"] * 4, "pos": list("ABCDABCD")},
-        *("tagged", "tokens", "ner", 16),
+        *("tagged", "tokens", "ner", "tagging"),
     ),
     "numbered tags": (
         lambda n: {"id": str(n), "tokens": say(n).split(), "ner_tags": [0, 1] * 4},
-        *("tagged", "tokens", "ner_tags", 16),
+        *("tagged", "tokens", "ner_tags", "tagging"),
     ),
     "tokens and a label": (
         lambda n: {"tokens": say(n).split(), "label": "ab"[n % 2]},
-        *("tokens", "tokens", "label", 8),
+        *("tokens", "tokens", "label", "reader"),
     ),
     "a list of labels": (
         lambda n: {"text": say(n), "labels": ["abc"[n % 3], "d"]},
-        *("multilabel", "text", "labels", 10),
+        *("multilabel", "text", "labels", "classification"),
     ),
     "a column for each label": (
         lambda n: {"comment": say(n), "rude": n % 2, "spam": n // 2 % 2, "old": n // 4 % 2},
-        *("multilabel", "comment", "rude spam old", 8),
+        *("multilabel", "comment", "rude spam old", "reader"),
     ),
 }
 
@@ -135,7 +177,7 @@ KINDS = {
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "parquet"])
 @pytest.mark.parametrize("name", KINDS)
 def test_each_kind_of_data(name, suffix, run):
-    make, kind, texts, labels, tokens = KINDS[name]
+    make, kind, texts, labels, builder = KINDS[name]
     rows, path = [make(n) for n in range(COUNT)], f"a.{suffix}"
     if suffix == "parquet":
         pq.write_table(pa.Table.from_pylist(rows), path)
@@ -143,9 +185,7 @@ def test_each_kind_of_data(name, suffix, run):
         write(path, jsonl(rows) if suffix == "jsonl" else json.dumps({"v": [1], "rows": rows}))
     facts = run("inspect", path, "--json")
     assert (facts["kind"], roles(facts, "text"), roles(facts, "label")) == (kind, texts, labels)
-    batches = pasted(facts)["batches"]
-    assert tokens_in(batches) == tokens * COUNT
-    assert set(labels.split()) <= set(batches[0])
+    assert (called(facts), examples_in(facts)) == (builder, COUNT)
     counted = run("vocab", path, "--json")["tokens"]
     assert counted == sum(each["mean"] for each in facts["lengths"].values()) * COUNT
 
@@ -165,12 +205,12 @@ def test_each_kind_of_data(name, suffix, run):
     ],
 )
 def test_the_tokenizer_suits_the_text(line, tokenizer, run):
-    facts = run("inspect", write("a.txt", f"{line}\n" * 9), "--json")
+    facts = run("inspect", write("a.csv", "label,text\n" + f'x,"{line}"\n' * 9), "--json")
     assert facts["tokenizer"] == tokenizer
     assert f'"{tokenizer}"' in facts["pipeline"]
     assert bool(facts["unsure"]) == (tokenizer != "basic_english")
-    assert (f"--tokenizer {tokenizer}" in run("vocab", "a.txt")[1]) == bool(facts["unsure"])
-    asked = run("inspect", "a.txt", "--tokenizer", "basic_english", "--json")
+    assert (f"--tokenizer {tokenizer}" in run("vocab", "a.csv")[1]) == bool(facts["unsure"])
+    asked = run("inspect", "a.csv", "--tokenizer", "basic_english", "--json")
     assert (asked["tokenizer"], asked["unsure"]) == ("basic_english", [])
 
 
@@ -196,7 +236,7 @@ def test_tabs_in_a_txt_file(header, line, kind, run):
     write("a.txt", header + "".join(f"{line(n)}\n" for n in range(COUNT)))
     facts = run("inspect", "a.txt", "--json")
     assert (facts["kind"], facts["rows"]) == (kind, COUNT)
-    assert len(list(pasted(facts)["rows"])) == COUNT
+    assert examples_in(facts) == COUNT
     assert ("--format text" in " ".join(facts["unsure"])) == (kind != "texts")
     assert run("inspect", "a.txt", "--format", "text", "--json")["kind"] == "texts"
 
@@ -210,17 +250,34 @@ def test_doubts_are_in_the_report_and_the_json(run):
     assert run("inspect", SAMPLES / "topics.csv", "--json")["unsure"] == []
 
 
-def test_nested_keys_reach_the_code_only_as_strings(run):
+def test_names_reach_the_code_only_as_strings(run):
     key = "a\"']\n{1/0}\\"
-    write("a.jsonl", jsonl({key: [{key: say(n)}] * 2} for n in range(COUNT)))
-    assert tokens_in(pasted(run("inspect", "a.jsonl", "--json"))["batches"]) == 16 * COUNT
+    write("a.jsonl", jsonl({key: say(n), "label": n % 2} for n in range(COUNT)))
+    assert examples_in(run("inspect", "a.jsonl", "--json")) == COUNT
+
+
+def test_a_legacy_encoding_is_named_and_loses_no_row(run):
+    lines = "ham,See you at noon\n" * 3 + "spam,Claim your £500 prize\n"
+    facts = run("inspect", write("a.csv", f"label,text\n{lines * 10}".encode("cp1252")), "--json")
+    assert (facts["rows"], examples_in(facts)) == (COUNT, COUNT)
+    assert "£500" in pasted(facts)["pipe"].vocab("text")
+    damaged = write("b.csv", f"label,text\n{lines}".encode() + b"ham,a \xff b\n")
+    assert "cp1252" not in run("inspect", damaged, "--json")["pipeline"]
+
+
+def test_answers_beside_a_chat_are_not_taken_for_a_chat(run):
+    question, answer = turns(0, "from", "value")
+    row = {"conversations": [question], "chosen": answer, "rejected": answer}
+    facts = run("inspect", write("a.jsonl", jsonl([row] * COUNT)), "--json")
+    assert (facts["kind"], roles(facts, "text")) == ("preferences", " ".join(row))
+    assert examples_in(facts) == COUNT
 
 
 def test_a_text_that_is_once_a_number_is_still_the_text(run):
     rows = [{"text": say(n) if n != 7 else 1984, "label": [0, "1"][n % 2]} for n in range(COUNT)]
     facts = run("inspect", write("a.jsonl", jsonl(rows)), "--json")
     assert (facts["kind"], "not text" in facts["unsure"][0]) == ("labelled", True)
-    assert tokens_in(pasted(facts)["batches"]) == 8 * (COUNT - 1) + 1
+    assert examples_in(facts) == COUNT
 
 
 def test_files_that_look_aligned_are_pointed_out(run):
@@ -233,11 +290,6 @@ def test_check_names_the_document_that_is_bad(run):
         write(name, b"fine\ncaf\xe9" if name == "a/2" else b"fine")
     (problem,) = run("check", ".", "--json", status=1)["problems"]
     assert (problem["file"], problem["line"]) == ("a/2", 2)
-
-
-def test_a_tool_call_stays_in_the_text(run):
-    rows = pasted(run("inspect", FOLDER / "nested_keys_differ.jsonl", "--json"))["rows"]
-    assert "North Quay" in next(iter(rows))["messages"]
 
 
 def flags_for(options):
@@ -257,7 +309,7 @@ def test_every_awkward_file(case, run):
     flags += ["--format", "csv"] if case["name"] == "tabs_with_lone_quotes" else []
     facts = run("inspect", FOLDER / case["path"], *flags, "--rows", "99", "--json")
     assert (facts["format"], facts["first_rows"]) == (format, case["rows"])
-    assert tokens_in(pasted(facts)["batches"]) > 0
+    assert 0 < examples_in(facts) <= len(case["rows"])
     assert run("check", FOLDER / case["path"], *flags, "--json")["rows"] == len(case["rows"])
     assert run("vocab", FOLDER / case["path"], *flags, "--json")["tokens"] > 0
 
@@ -265,7 +317,7 @@ def test_every_awkward_file(case, run):
 @pytest.mark.parametrize(
     ("path", "kind", "rows", "doubt"),
     [
-        ("array_under_a_key.json", "pairs", 2, "--field"),
+        ("array_under_a_key.json", "nested", 2, "--field"),
         ("bilingual.txt", "parallel", 5, "--names"),
         ("double_colon.dat", "texts", 3, '"::"'),
         ("single_quotes_everywhere.csv", "texts", 3, """--quotechar "'\""""),
@@ -281,7 +333,7 @@ def test_awkward_files_with_no_flags(path, kind, rows, doubt, run):
     facts = run("inspect", FOLDER / path, "--json")
     assert (facts["kind"], facts["rows"]) == (kind, rows)
     assert doubt in " ".join(facts["unsure"])
-    assert tokens_in(pasted(facts)["batches"]) > 0
+    assert examples_in(facts) == rows
 
 
 @pytest.mark.parametrize(
@@ -290,14 +342,14 @@ def test_awkward_files_with_no_flags(path, kind, rows, doubt, run):
         ("ag_news/test.csv", "labelled", 7600, 7600),
         ("multi30k/val.de.gz multi30k/val.en.gz", "parallel", 1014, 1014),
         ("wnut17/emerging.dev.conll.gz", "tagged", 1009, 1009),
-        ("xquad/xquad.en.json.gz", "pairs", 48, 1190),
+        ("xquad/xquad.en.json.gz", "nested", 48, 48),
     ],
 )
 def test_public_data(paths, kind, rows, examples, run, shared):
     files = [Path(shared, "data", path) for path in paths.split()]
     facts = run("inspect", *files, *["--parallel"] * (len(files) - 1), "--json")
     assert (facts["kind"], facts["rows"]) == (kind, rows)
-    assert sum(len(next(iter(each.values()))) for each in pasted(facts)["batches"]) == examples
+    assert examples_in(facts) == examples
 
 
 def test_classes_from_one_are_numbered_from_zero(run):
@@ -306,7 +358,7 @@ def test_classes_from_one_are_numbered_from_zero(run):
     assert {each for batch in batches for each in batch["label"].tolist()} == {0, 1, 2, 3}
 
 
-def test_a_second_column_of_chats_is_mentioned(run):
+def test_chats_in_two_columns_are_all_read(run):
     rows = [{"conversations" if n % 2 else "messages": turns(n)} for n in range(COUNT)]
     facts = run("inspect", write("a.jsonl", jsonl(rows)), "--json")
-    assert any('"conversations" are left out' in each for each in facts["unsure"])
+    assert examples_in(facts) == COUNT

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._base.arrays import is_list
-from .._base.errors import listed, no_such_column
-from .._base.json_values import is_json
+from ..._base.arrays import is_list
+from ..._base.json_values import is_json
 
-_LOOKED_AT, _LONGEST_LOOK = 1000, 2000  # rows, and the characters of each
+_LOOKED_AT = 1000  # rows
+_LONGEST_LOOK = 2000  # characters of each
 _MOST_LABELS = 100
 
 _TEXT_NAMES = ("text", "content")
@@ -27,8 +27,7 @@ _LABEL_NAMES = [  # the likeliest first
 ]
 _ID_NAME = re.compile(r"(?i:(.*[_ .])?(id|uu?id|guid|url|uri|link|path|file_?name|hash))|.*[a-z]Id")
 
-_WHOLE_NUMBER = r"^ *(0|-?[1-9]\d{0,17})(\.0*)? *$"  # not "007", which is a name
-_NUMBER = r"^ *-?(0|[1-9]\d*)(\.\d+)? *$"
+_NUMBER = re.compile(r" *-?(0|[1-9]\d*)(\.\d+)? *")  # not "007", which is a name
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _CODE = "|".join(
     [
@@ -46,50 +45,37 @@ class Profile(NamedTuple):
     type: str
     empty: int  # nulls and empty strings
     distinct: int | None  # None for lists and structs
-    some: Sequence[Any] = ()  # values from all over the sample, from the same rows in each column
-    characters: float = 0  # the means, for strings
-    words: float = 0
-    number: Any = None  # int or float, if they are strings and each spells one
-    is_code: bool = False  # ids, URLs, paths, hashes or times
+    some: Sequence[Any]  # values from all over the sample, from the same rows in each column
+    characters: float  # the means, of the text in it
+    words: float
+    is_code: bool  # numbers, ids, URLs, paths, hashes or times
+    repeats: bool  # at least half of its values are repeats
 
     @classmethod
     def of(cls, name: str, values: pa.ChunkedArray) -> "Profile":
-        kind, some = values.type, spread(values).to_pylist()
-        held = {type(each) for each in some} - {type(None)}
-        if pa.types.is_nested(kind) or pa.types.is_null(kind):
-            shown = "list" if is_list(kind) else str(kind).partition("<")[0]
-            return cls(name, shown, values.null_count, None, some)
-        if is_json(kind):
-            shown = "list" if held == {list} else "struct" if held == {dict} else "mixed"
-            return cls(name, shown, values.null_count, None, some)
-        if isinstance(kind, pa.BaseExtensionType):
-            return cls(name, kind.extension_name, values.null_count, None, some)
-        distinct = pc.count_distinct(values).as_py()
-        try:
-            strings = values.cast(pa.string()) if kind == pa.binary() else values
-        except pa.ArrowInvalid:
-            strings = values
-        if strings.type != pa.string():
-            return cls(name, str(kind), values.null_count, distinct, some)
-        strings = strings.fill_null("")
-        lengths, seen = pc.utf8_length(strings), _filled(strings)
-        spelt = {int: _WHOLE_NUMBER, float: _NUMBER}
-        numbers = (t for t in spelt if pc.all(pc.match_substring_regex(strings, spelt[t])).as_py())
-        number, words, coded = next(numbers, None), 0, True
-        if not number:
-            words = (_count(seen, r"\S+") + _count(seen, _UNSPACED) / 2).sum() / max(len(seen), 1)
-            coded = int(np.count_nonzero(_count(seen, rf"^\s*({_CODE})\s*$"))) >= 0.8 * len(seen)
-        return cls(
-            name,
-            "string",
-            pc.sum(pc.equal(lengths, 0)).as_py(),
-            distinct,
-            some,
-            pc.mean(lengths).as_py(),
-            words,
-            number,
-            coded or bool(_ID_NAME.fullmatch(name)),
-        )
+        some = _spread(values).to_pylist()
+        kind = _type_of(values.type, some)
+        plain = not (pa.types.is_nested(values.type) or pa.types.is_null(values.type))
+        plain = plain and not isinstance(values.type, pa.BaseExtensionType)
+        distinct = pc.count_distinct(values).as_py() if plain else None
+        empty = values.null_count
+        if kind == "string":
+            empty += pc.sum(pc.equal(pc.binary_length(values), 0)).as_py() or 0
+        texts = list(map(text_in, some))
+        seen = _filled(pa.array(texts, pa.string()))
+        words = (_count(seen, r"\S+") + _count(seen, _UNSPACED) / 2).sum() / max(len(seen), 1)
+        coded = np.count_nonzero(_count(seen, rf"^\s*({_CODE})\s*$")) >= 0.8 * len(seen)
+        is_code = bool(coded or _ID_NAME.fullmatch(name))
+        characters = sum(map(len, texts)) / len(texts)
+        repeats = (distinct or 0) <= len(values) / 2
+        return cls(name, kind, empty, distinct, some, characters, words, is_code, repeats)
+
+    @property
+    def is_fraction(self) -> bool:
+        """Whether it holds or spells numbers that are not all whole."""
+        if not all(isinstance(each, float) or _NUMBER.fullmatch(str(each)) for each in self.some):
+            return False
+        return any(float(each) % 1 for each in self.some)
 
     @property
     def is_text(self) -> bool:
@@ -106,17 +92,41 @@ class Profile(NamedTuple):
         return {type(item) for each in lists for item in each}
 
 
-def profiles_of(rows: pa.Table) -> dict[str, Profile]:
+Columns = dict[str, Profile]
+
+
+def profiles_of(rows: pa.Table) -> Columns:
     return {name: Profile.of(name, rows[name]) for name in rows.column_names}
 
 
-def spread(values: Any) -> Any:
-    """Some of a table's or a column's rows, from all parts."""
+def text_in(value: Any) -> str:
+    """A text, or all those inside a list or an object, a line each."""
+    if isinstance(value, list | dict):
+        inside = value.values() if isinstance(value, dict) else value
+        return "\n".join(filter(None, map(text_in, inside)))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str) else ""
+
+
+def _type_of(kind: pa.DataType, some: Sequence[Any]) -> str:
+    if is_json(kind):
+        held = {type(each) for each in some if each is not None}
+        return "list" if held == {list} else "struct" if held == {dict} else "mixed"
+    if isinstance(kind, pa.BaseExtensionType):
+        return str(kind.extension_name)
+    if kind == pa.binary() and not any("\ufffd" in text_in(each) for each in some):
+        return "string"
+    return "list" if is_list(kind) else str(kind).partition("<")[0]
+
+
+def _spread(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Some of the values, from all parts."""
     return values.take(np.linspace(0, len(values) - 1, min(len(values), _LOOKED_AT), dtype=int))
 
 
 def _filled(strings: pa.ChunkedArray) -> pa.ChunkedArray:
-    some = pc.utf8_slice_codeunits(spread(strings.cast(pa.string())), 0, _LONGEST_LOOK)
+    some = pc.utf8_slice_codeunits(_spread(strings.cast(pa.string())), 0, _LONGEST_LOOK)
     return some.filter(pc.not_equal(pc.utf8_trim_whitespace(some), ""))
 
 
@@ -124,18 +134,7 @@ def _count(strings: pa.ChunkedArray, pattern: str) -> Any:
     return pc.count_substring_regex(strings, pattern).to_numpy()
 
 
-def checked_texts(columns: dict[str, Profile], asked: Sequence[str]) -> list[str]:
-    strings = [each.name for each in columns.values() if each.type == "string"]
-    for name in asked:
-        if name not in columns:
-            raise ValueError(f"--text: {no_such_column(name, columns)}")
-        if name not in strings:
-            others = listed(strings) or "none"
-            raise ValueError(f"--text: {listed([name])} holds no text; those that do are {others}")
-    return list(asked)
-
-
-def text_columns(columns: dict[str, Profile]) -> list[str]:
+def text_columns(columns: Columns) -> list[str]:
     """The one so named; else those of several words; else the longest."""
     named = [c for c in columns.values() if c.name.lower() in _TEXT_NAMES and c.type == "string"]
     texts = [each for each in columns.values() if each.is_text]
@@ -181,7 +180,7 @@ def is_named_label(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in _LABEL_NAMES)
 
 
-def label_columns(columns: dict[str, Profile], texts: Sequence[str], rows: int) -> list[str]:
+def label_columns(columns: Columns, texts: Sequence[str]) -> list[str]:
     """Those that are always filled, and are named like a label or have few values. Best first."""
     fitting = [
         each
@@ -193,7 +192,7 @@ def label_columns(columns: dict[str, Profile], texts: Sequence[str], rows: int) 
         and (each.name, each.distinct) != ("folder", 1)
     ]
     named = [each for names in _LABEL_NAMES for each in fitting if names.fullmatch(each.name)]
-    few = [each for each in fitting if 2 <= (each.distinct or 0) <= min(_MOST_LABELS, rows / 2)]
+    few = [each for each in fitting if each.repeats and 2 <= (each.distinct or 0) <= _MOST_LABELS]
     few.sort(key=lambda each: each.name.lower() not in ("score", "overall"))
     return list(dict.fromkeys(each.name for each in (*named, *few)))
 
