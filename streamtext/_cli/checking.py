@@ -13,7 +13,7 @@ import pyarrow as pa
 from .._base.errors import DataError
 from .._base.stopping import Helpers, pause
 from .._runtime.reporting.stats import progress_bar
-from .._sources.base import Problem
+from .._sources.base import Place, Problem
 from .._sources.files import FileSource
 from .._sources.formats.documents import DocumentSource
 from .._sources.storage import File
@@ -140,15 +140,14 @@ def _placed(source: FileSource, listed: list[tuple[File, Problem]]) -> Iterator[
         positions = [problem.position for problem in problems]
         if isinstance(source, TextSource):  # positions are offsets, and one pass counts the lines
             lines = source.lines_at(file, positions)
-            places = [f"{file.name}, line {line}" for line in lines]
+            places = [Place(file.name, f"line {line}") for line in lines]
         else:
             lines = [position + 1 for position in positions]
             places = [source.place(file.name, position) for position in positions]
         for line, place, (_, cause, records) in zip(lines, places, problems, strict=True):
-            where = {"file": file.name, "line": line, "place": place}
+            where = {"file": file.name, "line": line, "place": str(place)}
             if isinstance(source, DocumentSource):  # a run has many files
-                name, _, number = place.rpartition(", ")
-                where |= {"file": name, "line": int(number.split()[-1])}
+                where |= {"file": place.file, "line": int(place.within.split()[-1])}
             yield where | {"cause": cause, "records": records}
 
 

@@ -36,7 +36,7 @@ from .._sources.base import Block, Problem, Records, Source
 from .._sources.formats.jsonl.source import JsonlSource
 from .._stages.lineage import Lineage
 from .._stages.recipe import Branch, Cache
-from .read import Marked
+from .fetch import Marked
 
 VERSION = 1
 

@@ -18,10 +18,9 @@ from .._stages.recipe import Recipe
 from .._stages.step import Context, Step, new_counts
 from .._stages.windows.window import Grain, Window
 from .fingerprints import Outline
-from .gather import gather
-from .lane import open_lanes
 from .plan import Plan, default_sizes
 from .state import Cursor, Extent, LanePosition, Origin, Position, Saved, source_change
+from .window import open_lanes
 from .work import Workers
 
 _WHOLE_BLOCK = 1 << 31  # more rows or tokens than a block can hold
@@ -169,10 +168,10 @@ class _Change:
                 cursors = list(start.lanes[lane].cursors)
                 with Cleanup() as stack:
                     own = {lane: [cursors[old] for old, _ in pairs]}
-                    readers = open_lanes(stack, plan, own, workers, new_counts())[lane]
+                    opened = open_lanes(stack, plan, own, workers, new_counts())[lane]
                     # With a digest that it never reaches, a window goes on however crowded it is.
-                    pieces = gather(recipe, readers, (whole and start.lanes[lane].digest) or 1)
-                for (old, _), reader in zip(pairs, readers, strict=True):
+                    pieces = opened.gather((whole and start.lanes[lane].digest) or 1)
+                for (old, _), reader in zip(pairs, opened.readers, strict=True):
                     cursors[old] = reader.cursor
                 rows = sum(len(piece.rows or ()) for each in pieces or () for piece in each)
                 extents[lane] = Extent(0, rows, tuple(cursors))

@@ -1,6 +1,7 @@
-"""Moving batches to a device. Only the training thread calls the device.
+"""How items get from the batching thread to the training loop, and to its device.
 
-An allocation on any other thread would break a CUDA graph that is being captured.
+Only the training thread calls the device. An allocation on any other thread would break a CUDA
+graph that is being captured.
 """
 
 from collections import deque
@@ -13,12 +14,17 @@ import torch
 
 from .._base.threads import Background
 from .._stages.batches.batch import map_tensors
-from .._stages.batches.collate import Item
+from .._stages.batches.collate import Item, one_by_one
 from .._stages.recipe import Recipe
+from .batch_stages import BatchStages
 from .devices import Link, can_pin, link_to
 from .parcels import MOST_BYTES, Hollow, Parcel, parcels_of
 
 _PARCELS_AHEAD = 2
+
+# Enough items wait to cover a change of window: up to this many cells, or 256 steps.
+CELLS_AHEAD = 1 << 22
+_LEAST_CELLS = CELLS_AHEAD // 256
 
 
 def uses_accelerator(recipe: Recipe) -> bool:
@@ -29,16 +35,29 @@ def _moves(recipe: Recipe) -> bool:
     return recipe.device is not None and recipe.device.type != "cpu"
 
 
-def transfer_for(recipe: Recipe) -> "Transfer":
+def delivery_for(recipe: Recipe, stages: BatchStages, may_group: bool) -> "Delivery":
+    """`may_group` if this rank takes every item of one lane, and never repeats one."""
+    if stages.has_late:
+        return AfterLateStages(stages, _to_device(recipe))
+    staged = recipe.batching or recipe.batch_steps or recipe.traced or uses_accelerator(recipe)
+    return InGroups() if may_group and not staged else _to_device(recipe)
+
+
+def _to_device(recipe: Recipe) -> "Delivery":
     if recipe.device and (link := link_to(recipe.device)):
         return InParcels(link)
     if _moves(recipe):
         return OneByOne(recipe.device)
-    return OneByOne(None) if uses_accelerator(recipe) else Transfer()
+    return OneByOne(None) if uses_accelerator(recipe) else Delivery()
 
 
-class Transfer:
+class Delivery:
     """This one leaves batches where they are."""
+
+    groups_rows = False  # an item is to hold many rows, which are a step each
+
+    def weight(self, item: Item) -> int:
+        return max(item.cells, _LEAST_CELLS)
 
     def one(self, item: Item) -> Item:
         """Move a batch that the training thread has made."""
@@ -49,7 +68,33 @@ class Transfer:
         return items
 
 
-class OneByOne(Transfer):
+class InGroups(Delivery):
+    """Rows cross between the threads many at a time."""
+
+    groups_rows = True
+
+    def weight(self, item: Item) -> int:
+        return item.rows * _LEAST_CELLS
+
+    def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
+        return chain.from_iterable(map(one_by_one, items))
+
+
+class AfterLateStages(Delivery):
+    """The training thread finishes each batch, and then moves it."""
+
+    def __init__(self, stages: BatchStages, then: Delivery) -> None:
+        self._stages = stages
+        self._then = then
+
+    def one(self, item: Item) -> Item:
+        return self._then.one(self._stages.late(item))
+
+    def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
+        return map(self.one, items)
+
+
+class OneByOne(Delivery):
     """Moves each tensor by itself, or with no device, pins it.
 
     A view of a pinned parcel would not do: torch would not know that the loop's own copy of it is
@@ -71,7 +116,7 @@ class OneByOne(Transfer):
         return tensor.pin_memory() if tensor.is_cpu else tensor
 
 
-class InParcels(Transfer):
+class InParcels(Delivery):
     """A thread of its own packs the parcels. Each is sent while the one before it is handed out."""
 
     def __init__(self, link: Link) -> None:

@@ -5,36 +5,23 @@ import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, count
-from typing import Any, NamedTuple
 
 from .._base.errors import DataWarning, StageError
 from .._base.threads import Background, Cleanup, trimmed_afterwards
 from .._stages.batches.batch import Batch
-from .._stages.batches.collate import Item, one_by_one
-from .._stages.step import Context, Counts, new_counts
-from .deliver import Transfer, transfer_for, uses_accelerator
-from .gather import gather
-from .lane import LaneReader, open_lanes
+from .._stages.batches.collate import Item
+from .._stages.step import Counts, new_counts
+from .batch_stages import BatchStages
+from .deliver import CELLS_AHEAD, Delivery, delivery_for
 from .plan import Plan
 from .ranks.exchange import Exchange, Ranks
-from .ranks.schedule import Entry, Schedule, WindowLog
-from .reporting import tracing
+from .ranks.schedule import LoggedWindow, Schedule, WindowLog
 from .state import Extent, LanePosition, Position
-from .window import WindowBatches
+from .window import Lane, open_lanes
 from .work import Workers
 
-# Enough batches wait to cover a change of window: up to this many, or this many cells.
-_BATCHES_AHEAD, _CELLS_AHEAD = 256, 1 << 22
 _FORGET_EVERY = 4096  # steps
 _MOST_DROPPED = 0.05  # by drop_last without a warning, for each row kept
-
-
-class _Unfinished(NamedTuple):
-    """A batch whose last stages are left to the training thread."""
-
-    value: Any
-    lane: int
-    number: int
 
 
 class Epoch:
@@ -50,8 +37,12 @@ class Epoch:
         counts: Counts,
         timeout: float | None = None,
     ) -> None:
-        self._plan, self._start, self._ranks = plan, start, ranks
-        self._exchange, self._counts, self._timeout = exchange, counts, timeout
+        self._plan = plan
+        self._start = start
+        self._ranks = ranks
+        self._exchange = exchange
+        self._counts = counts
+        self._timeout = timeout
         self._uneven = uneven if exchange else "allow"
         self._schedule = Schedule.of(ranks.rank, ranks.world, plan.lanes, start.dealt)
         self._log = WindowLog(start.lanes, exchange)
@@ -62,13 +53,7 @@ class Epoch:
         sources = [branch.source for branch in plan.recipe.branches]
         self._keeps_first = start.step == 0 or not all(source.sized for source in sources)
         self._spare: Item | None = None
-        # Rows that go straight from one lane to the loop cross between threads many at a time.
-        recipe, (lanes, peers, _) = plan.recipe, self._schedule
-        staged = recipe.batching or recipe.batch_steps or recipe.traced or uses_accelerator(recipe)
-        self._grouped = len(lanes) == peers == 1 and not staged and self._uneven != "fill"
-        # The batch stages from this one on run on the training thread.
-        late = (n for n, step in enumerate(recipe.batch_steps) if step.global_generators)
-        self._first_late = next(late, None)
+        self._stages = BatchStages(plan, counts)
         self.steps = 0  # handed over
 
     def position(self, steps: int) -> Position:
@@ -106,43 +91,38 @@ class Epoch:
     def _steps(
         self, workers: Workers, exchange: Exchange | None
     ) -> Generator[tuple[Item, bool], None, None]:
-        transfer = transfer_for(self._plan.recipe)
+        alone = len(self._schedule.lanes) == self._schedule.peers == 1
+        may_group = alone and self._uneven != "fill"
+        delivery = delivery_for(self._plan.recipe, self._stages, may_group)
         with trimmed_afterwards(), Cleanup() as stack:
-            items = self._start_threads(stack, workers, transfer)
+            items = self._start_threads(stack, workers, delivery)
             for item in items:
                 if exchange and self._uneven == "drop" and not exchange.every_rank_has(self.steps):
                     self._drop([item.rows, *(rest.rows for rest in items)])
                     return
                 yield item, False
         while exchange and self._uneven == "fill" and exchange.any_rank_has(self.steps):
-            yield self._filler(workers, transfer), True
+            yield self._filler(workers, delivery), True
 
     def _start_threads(
-        self, stack: ExitStack, workers: Workers, transfer: Transfer
+        self, stack: ExitStack, workers: Workers, delivery: Delivery
     ) -> Iterator[Item]:
         # The readers must stop first, as the other threads may be waiting for them.
         threads = stack.enter_context(ExitStack())
         cursors = {lane: self._start.lanes[lane].cursors for lane in self._schedule.lanes}
-        readers = open_lanes(stack, self._plan, cursors, workers, self._counts)
-        least = _CELLS_AHEAD // _BATCHES_AHEAD
-
-        def weight(item: Item) -> int:
-            return item.rows * least if self._grouped else max(item.cells, least)
-
-        items = Background(self._produce(readers), _CELLS_AHEAD, weight, self._timeout)
+        lanes = open_lanes(stack, self._plan, cursors, workers, self._counts)
+        made = self._produce(lanes, delivery.groups_rows)
+        items = Background(made, CELLS_AHEAD, delivery.weight, self._timeout)
         threads.callback(items.close)
-        if self._grouped:
-            return chain.from_iterable(map(one_by_one, items))
-        if self._first_late is not None:
-            return (self._delivered(item, transfer) for item in items)
-        return transfer.all(items, threads)
+        return delivery.all(items, threads)
 
-    def _produce(self, readers: dict[int, list[LaneReader]]) -> Generator[Item, None, None]:
-        lanes = {lane: self._lane_items(lane, own) for lane, own in readers.items()}
+    def _produce(self, lanes: dict[int, Lane], grouped: bool) -> Generator[Item, None, None]:
+        """All that the batching thread does."""
+        items = {number: self._lane_items(lane, grouped) for number, lane in lanes.items()}
         given = [lane.given for lane in self._start.lanes]
         dropped = self._counts["rows_unbatched"]
-        for lane, number, item in self._schedule.draw(lanes, given):
-            item = self._finished(item, lane, number)
+        for lane, number, item in self._schedule.draw(items, given):
+            item = self._stages.early(item, lane, number)
             if self._spare is None and self._uneven == "fill" and self._keeps_first:
                 self._spare = copy.deepcopy(item)  # the training loop may change what it is given
             yield item
@@ -163,13 +143,13 @@ class Epoch:
                 stacklevel=1,
             )
 
-    def _lane_items(self, lane: int, readers: Sequence[LaneReader]) -> Iterator[Item]:
-        start = self._start.lanes[lane]
-        given, first = start.given - start.offset, start.offset
+    def _lane_items(self, lane: Lane, grouped: bool) -> Iterator[Item]:
+        start = self._start.lanes[lane.number]
+        given = start.given - start.offset
+        first = start.offset
         for number in count(start.window):
-            cursors = tuple(reader.cursor for reader in readers)
-            digest = start.digest if first else 0
-            window = self._window(lane, number, given, readers, self._counts, digest)
+            cursors = lane.cursors
+            window = lane.window(number, given, start.digest if first else 0)
             if first and not (window and window.matches(start.digest) and window.size >= first):
                 raise StageError(
                     "the window being resumed holds other rows than when the state was saved. The"
@@ -177,67 +157,27 @@ class Epoch:
                     " deterministic; for randomness, pass random=True to the stage."
                 )
             if window is None:
-                self._log.record(lane, Entry(LanePosition(given, number, 0, 0, cursors), None))
+                end = LanePosition(given, number, 0, 0, cursors)
+                self._log.record(lane.number, LoggedWindow(end, None))
                 return
-            extent = Extent(window.size, window.rows, tuple(reader.cursor for reader in readers))
+            extent = Extent(window.size, window.rows, lane.cursors)
             position = LanePosition(given, number, 0, window.digest, cursors, extent)
-            self._log.record(lane, Entry(position, window.size))
+            self._log.record(lane.number, LoggedWindow(position, window.size))
             self._known += window.size - first
             self._batches += window.size
             self._stored += window.stored
             if self._exchange:
                 self._exchange.check(self.steps)
                 self._exchange.report(self._schedule.steps(self._known), final=False)
-            yield from window.row_groups(first) if self._grouped else window.items(first)
-            given, first = given + window.size, 0
+            yield from window.row_groups(first) if grouped else window.items(first)
+            given += window.size
+            first = 0
             del window  # before the next one is gathered
 
-    def _window(
-        self,
-        lane: int,
-        number: int,
-        given: int,
-        readers: Sequence[LaneReader],
-        counts: Counts,
-        digest: int = 0,
-    ) -> WindowBatches | None:
-        pieces = gather(self._plan.recipe, readers, digest)
-        if pieces is None:
-            return None
-        return WindowBatches(self._plan, lane, number, pieces, counts, given)
-
-    def _finished(self, item: Item, lane: int, number: int) -> Item:
-        """Run the batch stages, but for any that are left to the training thread."""
-        if not self._plan.recipe.batch_steps:
-            return item
-        value = self._staged(item.value, lane, number, slice(self._first_late))
-        value = value if self._first_late is None else _Unfinished(value, lane, number)
-        return Item(value, *item[1:])
-
-    def _staged(self, value: Any, lane: int, number: int, stages: slice) -> Any:
-        plan, traced = self._plan, self._plan.recipe.traced
-        for index, step in list(enumerate(plan.recipe.batch_steps))[stages]:
-            place = (plan.recipe.seed, plan.epoch, "batch", plan.global_lane(lane), number, index)
-            context = Context(self._counts, place, step.label)
-            with context.timing():
-                try:
-                    value = (
-                        tracing.run(step, value, context) if traced else step.run(value, context)
-                    )
-                except Exception as error:
-                    raise step.failure(error, "a batch") from error
-        return value
-
-    def _delivered(self, item: Item, transfer: Transfer) -> Item:
-        """Do what remains for a batch, all on the training thread."""
-        if isinstance(item.value, _Unfinished):
-            item = item._replace(value=self._staged(*item.value, slice(self._first_late, None)))
-        return transfer.one(item)
-
-    def _filler(self, workers: Workers, transfer: Transfer) -> Item:
+    def _filler(self, workers: Workers, delivery: Delivery) -> Item:
         self._spare = self._spare or self._first_item(workers)
         repeat = self._spare._replace(value=copy.deepcopy(self._spare.value))
-        value = self._delivered(repeat, transfer).value
+        value = delivery.one(repeat).value
         if isinstance(value, Batch):
             value.is_filler = True
         return Item(value, 0, 0, 0, origins=self._spare.origins)
@@ -245,25 +185,19 @@ class Epoch:
     def _first_item(self, workers: Workers) -> Item:
         """The batch that starts the epoch on this rank, or if it has none, on any lane."""
 
-        def items(lane: int, readers: Sequence[LaneReader]) -> Iterator[Item]:
-            given = 0
-            for number in count():
-                if not (window := self._window(lane, number, given, readers, new_counts())):
-                    return
-                yield from window.items(0)
-                given += window.size
-
-        ranks, lanes = self._ranks, self._plan.lanes
+        ranks = self._ranks
+        lanes = self._plan.lanes
         own = [Schedule.of(ranks.rank, ranks.world, lanes, 0)] if self._start.step else []
         for schedule in own + [Schedule(range(lane, lane + 1), 1, 0) for lane in range(lanes)]:
             cursors = dict.fromkeys(schedule.lanes, ())
             with Cleanup() as stack:
-                readers = open_lanes(stack, self._plan, cursors, workers, new_counts())
-                drawn = schedule.draw(
-                    {lane: items(lane, readers[lane]) for lane in readers}, [0] * lanes
-                )
-                for lane, number, item in drawn:
-                    return self._finished(item, lane, number)
+                opened = open_lanes(stack, self._plan, cursors, workers, new_counts())
+                items = {
+                    number: chain.from_iterable(window.items(0) for window in lane.windows())
+                    for number, lane in opened.items()
+                }
+                for lane, number, item in schedule.draw(items, [0] * lanes):
+                    return self._stages.early(item, lane, number)
         raise RuntimeError(
             "this rank's shard of the iterable is empty, so it has no batch to repeat while the"
             ' other ranks finish. Give every rank some rows, or pass uneven="allow" and use Join.'

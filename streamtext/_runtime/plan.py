@@ -63,7 +63,7 @@ def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
     return max(n for n in range(1, world + 1) if world % n == 0 and n <= max(most, 1))
 
 
-class Portion(NamedTuple):
+class BlockShare(NamedTuple):
     """The rows of a block that are one lane's: the range [low, high) of `size`, once scaled."""
 
     low: int = 0
@@ -76,7 +76,7 @@ class Portion(NamedTuple):
 
 
 class Share(NamedTuple):
-    """One lane's part of a source: the range [low, high) of its runs laid end to end."""
+    """One lane's share of a source: the range [low, high) of its runs laid end to end."""
 
     runs: Array
     edges: Array  # where each run starts, and the last one ends
@@ -87,7 +87,7 @@ class Share(NamedTuple):
     def size(self, index: int) -> int:
         return int(self.edges[index + 1] - self.edges[index])
 
-    def keeps(self, index: int, block: int) -> Portion | None:
+    def keeps(self, index: int, block: int) -> BlockShare | None:
         """What this lane has of a block of run `index`. Only the first and last runs are shared.
 
         A run's blocks cannot be counted before it is read, so they are scattered evenly over it.
@@ -95,8 +95,8 @@ class Share(NamedTuple):
         start, size = int(self.edges[index]), self.size(index)
         point = (block * GOLDEN % 2**64) * size >> 64
         if self.by_rows and block < _DIVIDED_BLOCKS:
-            return Portion(max(self.low - start, 0), min(self.high - start, size), size, point)
-        return Portion() if self.low <= start + point < self.high else None
+            return BlockShare(max(self.low - start, 0), min(self.high - start, size), size, point)
+        return BlockShare() if self.low <= start + point < self.high else None
 
 
 class Deal:
@@ -149,6 +149,11 @@ class Plan:
     def open_runs(self) -> int:
         """How many runs a lane takes turns among. Many lanes mix the data by themselves."""
         return 1 if self.recipe.seed is None else min(max(64 // self.all_lanes, 2), 16)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a source starts again each time that it runs out."""
+        return self.recipe.mix is not None and self.recipe.mix.exhausted == "repeat"
 
     def global_lane(self, lane: int) -> int:
         return self.part.number * self.lanes + lane

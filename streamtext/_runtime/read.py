@@ -1,176 +1,275 @@
-"""A lane's blocks from one source, in their fixed order, with the reading done ahead."""
+"""A lane's chunks from one source. A `Feed` prepares them ahead, and a `Reader` takes them."""
 
-import threading
+import math
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import closing, suppress
-from functools import partial
-from itertools import islice
+from collections.abc import Generator
+from concurrent.futures import Future
+from contextlib import closing
 from typing import NamedTuple
 
-from .._base.stopping import Stop
-from .._sources.base import Block
-from .plan import Portion, Share
-from .state import Cursor, Slot
+import pyarrow as pa
 
-# A block, and whether it is its run's last. A run with no blocks gives one None.
-Marked = tuple[Block | None, bool]
-OpenRun = Callable[[int, int], Generator[Marked, None, None]]
+from .._base.arrays import Lists
+from .._base.errors import StageError
+from .._base.threads import Background
+from .._sources.origins import Origins
+from .._stages.step import Counts
+from .._stages.windows.window import Grain
+from .cache import through_cache
+from .fetch import BlockInfo, FetchPool, Marked, fetch_blocks, mark_last
+from .mixing.repeats import memo_for_repeats
+from .plan import Plan
+from .reporting.blocks import Reporter
+from .reporting.long_runs import LongRuns
+from .reporting.tracing import origins_of
+from .state import Cursor
+from .work import Outcome, Workers
 
-# Waking a thread costs more than reading a local run this small, so several are read at a time.
-_SMALL_RUN, _TOGETHER = 16 << 10, 32
+_MOST_BLOCKS_AHEAD = 256
+
+# A row costs memory whatever its length. So of rows that average under `_TINY_ROW` bytes, a window
+# takes one for each `_ROW_COST` bytes of its size, or `_FEWEST_ROWS` if that is more.
+_TINY_ROW = 8
+_ROW_COST = 32
+_FEWEST_ROWS = 1 << 20
 
 
-class Readers(ThreadPoolExecutor):
-    def __init__(self, count: int, stop: Stop, local: bool = False) -> None:
-        super().__init__(count, "streamtext-reader", stop.heed)
-        self.count, self.local = count, local
+class Chunk(NamedTuple):
+    """A block after its row stages, or what an earlier window left of that."""
+
+    rows: pa.RecordBatch | None
+    size: int  # in tokens if `of_tokens`, or else in rows
+    file: str
+    fill: float  # the share of a window that its block takes up
+    stored: int
+    digest: int
+    of_tokens: bool  # it divides between any two tokens, as packing does, and not between rows
+    crowding: float = 0  # its share of the tiny rows that a window may hold
+    met_json: bool = False
+    origins: Origins | None = None
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        if self.rows is None:
+            return self
+        start = min(start, stop)  # a resumed block may have shrunk, which its digest will show
+        if not self.of_tokens:
+            origins = self.origins and self.origins[start:stop]
+            return self._replace(rows=self.rows[start:stop], size=stop - start, origins=origins)
+        columns = [Lists.of(each).between(start, stop).to_arrow() for each in self.rows.columns]
+        rows = pa.RecordBatch.from_arrays(columns, self.rows.schema.names)
+        return self._replace(rows=rows, size=stop - start)
 
 
-class Read(NamedTuple):
-    block: Block
-    run: int
-    number: int  # of the block in its run
+class _Pending(NamedTuple):
     after: Cursor
-    portion: Portion
+    work: tuple[BlockInfo, Future[Outcome]] | None = None  # None marks the source's end
+    weight: int = 0  # the block's size, or more if the latest rows were tiny
 
 
-def mark_last(
-    blocks: Generator[Block, None, None], start: int, stop: threading.Event
-) -> Generator[Marked, None, None]:
-    """A run's blocks from number `start` on. Those before it are read and passed over.
+class Feed:
+    """Owns the feeding thread, which hands blocks to the workers.
 
-    A mix may have thousands of runs open, so no variable keeps a block that has been given.
+    That thread runs the private methods, and the batching thread calls the others.
     """
-    held: list[Block] = []
-    with closing(blocks):
-        for block in blocks:
-            if stop.is_set():
-                raise CancelledError
-            if held:
-                yield held.pop(), False
-            held, start = [block] * (start <= 0), start - 1
-            del block
-            if held and held[0].followed:
-                yield held.pop(), False
-    yield (held[0] if held else None), True
-
-
-def read_lane(
-    share: Share,
-    cursor: Cursor,
-    turns: int,
-    block_size: int,
-    open_run: OpenRun,
-    pool: Readers,
-    allowance: Callable[[], int],
-) -> Generator[Read, None, None]:
-    """Take a block from each of `turns` runs in turn, opening the next run when one ends.
-
-    Runs are opened before their turn, until a block's worth is waiting for each reader thread, or
-    as much as the `allowance` of the moment.
-    """
-    slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
-    started = opened = cursor.started
-    readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
-    try:
-        for reader in islice(readers.values(), max(allowance() // block_size, 1)):
-            reader.prepare()  # before any run that comes after it
-        while started < len(share.runs) or any(slots):
-            ahead = max(allowance() // block_size, 1)
-            horizon = share.edges[started] + min(ahead, pool.count) * block_size
-            while opened < min(len(share.runs), started + min(ahead, pool.count)) and (
-                share.edges[opened] < horizon or opened - started < slots.count(None)
-            ):
-                stop = _after_small_runs(share, opened) if pool.local else opened + 1
-                runs = [open_run(run, 0) for run in share.runs[opened:stop].tolist()]
-                readers.update(enumerate(_Ahead.together(runs, pool), opened))
-                opened = stop
-            if slots[0] is None and started < len(share.runs):
-                slots[0], started = (started, 0), started + 1
-            slot = slots.popleft()
-            if slot is None:
-                slots.append(None)
-                continue
-            index, number = slot
-            block, last = readers[index].take()
-            slots.append(None if last else (index, number + 1))
-            if last:
-                readers.pop(index).close()
-            for coming, _ in islice(filter(None, slots), ahead - 1):
-                readers[coming].prepare()
-            if block and (portion := share.keeps(index, number)):
-                after = Cursor(started, 0, cursor.cycle, tuple(slots))
-                yield Read(block, int(share.runs[index]), number, after, portion)
-    finally:
-        for reader in readers.values():
-            reader.cancel()
-        for reader in readers.values():
-            reader.close()
-
-
-def _after_small_runs(share: Share, first: int) -> int:
-    """Where the runs end that are opened along with number `first`."""
-    stop, most = first + 1, min(first + _TOGETHER, len(share.runs))
-    while stop < most and max(share.size(first), share.size(stop)) <= _SMALL_RUN:
-        stop += 1
-    return stop
-
-
-def _read_firsts(
-    runs: Sequence[Generator[Marked, None, None]], firsts: Sequence[Future[Marked]]
-) -> None:
-    """No result is given until all are read, or the lane's thread would be woken for each."""
-    endings = []
-    for blocks, first in zip(runs, firsts, strict=True):
-        if first.set_running_or_notify_cancel():
-            try:
-                endings.append(partial(first.set_result, next(blocks)))
-            except BaseException as error:
-                endings.append(partial(first.set_exception, error))
-    for end in endings:
-        end()
-
-
-class _Ahead:
-    """A run whose next block can be read in the pool before it is wanted."""
 
     def __init__(
-        self,
-        blocks: Generator[Marked, None, None],
-        pool: Readers,
-        first: Future[Marked] | None = None,
+        self, plan: Plan, branch: int, lane: int, start: Cursor, pool: FetchPool, workers: Workers
     ) -> None:
-        self._blocks, self._pool = blocks, pool
-        self._next = first
+        self._plan = plan
+        self._branch = branch
+        self._lane = lane
+        self._pool = pool
+        self._workers = workers
+        self._kept = memo_for_repeats(plan, branch)
+        self._submitted: deque[tuple[Future[Outcome], int]] = deque()
+        self._crowded = 0  # the weight of the latest block that is ready, if its rows are tiny
+        self._least_cycle = 0  # the one field that the batching thread writes
+        least = plan.sizes[branch].window // _MOST_BLOCKS_AHEAD + 1
+        self.pending = Background(self._cycles(start), 0, lambda each: max(each.weight, least))
 
-    @classmethod
-    def together(
-        cls, runs: Sequence[Generator[Marked, None, None]], pool: Readers
-    ) -> list["_Ahead"]:
-        """Their first blocks are read in one task."""
-        firsts = [Future[Marked]() for _ in runs]
-        pool.submit(_read_firsts, runs, firsts)
-        return [cls(blocks, pool, first) for blocks, first in zip(runs, firsts, strict=True)]
+    def _cycles(self, cursor: Cursor) -> Generator[_Pending, None, None]:
+        self._pool.stop.heed()
+        while cursor.cycle == 0 or self._plan.repeats:
+            yield from self._cycle(cursor)
+            cursor = Cursor(cycle=max(cursor.cycle + 1, self._least_cycle))
+            yield _Pending(cursor)
 
-    def prepare(self) -> Future[Marked]:
-        self._next = self._next or self._pool.submit(next, self._blocks)
-        return self._next
+    def _cycle(self, cursor: Cursor) -> Generator[_Pending, None, None]:
+        """Hand the rest of the lane's share to the workers."""
+        plan = self._plan
+        branch = self._branch
+        owner = plan.global_lane(self._lane) if plan.recipe.branches[branch].source.sharded else 0
+        place = (plan.recipe.seed, plan.epoch, plan.number(branch), cursor.cycle, owner)
+        share = plan.share(branch, self._lane, cursor.cycle)
+        long_runs = LongRuns(plan, branch, share)
+        size = plan.sizes[branch].block
+        blocks = fetch_blocks(
+            share, cursor, plan.open_runs, size, self._open, self._pool, self._allowance
+        )
+        with closing(blocks):
+            for block, info, after in blocks:
+                long_runs.note(info.bundle, block)
+                future = self._workers.submit(branch, block, (*place, info.bundle, info.number))
+                yield _Pending(after, (info, future), max(block.size, self._crowded))
+                self._submitted.append((future, block.size))
+                self._wait_for_workers()
 
-    def take(self) -> Marked:
-        marked = self.prepare().result()
-        self._next = None
-        return marked
+    def _wait_for_workers(self) -> None:
+        """Blocks that wait long for a worker take up memory and leave the processor's cache."""
+        submitted = self._submitted
+        while submitted and (len(submitted) > self._workers.most_queued or submitted[0][0].done()):
+            oldest, size = submitted.popleft()
+            if not self._pool.stop.awaited(oldest).exception():
+                crowding = _crowding(self._plan, self._branch, oldest.result(), size)
+                self._crowded = int(crowding * self._plan.sizes[self._branch].window)
+
+    def _allowance(self) -> int:
+        return self.pending.allowance
+
+    def _open(self, bundle: int, start: int) -> Generator[Marked, None, None]:
+        branch = self._plan.recipe.branches[self._branch]
+        block_size = self._plan.sizes[self._branch].block
+        runs = self._plan.runs_in(self._branch, bundle)
+
+        def read_from(first: int) -> Generator[Marked, None, None]:
+            return mark_last(branch.source.read_bundle(runs, block_size), first, self._pool.stop)
+
+        if branch.cache:
+            yield from through_cache(branch, runs, start, block_size, read_from)
+        elif self._kept and not start:
+            yield from self._kept.get(bundle, lambda: list(read_from(0)))
+        else:
+            yield from read_from(start)
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        return self._pool.stop.awaited(future).result()
+
+    def skip_to(self, cycle: int) -> None:
+        self._least_cycle = cycle
+        while next(self.pending).after != Cursor(cycle=cycle):  # what was read ahead of that
+            pass
+
+    def extra_cycle(self, cycle: int) -> Generator[_Pending, None, None]:
+        """One more cycle, on the caller's thread, once the feeding thread has made its last."""
+        return self._cycle(Cursor(cycle=cycle))
 
     def cancel(self) -> None:
-        if self._next:
-            self._next.cancel()
+        self._pool.stop.set()  # shared by all the feeds, which end together
+        self.pending.cancel()
 
     def close(self) -> None:
-        if self._next and not self._next.done():
-            wait([self._next])
-        if self._pool.count == 1:  # the source may hold what only that thread can close
-            with suppress(RuntimeError):  # unless the interpreter is exiting
-                self._pool.submit(self._blocks.close).result()
-        self._blocks.close()
+        self.cancel()
+        for pending in self.pending.close():
+            if pending.work:
+                pending.work[1].cancel()
+        self._kept = None
+        self._submitted.clear()
+
+
+class Reader:
+    """Takes a feed's results in the order asked. Only the batching thread calls it."""
+
+    def __init__(
+        self, plan: Plan, branch: int, start: Cursor, feed: Feed, counts: Counts, ahead: float
+    ) -> None:
+        """`ahead` is how many windows its lane may read ahead."""
+        self.cursor = start  # of what `take` gives next
+        self._plan = plan
+        self._branch = branch
+        self._feed = feed
+        self._ahead = ahead
+        self._reporter = Reporter(plan, branch, counts)
+        self._latest: tuple[Cursor, Chunk, Cursor] | None = None
+        self._given_back = False
+
+    def allow(self, weight: float, *, due: bool = False) -> None:
+        """Read ahead by this share of the lane's budget. If `due`, of a whole window at once too.
+
+        Only reading beyond the window being gathered is budgeted, so lanes do not slow each other.
+        """
+        size = weight * self._plan.sizes[self._branch].window
+        self._feed.pending.allow(math.ceil(size * self._ahead), math.ceil(size) if due else 0)
+
+    def take(self) -> Chunk | None:
+        """The next chunk, or None each time that the source runs out."""
+        before = self.cursor
+        if self._given_back and self._latest:
+            _, chunk, after = self._latest
+        elif before.cycle and not self._plan.repeats:
+            return None
+        else:
+            if not self._feed.pending.started:
+                self.allow(1)
+            after, work, _ = next(self._feed.pending)
+            if work is None:
+                self.cursor = after
+                return None
+            chunk = self._chunk(*work)
+        self.cursor = after
+        self._latest = before, chunk, after
+        self._given_back = False
+        return chunk.slice(before.skip, chunk.size) if before.skip else chunk
+
+    def give_back(self, taken: list[Chunk], count: int) -> None:
+        """Cut the last `count` rows or tokens off the last chunk taken, for the next `take`."""
+        if count:
+            assert self._latest
+            before, chunk, after = self._latest
+            self.cursor = before._replace(skip=chunk.size - count)
+            self._latest = before, chunk._replace(stored=0), after
+            self._given_back = True
+            taken[-1] = taken[-1].slice(0, taken[-1].size - count)
+
+    def skip_to(self, cycle: int) -> None:
+        self.cursor = Cursor(cycle=cycle)
+        self._feed.skip_to(cycle)
+
+    def has_rows_in(self, cycle: int) -> bool:
+        with closing(self._feed.extra_cycle(cycle)) as blocks:
+            return any(self._outcome(*each.work).rows for each in blocks if each.work)
+
+    def close(self) -> None:
+        self._feed.close()
+        self._latest = None
+
+    def _outcome(self, block: BlockInfo, future: Future[Outcome]) -> Outcome:
+        try:
+            return self._feed.outcome(future)
+        except StageError as error:
+            if error._position is None:
+                raise
+            raise self._reporter.placed(error, block, error._position) from None
+
+    def _chunk(self, block: BlockInfo, future: Future[Outcome]) -> Chunk:
+        plan = self._plan
+        outcome = self._outcome(block, future)
+        self._reporter.report(block, outcome)
+        rows = outcome.rows
+        packed = (plan.recipe.grain or Grain()).tokens_of
+        size = len(rows or ())
+        if rows is not None and packed is not None:
+            size = len(Lists.of(rows[packed]).values)
+        chunk = Chunk(
+            rows,
+            size,
+            block.file,
+            fill=block.size / plan.sizes[self._branch].window,
+            stored=block.stored,
+            digest=outcome.digest,
+            of_tokens=packed is not None,
+            crowding=_crowding(plan, self._branch, outcome, block.size),
+            met_json=outcome.met_json,
+            origins=origins_of(plan, self._branch, block, outcome),
+        )
+        if block.share.high - block.share.low == block.share.size:
+            return chunk
+        # Lanes divide a block after its row stages, so that a cache cannot change the division.
+        own = block.share.of(size)
+        return chunk.slice(own.start, own.stop)
+
+
+def _crowding(plan: Plan, branch: int, outcome: Outcome, size: int) -> float:
+    rows = len(outcome.rows or ())
+    if rows * _TINY_ROW <= size or plan.recipe.branches[branch].source.unit != "B":
+        return 0  # other sources' sizes are counts of rows already
+    return rows / max(plan.sizes[branch].window // _ROW_COST, _FEWEST_ROWS)

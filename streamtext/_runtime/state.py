@@ -29,7 +29,7 @@ class Cursor(NamedTuple):
     """Where a lane stands in one source."""
 
     started: int = 0  # how many of the lane's runs have been opened
-    skip: int = 0  # how much of the next block an earlier window took, as its `Piece` counts
+    skip: int = 0  # how much of the next block an earlier window took, as its `Chunk` counts
     cycle: int = 0  # how many times the source has run out
     slots: tuple[Slot, ...] = ()  # the next turns: an open run, or None to open a new one
 

@@ -1,8 +1,13 @@
-"""Running the window stages on the pieces of a window, and handing out its steps."""
+"""A lane's windows: gathering each one's chunks, running the window stages, handing out its steps.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
+Which chunks make up a window depends on the readers' cursors alone, so a resume can make it again.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +15,7 @@ import pyarrow as pa
 
 from .._base.errors import StageError, listed
 from .._base.json_values import is_json
+from .._base.stopping import Stop
 from .._sources.json_columns import joined
 from .._sources.origins import Origins
 from .._stages.batches.collate import Item, StoredRows, items_of, row_groups
@@ -18,13 +24,134 @@ from .._stages.windows.balance import Steps
 from .._stages.windows.blend import Blend
 from .._stages.windows.tally import Tally, tallies
 from .._stages.windows.window import Window
-from .gather import PIECES_BITS, digest_of
-from .lane import Piece
+from . import budget
+from .fetch import FetchPool
+from .mixing.mixer import Mixer
 from .plan import Plan
+from .read import Chunk, Feed, Reader
 from .reporting import tracing
+from .reporting.stats import FROM_SOURCE
+from .state import Cursor
+from .work import Workers
 
+CHUNKS_BITS = 20  # of a window's digest. Any above them come from the user's window functions
 _MET_JSON = 1 << 40  # in a digest, it marks a window whose rows were JSON at some stage
-FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
+
+
+def open_lanes(
+    stack: ExitStack,
+    plan: Plan,
+    cursors: Mapping[int, Sequence[Cursor]],
+    workers: Workers,
+    counts: Counts,
+) -> dict[int, "Lane"]:
+    """Start reading each source in each of these lanes. The stack stops them all."""
+    stop = Stop()
+    pools = [stack.enter_context(FetchPool(each.source, stop)) for each in plan.recipe.branches]
+    ahead = budget.windows_ahead(len(cursors))
+    feeds = []
+    lanes = {}
+    for lane, starts in cursors.items():
+        readers = []
+        for branch, start in enumerate(starts or [Cursor()] * len(pools)):
+            feeds.append(Feed(plan, branch, lane, start, pools[branch], workers))
+            readers.append(Reader(plan, branch, start, feeds[-1], counts, ahead))
+            stack.callback(readers[-1].close)
+        lanes[lane] = Lane(plan, lane, readers, counts)
+    for feed in feeds:
+        stack.callback(feed.cancel)  # tell them all before waiting for any
+    for each in lanes.values():
+        for reader, weight in zip(each.readers, budget.weights(plan), strict=True):
+            if weight:
+                reader.allow(weight)
+    return lanes
+
+
+class Lane:
+    """A reader for each source, whose chunks it makes into windows on the batching thread."""
+
+    def __init__(self, plan: Plan, number: int, readers: Sequence[Reader], counts: Counts) -> None:
+        self.number = number
+        self.readers = readers
+        self._plan = plan
+        self._counts = counts
+        self._mixer = Mixer(plan, plan.recipe.mix, number, readers) if plan.recipe.mix else None
+
+    @property
+    def cursors(self) -> tuple[Cursor, ...]:
+        return tuple(reader.cursor for reader in self.readers)
+
+    def window(self, number: int, given: int, digest: int = 0) -> "WindowBatches | None":
+        """The next one, or None at the end. `digest` is that of a window being resumed."""
+        chunks = self.gather(digest)
+        if chunks is None:
+            return None
+        return WindowBatches(self._plan, self.number, number, chunks, self._counts, given)
+
+    def windows(self) -> Iterator["WindowBatches"]:
+        """All of them, for a lane that was opened at its start."""
+        given = 0
+        for number in count():
+            if not (window := self.window(number, given)):
+                return
+            yield window
+            given += window.size
+            del window  # before the next one is gathered
+
+    def gather(self, digest: int = 0) -> list[list[Chunk]] | None:
+        """The next window's chunks from each source."""
+        room = _Room(digest)
+        if self._mixer:
+            return self._mixer.gather(room.add, room.left)
+        grain = self._plan.recipe.grain
+        chunks = _streamed(self.readers[0], grain.size) if grain else _whole(self.readers[0], room)
+        return [chunks] if chunks else None
+
+
+def digest_of(chunks: Sequence[Sequence[Chunk]]) -> int:
+    return (
+        zlib.crc32(repr([chunk.digest for each in chunks for chunk in each]).encode())
+        >> 32 - CHUNKS_BITS
+    )
+
+
+@dataclass
+class _Room:
+    """How full a window is."""
+
+    digest: int
+    fill: float = 0
+    crowding: float = 0
+
+    def add(self, chunk: Chunk) -> None:
+        self.fill += chunk.fill
+        self.crowding += chunk.crowding
+
+    def left(self, chunks: Sequence[Sequence[Chunk]]) -> bool:
+        # A state of release 0.1.0 may lie in a window that went on, however crowded it was.
+        saved = self.digest % 2**CHUNKS_BITS
+        return self.fill < 1 and (self.crowding < 1 or saved not in (0, digest_of(chunks)))
+
+
+def _whole(reader: Reader, room: _Room) -> list[Chunk]:
+    chunks: list[Chunk] = []
+    reader.allow(1, due=True)
+    while room.left([chunks]) and (chunk := reader.take()):
+        chunks.append(chunk)
+        room.add(chunk)
+    return chunks
+
+
+def _streamed(reader: Reader, size: int) -> list[Chunk]:
+    """No stage needs a whole window, so take whole batches as soon as there is one."""
+    chunks = []
+    taken = 0
+    while taken < size and (chunk := reader.take()):
+        chunks.append(chunk)
+        taken += chunk.size
+    if taken >= size:
+        reader.give_back(chunks, taken % size)
+    return chunks
 
 
 class WindowBatches:
@@ -35,28 +162,29 @@ class WindowBatches:
         plan: Plan,
         lane: int,
         number: int,
-        pieces: Sequence[Sequence[Piece]],
+        chunks: Sequence[Sequence[Chunk]],
         counts: Counts,
         given: int = 0,
     ) -> None:
         """`given` is how many steps the lane's earlier windows gave."""
-        self._recipe, self._counts, lane = plan.recipe, counts, plan.global_lane(lane)
-        every = [piece for each in pieces for piece in each]
-        self.stored, self.digest, self.size = (
-            sum(each.stored for each in every),
-            digest_of(pieces),
-            0,
-        )
-        self.digest |= _MET_JSON * any(piece.met_json for piece in every)
-        self.rows = sum(len(piece.rows or ()) for piece in every)  # as they were read
-        if not (filled := [piece for piece in every if piece.rows]):
+        self._recipe = plan.recipe
+        self._counts = counts
+        lane = plan.global_lane(lane)
+        every = [chunk for each in chunks for chunk in each]
+        self.size = 0
+        self.stored = sum(chunk.stored for chunk in every)
+        self.digest = digest_of(chunks)
+        self.digest |= _MET_JSON * any(chunk.met_json for chunk in every)
+        self.rows = sum(len(chunk.rows or ()) for chunk in every)  # as they were read
+        if not (filled := [chunk for chunk in every if chunk.rows]):
             return
-        rows, sizes = _columns_of(filled), [sum(len(p.rows or ()) for p in each) for each in pieces]
+        rows = _columns_of(filled)
+        sizes = [sum(len(chunk.rows or ()) for chunk in each) for each in chunks]
         seed = plan.seed("window", lane, number)
         steps = Steps(given, plan.all_lanes, plan.seed("steps") or 0)
         window = Window(rows, np.arange(sum(sizes)), seed, self._blend(rows, sizes), steps=steps)
         if plan.recipe.traced:
-            origins = Origins.joined([piece.origins for piece in filled if piece.origins])
+            origins = Origins.joined([chunk.origins for chunk in filled if chunk.origins])
             window = replace(window, origins=origins)
         self._tallied = None if plan.recipe.remakes_rows else window.blend
         place = (plan.recipe.seed, plan.epoch, "window", lane, number)
@@ -65,8 +193,9 @@ class WindowBatches:
             if len(window.order):
                 context = Context(counts, (*place, index), step.label)
                 window = _applied(step, window, context, f"window {number} of lane {lane}")
-        self._window, self.size = window, len(window.order)
-        self.digest |= window.digest >> 12 << PIECES_BITS
+        self.window = window
+        self.size = len(window.order)
+        self.digest |= window.digest >> 12 << CHUNKS_BITS
         if window.batches is not None:
             for name in ("rows_dropped", "rows_unbatched"):
                 counts[name] += max(self.size - len(window.batches.order), 0)
@@ -89,20 +218,21 @@ class WindowBatches:
         return Blend(sources, weights.astype(np.int64), mix.column is not None)
 
     def row_groups(self, first: int) -> Iterator[Item]:
-        groups = row_groups(self._window, first) if first < self.size else iter(())
+        groups = row_groups(self.window, first) if first < self.size else iter(())
         if not (each := self._tallies(first)):
             return groups
         return (group._replace(sources=list(islice(each, group.rows))) for group in groups)
 
     def _tallies(self, first: int) -> Iterator[Tally] | None:
         if first < self.size and self._tallied:
-            return tallies(self._window, self._tallied, first)
+            return tallies(self.window, self._tallied, first)
         return None
 
     def items(self, first: int) -> Iterator[Item]:
         if first >= self.size:
             return iter(())
-        window, layouts = self._window, {}
+        window = self.window
+        layouts = {}
         for name, step in self._recipe.layouts.items():
             try:
                 window = _with_needs(window, step.needs)
@@ -133,21 +263,21 @@ def _with_needs(window: Window, needs: Sequence[str]) -> Window:
     return replace(window, rows=StoredRows(dict(zip(names, columns.values(), strict=True))))
 
 
-def _columns_of(pieces: Sequence[Piece]) -> StoredRows:
-    """The pieces' columns are matched by name, and widened where need be."""
-    chunks = [piece.rows for piece in pieces if piece.rows]
-    first = chunks[0]
-    for piece, chunk in zip(pieces, chunks, strict=True):
-        if set(chunk.schema.names) != set(first.schema.names):
+def _columns_of(chunks: Sequence[Chunk]) -> StoredRows:
+    """The chunks' columns are matched by name, and widened where need be."""
+    tables = [chunk.rows for chunk in chunks if chunk.rows]
+    first = tables[0]
+    for chunk, rows in zip(chunks, tables, strict=True):
+        if set(rows.schema.names) != set(first.schema.names):
             raise StageError(
-                f"rows from {pieces[0].file} have the columns {listed(first.schema.names)}, but"
-                f" rows from {piece.file} have {listed(chunk.schema.names)}. Make them agree with"
+                f"rows from {chunks[0].file} have the columns {listed(first.schema.names)}, but"
+                f" rows from {chunk.file} have {listed(rows.schema.names)}. Make them agree with"
                 " select, rename or map."
             )
     try:
-        table = joined([pa.Table.from_batches([chunk]) for chunk in chunks])
+        table = joined([pa.Table.from_batches([rows]) for rows in tables])
     except pa.ArrowException as error:
-        files = listed(dict.fromkeys(piece.file for piece in pieces), 4)
+        files = listed(dict.fromkeys(chunk.file for chunk in chunks), 4)
         raise StageError(
             f"the rows from {files} do not fit together in one window ({error}). Give each column"
             " one type."

@@ -44,7 +44,9 @@ class Trace(NamedTuple):
     digest: int | None  # of the block's records, unless a cache stood in for them
 
 
-class Chunk(NamedTuple):
+class Outcome(NamedTuple):
+    """What a worker made of a block."""
+
     rows: pa.RecordBatch | None  # None if no row is left
     digest: int
     problems: Sequence[Problem]
@@ -94,7 +96,7 @@ class Program(NamedTuple):
             if step.foreign:
                 pa.array([])  # the first call imports pandas
 
-    def run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None" = None) -> Chunk:
+    def run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None" = None) -> Outcome:
         try:
             return self._run(block, place, turn)
         except StageError as error:
@@ -102,11 +104,11 @@ class Program(NamedTuple):
                 self._run(own, place, turn)  # to fail again, with the name of one file
             raise
 
-    def _run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None") -> Chunk:
+    def _run(self, block: Block, place: tuple[Any, ...], turn: "_Turn | None") -> Outcome:
         counts, began = new_counts(), perf_counter()
         rows, positions, problems = records = block.decode()
         if problems and not self.skips_bad_records:
-            return Chunk(None, 0, problems[:1], counts)
+            return Outcome(None, 0, problems[:1], counts)
         counts[SECONDS + "parsing"] += perf_counter() - began
         hit = block.decode if isinstance(block.decode, Hit) else None
         context = Context(counts, place, lineage=hit.lineage() if hit else Lineage(positions))
@@ -126,12 +128,12 @@ class Program(NamedTuple):
         for step in self.later:
             work.meet_needs(step)
         if work.failed or not len(work.rows):
-            return Chunk(None, 0, work.problems, counts, work.met_json)
+            return Outcome(None, 0, work.problems, counts, work.met_json)
         if self.makes_tensors:
             _refuse_null_numbers(work.rows, block.file)
         checksum = sum(digest(column) for column in work.rows.columns)
         trace = Trace(context.lineage, None if hit else digest_of(records)) if self.traced else None
-        return Chunk(work.rows, checksum, work.problems, counts, work.met_json, trace)
+        return Outcome(work.rows, checksum, work.problems, counts, work.met_json, trace)
 
 
 def _refuse_null_numbers(rows: pa.RecordBatch, file: str) -> None:
@@ -243,7 +245,7 @@ class _Turn:
         self._before: dict[int, threading.Event] = before._passed if before else {}
         self._program, self._thread = program, thread
 
-    def run(self, block: Block, place: tuple[Any, ...]) -> Chunk:
+    def run(self, block: Block, place: tuple[Any, ...]) -> Outcome:
         try:
             return self._program.run(block, place, self)
         finally:  # a block that skipped a function must not let a later one overtake
@@ -257,13 +259,13 @@ class _Turn:
         self._passed[id(step)].set()
         return rows
 
-    def end(self, _: Future[Chunk]) -> None:
+    def end(self, _: Future[Outcome]) -> None:
         for passed in self._passed.values():
             passed.set()
 
 
 class Workers:
-    """Owns the threads or processes. Each `LaneReader`'s thread submits blocks to it."""
+    """Owns the threads or processes. Each `Feed`'s thread submits blocks to it."""
 
     def __init__(
         self,
@@ -278,7 +280,7 @@ class Workers:
         prefetch: int | None = None,
     ) -> None:
         programs = [Program.of(branch, recipe) for branch in recipe.branches]
-        self._run: Callable[..., Chunk] = partial(_run, programs)
+        self._run: Callable[..., Outcome] = partial(_run, programs)
         self._owner, self._processes = os.getpid(), None
         if processes:
             setup = Setup(processes, context, start, dataset, base_seed(epoch))
@@ -297,15 +299,15 @@ class Workers:
         self._latest: dict[int, _Turn] = {}  # by branch
         closed_at_exit(self)
 
-    def submit(self, branch: int, block: Block, place: tuple[Any, ...]) -> Future[Chunk]:
+    def submit(self, branch: int, block: Block, place: tuple[Any, ...]) -> Future[Outcome]:
         if not self._queues[branch]:
             return self._pool.submit(heeding(self._run), branch, block, place)
         with self._lock:
             turn = _Turn(self._programs[branch], self._latest.get(branch), self._users_thread)
-            chunk = self._pool.submit(heeding(turn.run), block, place)
+            outcome = self._pool.submit(heeding(turn.run), block, place)
             self._latest[branch] = turn
-        chunk.add_done_callback(turn.end)
-        return chunk
+        outcome.add_done_callback(turn.end)
+        return outcome
 
     @property
     def broken(self) -> bool:
@@ -323,5 +325,5 @@ class Workers:
                 cleanup.callback(self._pool.shutdown, wait=False, cancel_futures=True)
 
 
-def _run(programs: Sequence[Program], branch: int, block: Block, place: tuple[Any, ...]) -> Chunk:
+def _run(programs: Sequence[Program], branch: int, block: Block, place: tuple[Any, ...]) -> Outcome:
     return programs[branch].run(block, place)

@@ -27,7 +27,7 @@ def refusal(source: Source, file: str, problem: Problem, block_size: int) -> Dat
         if bad > sound + 1 or (bad and not sound):
             otherwise = f"The file starts with more bad records than sound ones, so {_CHECK}"
             remedy = remedy.removesuffix(SKIP).strip() or otherwise
-    where, _, place = source.place(file, problem.position).rpartition(", ")
+    where, place = source.place(file, problem.position)
     return DataError._at(where, place, cause, remedy)
 
 
@@ -42,7 +42,7 @@ def skipping(
     else:
         which = "Every record of this file" if whole else f"Every record of the first {bad:,}"
         effect = f"{which} is bad and is being skipped" + ("." if remedy else f", so {_CHECK}")
-    where, _, place = source.place(file, problem.position, quick=True).rpartition(", ")
+    where, place = source.place(file, problem.position, quick=True)
     return DataWarning._at(where, place, cause, f"{remedy} {effect}".strip())
 
 

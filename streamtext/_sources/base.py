@@ -34,6 +34,16 @@ class Problem(NamedTuple):
         return (first[1], self.cause[first.end() :]) if first else (self.cause, "")
 
 
+class Place(NamedTuple):
+    """A record's, for a person."""
+
+    file: str  # or words for several files
+    within: str  # such as "line 812"
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.within}"
+
+
 class Records(NamedTuple):
     rows: pa.RecordBatch
     # Where each row is in its file, as a byte offset or a row number. Block size cannot change it.
@@ -151,9 +161,9 @@ class Source(ABC):
         """A record's file, given its block's name for that. With no position it may be unknown."""
         return file
 
-    def place(self, file: str, position: int, *, quick: bool = False) -> str:
+    def place(self, file: str, position: int, *, quick: bool = False) -> Place:
         """Name a record's place for a person. If `quick`, do little reading to find it."""
-        return f"{file}, row {position + 1}"
+        return Place(file, f"row {position + 1}")
 
     def block_size(self, window_size: int) -> int:
         """Small enough that a window mixes many blocks, and that small data still divides."""

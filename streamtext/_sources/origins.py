@@ -88,7 +88,7 @@ class Origin:
         """Such as "line 812", or far into a file, where lines take long to count, a byte."""
         if isinstance(block := self._block, Lost):
             return None
-        return block.source.place(*self._in(block), quick=True).rpartition(", ")[2]
+        return block.source.place(*self._in(block), quick=True).within
 
     def read(self) -> dict[str, Any]:
         """The record as its reader gives it, before any stage. Its block is read again."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import streamtext as st
-from streamtext._runtime.read import mark_last
+from streamtext._runtime.fetch import mark_last
 from tests.ranks import on_ranks
 
 WINDOW, BLOCK = 640, 10

@@ -73,7 +73,7 @@ def test_a_state_from_a_window_with_no_cap_on_its_rows_goes_on_in_that_window(
     loader = st.DataLoader(pipe)
     batches = iter(loader)
     first, state, rest = next(batches), loader.state_dict(), list(batches)
-    monkeypatch.setattr("streamtext._runtime.lane._FEWEST_ROWS", 1)
+    monkeypatch.setattr("streamtext._runtime.read._FEWEST_ROWS", 1)
     assert next(iter(pipe)) != first
     loader.load_state_dict(state)
     resumed = list(loader)

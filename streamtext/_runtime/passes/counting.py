@@ -1,24 +1,24 @@
 """Counting tokens or values, in one pass that the ranks may share."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from ..._base.threads import Cleanup
 from ..._stages.recipe import Recipe
 from ..._stages.rows.words import add_count, add_count_values
-from ..._stages.step import new_counts
 from ..._text.words.counting import Ranking, TokenCounts
-from ..lane import open_lanes
 from ..plan import Part, Plan, default_sizes
 from ..ranks.exchange import Ranks
 from ..ranks.team import Team
-from ..reporting.stats import progress_bar
+from ..read import Chunk
+from ..window import Lane
 from ..work import Workers
+from .one_lane import from_one_lane
 
 _ALONE = "For one rank to count alone, leave out distributed=True and sharded=True"
 
@@ -63,20 +63,14 @@ def _share(
         facts = {"recipe": recipe.fingerprint} | {f"option {k}": v for k, v in options.items()}
         team.agree(lambda: facts | {"files": [each.identity() for each in sources]})
         plan = Plan(recipe, default_sizes(recipe), 0, lanes=1, part=Part(ranks.rank, ranks.world))
-        with closing(_chunks(plan, title, how, team)) as chunks:
-            yield chunks, team
+        workers = partial(Workers, recipe, how.processes)
+        chunks = from_one_lane(plan, partial(_chunks, team), workers, title, how.progress)
+        with closing(chunks):
+            yield (chunk.rows for chunk in chunks if chunk.rows), team
 
 
-def _chunks(
-    plan: Plan, title: str, how: Counting, team: Team
-) -> Generator[pa.RecordBatch, None, None]:
-    counts = new_counts()
-    with Cleanup() as stack, progress_bar(plan.recipe, title, how.progress) as show:
-        workers = stack.enter_context(closing(Workers(plan.recipe, how.processes)))
-        for reader in open_lanes(stack, plan, {0: ()}, workers, counts)[0]:
-            while piece := reader.take():
-                if piece.rows:
-                    yield piece.rows
-                team.note()
-                if show:
-                    show(counts["bytes"] * plan.part.of)
+def _chunks(team: Team, lane: Lane) -> Iterator[Chunk]:
+    for reader in lane.readers:
+        while chunk := reader.take():
+            yield chunk
+            team.note()

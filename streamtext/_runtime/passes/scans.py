@@ -4,19 +4,20 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from ..._base.threads import Cleanup
 from ..._sources.base import Source
 from ..._stages.recipe import Limits, Phase, Recipe
 from ..._stages.step import new_counts
 from ..._stages.windows.shuffle import SHUFFLE
 from ..driver import Driver
-from ..gather import gather, weights_of
-from ..lane import Piece, open_lanes
+from ..mixing.mixer import weights_of
 from ..plan import Plan, Sizes
+from ..read import Chunk
 from ..state import Position
 from ..window import WindowBatches
+from .one_lane import from_one_lane
 
 # How many compressed runs, and how much of each, are read to measure their expansion.
 _PROBED_RUNS, _PROBED_BYTES = 4, 8 << 20
@@ -78,27 +79,25 @@ def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Est
     block, window, bundle = (max(each // parts, 1) for each in sizes[:3])
     sizes = Sizes(block, window, bundle)
     plan = Plan(sampled, (sizes,), epoch, lanes=1)
-    with Cleanup() as stack:
-        workers = stack.enter_context(closing(driver.options.start_workers(recipe)))
-        readers = open_lanes(stack, plan, {0: ()}, workers, new_counts())
-        [pieces] = gather(sampled, readers[0]) or [[]]
-    if not pieces:
+    workers = partial(driver.options.start_workers, recipe)
+    [chunks] = from_one_lane(plan, lambda lane: lane.gather() or [[]], workers)
+    if not chunks:
         return _Estimate(0, 0)
-    scale = _scale(recipe.branches[0].source, sizes, pieces)
-    steps = WindowBatches(plan, 0, 0, [pieces], new_counts()).size * scale / (size or 1)
+    scale = _scale(recipe.branches[0].source, sizes, chunks)
+    steps = WindowBatches(plan, 0, 0, [chunks], new_counts()).size * scale / (size or 1)
     if size and not mix:
-        filled = sum(piece.fill for piece in pieces) * scale / parts
+        filled = sum(chunk.fill for chunk in chunks) * scale / parts
         windows = 1 if recipe.grain else max(filled, 1)
         steps = windows * (math.floor if drop_last else math.ceil)(steps / windows)
-    amount = sum(int(weights_of(mix, piece.rows).sum()) for piece in pieces) if mix else 0
+    amount = sum(int(weights_of(mix, chunk.rows).sum()) for chunk in chunks) if mix else 0
     return _Estimate(steps, amount * scale)
 
 
-def _scale(source: Source, sizes: Sizes, sample: Sequence[Piece]) -> float:
+def _scale(source: Source, sizes: Sizes, sample: Sequence[Chunk]) -> float:
     """How many times larger the source is than the sample."""
     runs = source.runs(sizes.block)
-    if all(piece.stored for piece in sample):
-        return runs.sum() / max(sum(piece.stored for piece in sample), 1)
+    if all(chunk.stored for chunk in sample):
+        return runs.sum() / max(sum(chunk.stored for chunk in sample), 1)
     # A decompressor reads in gulps, so a few blocks say little about the bytes behind them.
     size = stored = 0
     for run in range(0, len(runs), -(-len(runs) // _PROBED_RUNS)):
@@ -109,5 +108,5 @@ def _scale(source: Source, sizes: Sizes, sample: Sequence[Piece]) -> float:
                     break
                 own_size, own_stored = own_size + block.size, own_stored + block.stored
         size, stored = size + own_size, stored + own_stored
-    sampled = sum(piece.fill for piece in sample) * sizes.window
+    sampled = sum(chunk.fill for chunk in sample) * sizes.window
     return runs.sum() * size / max(stored, 1) / max(sampled, 1)

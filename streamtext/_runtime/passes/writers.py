@@ -1,10 +1,10 @@
 """Writing a pipe's rows to a folder of shards. Each rank writes one lane."""
 
 import json
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from itertools import count
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,23 +14,19 @@ import pyarrow.parquet as pq
 from ..._base.arrays import Array, from_rows, to_arrow
 from ..._base.errors import StageError, at_least, listed, quoted
 from ..._base.json_values import is_json, parts_of
-from ..._base.threads import Cleanup
 from ..._sources.json_columns import joined
 from ..._sources.storage.output import Output
 from ..._stages.batches.collate import StoredRows
 from ..._stages.recipe import Recipe
-from ..._stages.step import Context, Step, new_counts
-from ..._stages.windows.window import Grain, Grouping, Rows, Window
-from ..gather import gather
-from ..lane import open_lanes
+from ..._stages.windows.window import Grouping, Rows
 from ..plan import Part, Plan, default_sizes
 from ..ranks.exchange import Ranks
 from ..ranks.team import Team
-from ..reporting.stats import progress_bar
-from ..window import WindowBatches
+from ..window import Lane
 from ..work import Workers
+from .one_lane import from_one_lane
 
-_PIECES_PER_SHARD = 64
+_SLICES_PER_SHARD = 64
 _ROW_GROUP_SIZE = 4 << 20  # readers shuffle row groups, and divide them among ranks
 _NOT_IN_JSON = (
     pa.types.is_binary,
@@ -74,8 +70,10 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         prefix = team.from_rank(0, "prefix", output.begin)
         names, rows = list[str](), 0
         plan = Plan(recipe, default_sizes(recipe, world), epoch, lanes=1, part=Part(rank, world))
-        with closing(_rows(plan, writing)) as pieces:
-            for shard in _shards(writing.format.prepare(pieces), writing.shard_size):
+        workers = partial(Workers, recipe, writing.processes, epoch=epoch)
+        take = partial(_rows, plan, writing.shard_size)
+        with closing(from_one_lane(plan, take, workers, "writing", writing.progress)) as slices:
+            for shard in _shards(writing.format.prepare(slices), writing.shard_size):
                 names.append(f"{prefix}-{rank}-{len(names)}")
                 output.put(names[-1], writing.format.encode(shard))
                 rows += sum(map(len, shard))
@@ -86,39 +84,19 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
     return sum(theirs for _, theirs in shares)
 
 
-@dataclass
-class _Keep:
-    """The last window stage, which holds on to what the others made."""
-
-    windows: list[Window] = field(default_factory=list)
-    grain = Grain()
-
-    def __call__(self, window: Window, context: Context) -> Window:
-        self.windows.append(window)
-        return window
-
-
-def _rows(plan: Plan, writing: Writing) -> Generator[pa.RecordBatch, None, None]:
-    """The lane's rows in the pipe's order, in pieces far smaller than a shard."""
-    keep, counts, left = _Keep(), new_counts(), plan.recipe.limits.per_epoch
-    recipe = replace(plan.recipe, window_steps=(*plan.recipe.window_steps, Step("write", keep)))
-    plan = replace(plan, recipe=recipe)
-    with Cleanup() as stack, progress_bar(recipe, "writing", writing.progress) as show:
-        workers = stack.enter_context(closing(Workers(recipe, writing.processes, epoch=plan.epoch)))
-        readers = open_lanes(stack, plan, {0: ()}, workers, counts)[0]
-        for number in count():
-            if left == 0 or (pieces := gather(recipe, readers)) is None:
-                return
-            if WindowBatches(plan, 0, number, pieces, counts).size:
-                window = keep.windows.pop()
-                size = sum(column.nbytes for column in window.rows.columns.values())
-                step = len(window.order) * writing.shard_size // (_PIECES_PER_SHARD * size + 1) + 1
-                order = window.order[:left]
-                left = left and left - len(order)
-                for start in range(0, len(order), step):
-                    yield _taken(window.rows, order[start : start + step])
-            if show:
-                show(counts["bytes"] * plan.part.of)
+def _rows(plan: Plan, shard_size: int, lane: Lane) -> Iterator[pa.RecordBatch]:
+    """The lane's rows in the pipe's order, in slices far smaller than a shard."""
+    left = plan.recipe.limits.per_epoch
+    windows = lane.windows()
+    while left != 0 and (made := next(windows, None)):
+        if made.size:
+            window = made.window
+            size = sum(column.nbytes for column in window.rows.columns.values())
+            step = made.size * shard_size // (_SLICES_PER_SHARD * size + 1) + 1
+            order = window.order[:left]
+            left = left and left - len(order)
+            for start in range(0, len(order), step):
+                yield _taken(window.rows, order[start : start + step])
 
 
 def _taken(rows: Rows, order: Array) -> pa.RecordBatch:
@@ -135,28 +113,28 @@ def _column(values: Array) -> pa.Array:
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
 
 
-def _shards(pieces: Iterable[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
-    """A piece that is too large for any shard is halved, down to a single row."""
+def _shards(slices: Iterable[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
+    """A slice that is too large for any shard is halved, down to a single row."""
     shard, size = list[pa.RecordBatch](), 0
-    for whole in pieces:
+    for whole in slices:
         waiting = [whole]
         while waiting:
-            piece = waiting.pop()
-            if piece.nbytes > most and len(piece) > 1:
-                waiting += [piece[len(piece) // 2 :], piece[: len(piece) // 2]]
+            rows = waiting.pop()
+            if rows.nbytes > most and len(rows) > 1:
+                waiting += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
                 continue
-            if shard and size + piece.nbytes > most:
+            if shard and size + rows.nbytes > most:
                 yield shard
                 shard, size = [], 0
-            shard.append(piece)
-            size += piece.nbytes
+            shard.append(rows)
+            size += rows.nbytes
     if shard:
         yield shard
 
 
-def _with_same_columns(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _with_same_columns(slices: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     first: list[str] = []
-    for rows in pieces:
+    for rows in slices:
         first = first or rows.schema.names
         if set(rows.schema.names) != set(first):
             raise StageError(
@@ -166,10 +144,10 @@ def _with_same_columns(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBa
         yield rows.select(first)
 
 
-def _parquet(pieces: Sequence[pa.RecordBatch]) -> bytes:
+def _parquet(slices: Sequence[pa.RecordBatch]) -> bytes:
     sink = pa.BufferOutputStream()
     try:
-        table = joined([pa.table(rows) for rows in pieces])
+        table = joined([pa.table(rows) for rows in slices])
         table = pa.table(list(map(_portable, table.columns)), table.column_names)
         group = len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1
         pq.write_table(table, sink, group, compression="zstd", write_page_checksum=True)
@@ -188,8 +166,8 @@ def _portable(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([pa.json_().wrap_array(each.storage) for each in column.chunks])
 
 
-def _as_lines(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for rows in pieces:
+def _as_lines(slices: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for rows in slices:
         for column in rows.schema:
             if any(test(part) for part in parts_of(column.type) for test in _NOT_IN_JSON):
                 raise StageError(
@@ -201,8 +179,8 @@ def _as_lines(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch({"line": pa.array(lines, pa.binary())})
 
 
-def _jsonl(pieces: Sequence[pa.RecordBatch]) -> bytes:
-    return b"".join(line for rows in pieces for line in rows["line"].to_pylist())
+def _jsonl(slices: Sequence[pa.RecordBatch]) -> bytes:
+    return b"".join(line for rows in slices for line in rows["line"].to_pylist())
 
 
 PARQUET = Format("parquet", _with_same_columns, _parquet)

@@ -98,7 +98,7 @@ def _fill(given: Mapping[int, int], totals: Mapping[int, int], draws: int) -> di
     return counts | {lane: higher[lane] for lane in rising[: goal - sum(counts.values())]}
 
 
-class Entry(NamedTuple):
+class LoggedWindow(NamedTuple):
     start: LanePosition  # before the window's first batch
     size: int | None  # None if the lane ended before this window
 
@@ -115,10 +115,10 @@ class WindowLog:
 
     def __init__(self, start: Sequence[LanePosition], exchange: Exchange | None) -> None:
         self._start, self._exchange = start, exchange
-        self._entries: dict[tuple[int, int], Entry] = {}
+        self._entries: dict[tuple[int, int], LoggedWindow] = {}
         self._first = [lane.window for lane in start]  # the earliest that may still be asked about
 
-    def record(self, lane: int, entry: Entry) -> None:
+    def record(self, lane: int, entry: LoggedWindow) -> None:
         self._entries[lane, entry.start.window] = entry
         if self._exchange:
             name = f"window/{lane}/{entry.start.window}"
@@ -155,7 +155,7 @@ class WindowLog:
         offset = 0 if entry.size is None else given - entry.start.given
         return entry.start._replace(given=entry.start.given + offset, offset=offset)
 
-    def _search(self, lane: int, given: int) -> Entry | None:
+    def _search(self, lane: int, given: int) -> LoggedWindow | None:
         """The first entry that reaches `given`, in few fetches. None if it is not written yet."""
 
         def far_enough(window: int) -> bool:
@@ -170,12 +170,12 @@ class WindowLog:
         entry = self._entry(lane, window)
         return entry if entry and entry.reaches(given) else None
 
-    def _entry(self, lane: int, window: int) -> Entry | None:
+    def _entry(self, lane: int, window: int) -> LoggedWindow | None:
         known = (lane, window) in self._entries
         if (
             not known
             and self._exchange
             and (posted := self._exchange.read(f"window/{lane}/{window}"))
         ):
-            self._entries[lane, window] = Entry(lane_from_text(*posted[0]), posted[1])
+            self._entries[lane, window] = LoggedWindow(lane_from_text(*posted[0]), posted[1])
         return self._entries.get((lane, window))

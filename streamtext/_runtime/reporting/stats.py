@@ -9,8 +9,8 @@ from typing import Any
 from ..._stages.recipe import Recipe
 from ..._stages.step import SECONDS, Counts
 from ..ranks.exchange import Ranks
-from ..window import FROM_SOURCE
 
+FROM_SOURCE = "from source "  # starts the names of the counts of what each source gave to a mix
 DELIVERED = "delivered from "  # starts the names of the counts of what each source has handed over
 _PACE = {"delay": 0.5, "mininterval": 0.1, "miniters": 1}  # quick work shows no bar
 

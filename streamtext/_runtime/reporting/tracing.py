@@ -7,13 +7,33 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._sources.origins import Lost, Origin
+from ..._sources.origins import Address, Lost, Origin, Origins
 from ..._stages.batches.batch import Batch
 from ..._stages.batches.collate import Item, StoredRows
 from ..._stages.step import BatchStep, Context
 from ..._stages.windows.window import Grouping, Window
+from ..fetch import BlockInfo
+from ..plan import Plan
+from ..work import Outcome
 
 _LOST = Lost("a function on batches; loader.origins has the rows that it was given")
+
+
+def origins_of(plan: Plan, branch: int, block: BlockInfo, outcome: Outcome) -> Origins | None:
+    """Of a block's rows, if the pipe is traced."""
+    if outcome.trace is None or outcome.rows is None:
+        return None
+    lineage, digest = outcome.trace
+    mix = plan.recipe.mix
+    source = plan.recipe.branches[branch].source
+    name = mix.names[branch] if mix and mix.names else branch
+    if lineage.positions is None:
+        file = None if block.files else source.file_of(block.file, None)
+        return Origins.lost(Lost(lineage.lost_by, name, file), len(outcome.rows))
+    runs = plan.runs_in(branch, block.bundle)
+    size = plan.sizes[branch].block
+    address = Address(source, name, runs, size, block.number, block.file, block.files, digest)
+    return Origins.within(address, lineage.positions)
 
 
 def traced(items: Iterator[Item], window: Window, first: int) -> Iterator[Item]:

@@ -21,7 +21,7 @@ from ..._base.arrays import strings
 from ..._base.errors import DataError, at_least, quoted
 from ..._base.stopping import Helpers, until_stopped
 from .. import archives
-from ..base import Block, Problem, Records, Setting
+from ..base import Block, Place, Problem, Records, Setting
 from ..files import FEW_FILES, FileSource, Paths
 from ..storage import File, Store
 from ..storage.base import split_pattern
@@ -100,12 +100,12 @@ class DocumentSource(FileSource):
     def _is_archive(self, file: str) -> bool:
         return file != _LOOSE and bool(self._kind(self._named(file)))
 
-    def place(self, file: str, position: int, *, quick: bool = False) -> str:
+    def place(self, file: str, position: int, *, quick: bool = False) -> Place:
         if self._is_archive(file):
-            return f"{file}, member {position + 1}"
+            return Place(file, f"member {position + 1}")
         loose = self.files[position]
         text = self._text(loose.name, self._unpacked(loose.name, None, self._content(loose)))
-        return f"{loose.name}, {(isinstance(text, DataError) and text.place) or 'line 1'}"
+        return Place(loose.name, (isinstance(text, DataError) and text.place) or "line 1")
 
     def _kind(self, file: File) -> str | None:
         """Which kind of archive it is, if any."""

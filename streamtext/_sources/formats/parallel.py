@@ -11,7 +11,7 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._base.errors import DataError, no_such_column, quoted
 from ..._base.names import as_names
-from ..base import Block, Records
+from ..base import Block, Place, Records
 from ..files import FileSource, Paths, Setting, stores_for
 from ..storage import File
 from ..text.boundaries import as_array
@@ -90,9 +90,9 @@ class ParallelSource(FileSource):
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         return [side.run_identity(run, block_size) for side in self._sides.values()]
 
-    def place(self, file: str, position: int, *, quick: bool = False) -> str:
+    def place(self, file: str, position: int, *, quick: bool = False) -> Place:
         partners = self._memo.get("partners", self._pair)[file]
-        return f"{' and '.join(each.name for each in partners.values())}, line {position + 1}"
+        return Place(" and ".join(each.name for each in partners.values()), f"line {position + 1}")
 
     def _names_in(self, file: File) -> Sequence[str] | None:
         return self.columns

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._base.arrays import Array, frozen
 from ..._base.errors import DataError, at_least
-from ..base import Block, Records
+from ..base import Block, Place, Records
 from ..files import FEW_FILES, FileSource, Paths, Setting
 from ..storage import File
 from .boundaries import (
@@ -248,9 +248,9 @@ class TextSource(FileSource):
             remedy += " If quotes are ordinary text, pass quoting=False."
         return DataError._at(file.name, self._place(file, offset, False), cause, remedy)
 
-    def place(self, file: str, position: int, *, quick: bool = False) -> str:
+    def place(self, file: str, position: int, *, quick: bool = False) -> Place:
         by_name = self._memo.get("by name", lambda: {each.name: each for each in self.files})
-        return f"{file}, {self._place(by_name[file], position, quick)}"
+        return Place(file, self._place(by_name[file], position, quick))
 
     def _place(self, file: File, offset: int, quick: bool) -> str:
         if offset > (_QUICK_COUNT if quick else _LOCAL_COUNT if self.local else _REMOTE_COUNT):

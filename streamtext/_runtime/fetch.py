@@ -1,0 +1,185 @@
+"""A lane's blocks from one source, in their fixed order, fetched ahead by a pool of threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from .._base.stopping import Stop
+from .._sources.base import Block, Files, Source
+from .plan import BlockShare, Share
+from .state import Cursor, Slot
+
+# A block, and whether it is its run's last. A run with no blocks gives one None.
+Marked = tuple[Block | None, bool]
+OpenRun = Callable[[int, int], Generator[Marked, None, None]]
+
+# Waking a thread costs more than reading a local run this small, so several are read at a time.
+_SMALL_RUN, _TOGETHER = 16 << 10, 32
+
+
+class FetchPool(ThreadPoolExecutor):
+    """The threads that fetch one source's blocks, for all of a rank's lanes."""
+
+    def __init__(self, source: Source, stop: Stop) -> None:
+        self.count = source.readers()  # 1 for a user's function, which may be slow on any file
+        self.local = self.count > 1 and source.local
+        self.stop = stop
+        super().__init__(self.count, "streamtext-reader", stop.heed)
+
+
+class BlockInfo(NamedTuple):
+    """What is kept of a block once a worker has it."""
+
+    file: str
+    size: int
+    stored: int
+    files: Files
+    bundle: int
+    number: int  # of the block in its bundle
+    share: BlockShare
+
+
+def mark_last(
+    blocks: Generator[Block, None, None], start: int, stop: threading.Event
+) -> Generator[Marked, None, None]:
+    """A run's blocks from number `start` on. Those before it are read and passed over.
+
+    A mix may have thousands of runs open, so no variable keeps a block that has been given.
+    """
+    held: list[Block] = []
+    with closing(blocks):
+        for block in blocks:
+            if stop.is_set():
+                raise CancelledError
+            if held:
+                yield held.pop(), False
+            held, start = [block] * (start <= 0), start - 1
+            del block
+            if held and held[0].followed:
+                yield held.pop(), False
+    yield (held[0] if held else None), True
+
+
+def fetch_blocks(
+    share: Share,
+    cursor: Cursor,
+    turns: int,
+    block_size: int,
+    open_run: OpenRun,
+    pool: FetchPool,
+    allowance: Callable[[], int],
+) -> Generator[tuple[Block, BlockInfo, Cursor], None, None]:
+    """Take a block from each of `turns` runs in turn, opening the next run when one ends.
+
+    Each comes with the cursor after it. Runs are opened before their turn, until a block's worth is
+    waiting for each thread of the pool, or the `allowance` of the moment.
+    """
+    slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
+    started = opened = cursor.started
+    readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
+    try:
+        for reader in islice(readers.values(), max(allowance() // block_size, 1)):
+            reader.prepare()  # before any run that comes after it
+        while started < len(share.runs) or any(slots):
+            ahead = max(allowance() // block_size, 1)
+            horizon = share.edges[started] + min(ahead, pool.count) * block_size
+            while opened < min(len(share.runs), started + min(ahead, pool.count)) and (
+                share.edges[opened] < horizon or opened - started < slots.count(None)
+            ):
+                stop = _after_small_runs(share, opened) if pool.local else opened + 1
+                runs = [open_run(run, 0) for run in share.runs[opened:stop].tolist()]
+                readers.update(enumerate(_Ahead.together(runs, pool), opened))
+                opened = stop
+            if slots[0] is None and started < len(share.runs):
+                slots[0], started = (started, 0), started + 1
+            slot = slots.popleft()
+            if slot is None:
+                slots.append(None)
+                continue
+            index, number = slot
+            block, last = readers[index].take()
+            slots.append(None if last else (index, number + 1))
+            if last:
+                readers.pop(index).close()
+            for coming, _ in islice(filter(None, slots), ahead - 1):
+                readers[coming].prepare()
+            if block and (own := share.keeps(index, number)):
+                after = Cursor(started, 0, cursor.cycle, tuple(slots))
+                bundle = int(share.runs[index])
+                yield block, BlockInfo(*block[:3], block.files, bundle, number, own), after
+    finally:
+        for reader in readers.values():
+            reader.cancel()
+        for reader in readers.values():
+            reader.close()
+
+
+def _after_small_runs(share: Share, first: int) -> int:
+    """Where the runs end that are opened along with number `first`."""
+    stop, most = first + 1, min(first + _TOGETHER, len(share.runs))
+    while stop < most and max(share.size(first), share.size(stop)) <= _SMALL_RUN:
+        stop += 1
+    return stop
+
+
+def _read_firsts(
+    runs: Sequence[Generator[Marked, None, None]], firsts: Sequence[Future[Marked]]
+) -> None:
+    """No result is given until all are read, or the lane's thread would be woken for each."""
+    endings = []
+    for blocks, first in zip(runs, firsts, strict=True):
+        if first.set_running_or_notify_cancel():
+            try:
+                endings.append(partial(first.set_result, next(blocks)))
+            except BaseException as error:
+                endings.append(partial(first.set_exception, error))
+    for end in endings:
+        end()
+
+
+class _Ahead:
+    """A run whose next block can be read in the pool before it is wanted."""
+
+    def __init__(
+        self,
+        blocks: Generator[Marked, None, None],
+        pool: FetchPool,
+        first: Future[Marked] | None = None,
+    ) -> None:
+        self._blocks, self._pool = blocks, pool
+        self._next = first
+
+    @classmethod
+    def together(
+        cls, runs: Sequence[Generator[Marked, None, None]], pool: FetchPool
+    ) -> list["_Ahead"]:
+        """Their first blocks are read in one task."""
+        firsts = [Future[Marked]() for _ in runs]
+        pool.submit(_read_firsts, runs, firsts)
+        return [cls(blocks, pool, first) for blocks, first in zip(runs, firsts, strict=True)]
+
+    def prepare(self) -> Future[Marked]:
+        self._next = self._next or self._pool.submit(next, self._blocks)
+        return self._next
+
+    def take(self) -> Marked:
+        marked = self.prepare().result()
+        self._next = None
+        return marked
+
+    def cancel(self) -> None:
+        if self._next:
+            self._next.cancel()
+
+    def close(self) -> None:
+        if self._next and not self._next.done():
+            wait([self._next])
+        if self._pool.count == 1:  # the source may hold what only that thread can close
+            with suppress(RuntimeError):  # unless the interpreter is exiting
+                self._pool.submit(self._blocks.close).result()
+        self._blocks.close()
