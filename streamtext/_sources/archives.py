@@ -39,7 +39,8 @@ class Member(NamedTuple):
     number: int  # among the archive's entries
     name: str  # as it is stored
     size: int
-    open: Callable[[], IO[bytes]] | None  # None for a link or a device
+    is_file: bool  # not a link or a device
+    open: Callable[[], IO[bytes]]
     stored: Callable[[], int]  # how many of the archive's bytes have been read, in this run
 
 
@@ -62,9 +63,9 @@ def tar_members(file: File) -> Generator[Member, None, None]:
         stream: Any = _Forward(data)
         for number, (archive, entry) in enumerate(_tar_entries(stream)):
             if not entry.isdir():
-                opener = partial(archive.extractfile, entry) if entry.isreg() else None
+                opener = partial(archive.extractfile, entry)
                 stream.most = max(entry.size, _LONGEST_HEADER)
-                yield Member(number, entry.name, entry.size, opener, data.raw.tell)
+                yield Member(number, entry.name, entry.size, entry.isreg(), opener, data.raw.tell)
                 stream.most = _LONGEST_HEADER
 
 
@@ -175,8 +176,9 @@ def zip_members(file: File, entries: Sequence[ZipEntry]) -> Generator[Member, No
             if info.flag_bits & _ENCRYPTED:
                 raise DataError._about(file.name, "is encrypted.", "Unpack it with its password.")
             stored += info.compress_size
-            opener = None if S_ISLNK(info.external_attr >> 16) else partial(archive.open, info)
-            yield Member(number, name, info.file_size, opener, lambda: stored)  # noqa: B023
+            is_file = not S_ISLNK(info.external_attr >> 16)
+            opener = partial(archive.open, info)
+            yield Member(number, name, info.file_size, is_file, opener, lambda: stored)  # noqa: B023
 
 
 @contextmanager

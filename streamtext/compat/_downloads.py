@@ -127,7 +127,9 @@ def unpack(
                 path = PureWindowsPath(member.name)  # which knows both slashes, and drives
                 plain = "/".join(path.parts)
                 if members is None or any(f"{plain}/".startswith(f"{m}/") for m in members):
-                    if member.open is None or path.anchor or ".." in path.parts:
+                    # A zip's link is unpacked as a file that holds where it led.
+                    is_link = kind == "tar" and not member.is_file
+                    if is_link or path.anchor or ".." in path.parts:
                         cause = f"{quoted(member.name, 200)} is a link, or leads out of the folder."
                         raise DataError._at(str(archive), None, cause, "Nothing was unpacked.")
                     with member.open() as source:
@@ -149,7 +151,8 @@ def _members(file: File, kind: str) -> Generator[archives.Member, None, None]:
         yield from archives.tar_members(file)
     elif codec_of(file.read(0, 16)):
         name = Path(file.name).stem
-        yield archives.Member(0, name, file.size, partial(opened, file, 0), lambda: file.size)
+        opener = partial(opened, file, 0)
+        yield archives.Member(0, name, file.size, True, opener, lambda: file.size)
     else:
         raise unreadable(file, "an archive", "it is not compressed")
 

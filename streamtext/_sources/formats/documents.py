@@ -177,14 +177,14 @@ class DocumentSource(FileSource):
         else:
             members = archives.tar_members(file)
         with closing(members), archives.read_as(file, kind):
-            for number, name, size, opener, stored in members:
+            for number, name, size, is_file, opener, stored in members:
                 if _is_hidden(name):
                     continue
                 path = "/".join(each for each in name.split("/") if each not in ("", "."))
                 if size > self.max_record_size:
                     raise _too_large(file.name, path, self.max_record_size)
                 # One byte more reaches the member's end, where a zip's checksum is compared.
-                data = opener().read(size + 1) if opener else None
+                data = opener().read(size + 1) if is_file else None
                 yield _Document(number, number, path, _parent(path), data, stored())
 
     def _loose(self, numbers: Sequence[int]) -> Generator[_Document, None, None]:
