@@ -2,7 +2,8 @@
 
 numba's own files go stale when a helper or a constant changes in another module, do not record
 whether bounds were checked, raise if they are damaged or cannot be written, and are not even read
-from a folder that is read-only.
+from a folder that is read-only. To load one, it imports all that it needs to compile, which adds
+about half a second to every start.
 """
 
 import functools
@@ -12,7 +13,6 @@ import os
 import pickle
 import sys
 import tempfile
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +22,8 @@ import numba
 from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
+
+from .writing import write_whole
 
 _HERE = Path(__file__).parent
 _DIGEST_SIZE = 32
@@ -88,19 +90,9 @@ class KernelCache(caching.NullCache):
         for folder in folders():
             with suppress(OSError):
                 path = folder / self._name(signature, compiled.target_context)
-                _write(path, _digest(_STAMP + data) + data)
+                write_whole(path, [_digest(_STAMP + data), data])
                 self.folder = folder
                 return
-
-
-def _write(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{uuid.uuid4().hex[:16]}")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @functools.cache

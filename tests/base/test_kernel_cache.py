@@ -43,7 +43,7 @@ except IndexError:
 def package(tmp_path):
     package = tmp_path / "small"
     (package / "_base").mkdir(parents=True)
-    for name in ("jit.py", "dispatch.py", "kernel_cache.py"):
+    for name in ("jit.py", "dispatch.py", "kernel_cache.py", "writing.py"):
         shutil.copy(ROOT / "streamtext/_base" / name, package / "_base")
     (package / "helper.py").write_text(HELPER)
     (package / "kernels.py").write_text(KERNEL)
