@@ -52,7 +52,7 @@ def read_blocks(source, block_size):
             records = block.decode()
             records.rows.validate(full=True)
             rows += zip(records.positions.tolist(), records.rows.to_pylist(), strict=True)
-            problems += [(each.position, each.cause) for each in records.problems]
+            problems += [(each.position, str(each.fault)) for each in records.problems]
     for found in (rows, problems):
         assert [at for at, _ in found] == sorted(dict(found)), "out of order, or read twice"
     return dict(rows), dict(problems)

@@ -4,9 +4,20 @@ import json
 import operator
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 E = TypeVar("E", bound="_Placed")
+
+
+class Fault(NamedTuple):
+    """Why a record is bad."""
+
+    cause: str  # one sentence, with any cell `quoted`
+    remedy: str = ""  # with none, the user is told how to skip such records
+    or_skip: bool = False  # the user is told that after the remedy too
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
 
 
 class _Placed(Exception):
@@ -16,11 +27,12 @@ class _Placed(Exception):
     place: str | None = None  # such as "line 812"
     cause: str
     remedy: str | None = None
+    _statement: str  # the message without the remedy
 
     def __init__(self, *args: Any) -> None:
         # A file's name or text must not be able to command a terminal.
         super().__init__(*(_escaped_message(each) for each in args))
-        self.cause = str(self)
+        self.cause = self._statement = str(self)
         # A traceback also shows the error being handled, in which a library may quote the data.
         for behind in causes(sys.exc_info()[1]):
             if not str(behind).replace("\n", "").isprintable():
@@ -40,7 +52,7 @@ class _Placed(Exception):
     @classmethod
     def _of(cls: type[E], start: str, cause: str, remedy: str | None, **fields: Any) -> E:
         error = cls(f"{start} {remedy}" if remedy else start)
-        vars(error).update(fields, cause=cause, remedy=remedy)
+        vars(error).update(fields, cause=cause, remedy=remedy, _statement=escaped(start))
         return error
 
 

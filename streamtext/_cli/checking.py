@@ -144,11 +144,11 @@ def _placed(source: FileSource, listed: list[tuple[File, Problem]]) -> Iterator[
         else:
             lines = [position + 1 for position in positions]
             places = [source.place(file.name, position) for position in positions]
-        for line, place, (_, cause, records) in zip(lines, places, problems, strict=True):
+        for line, place, problem in zip(lines, places, problems, strict=True):
             where = {"file": file.name, "line": line, "place": str(place)}
             if isinstance(source, DocumentSource):  # a run has many files
                 where |= {"file": place.file, "line": int(place.within.split()[-1])}
-            yield where | {"cause": cause, "records": records}
+            yield where | {"cause": str(problem.fault), "records": problem.records}
 
 
 def _report(facts: dict[str, Any]) -> Iterator[str]:

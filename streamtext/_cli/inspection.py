@@ -144,7 +144,7 @@ def _about_files(corpus: Corpus, sample: Sample) -> dict[str, Any]:
     first_bad = None
     if sample.first_problem:
         file, problem = sample.first_problem
-        first_bad = f"{source.place(file, problem.position, quick=True)}: {problem.cause}"
+        first_bad = f"{source.place(file, problem.position, quick=True)}: {problem.fault}"
     described = corpus.describe()
     identity = source.identity()
     exact = sample.share == 1

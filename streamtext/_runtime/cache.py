@@ -32,10 +32,11 @@ from .._base.json_values import has_json_text, parts_of
 from .._base.names import key_of
 from .._base.threads import Memo
 from .._base.writing import PARTIAL, write_whole
-from .._sources.base import Block, Problem, Records, Source
+from .._sources.base import Block, Records, Source
 from .._sources.formats.jsonl.source import JsonlSource
 from .._stages.lineage import Lineage
 from .._stages.recipe import Branch, Cache
+from .._stored.problems import problem_of
 from .fetch import Marked
 
 VERSION = 1
@@ -89,7 +90,7 @@ class Hit:
         return Lineage(self.positions, self.notes.get("lost_by", _OLD_ENTRY))
 
     def __call__(self) -> Records:
-        problems = [Problem(*each) for each in self.notes["problems"]]
+        problems = [problem_of(each) for each in self.notes["problems"]]
         return Records(self.rows, np.empty(0, np.int64), problems)
 
 

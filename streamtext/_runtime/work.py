@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._base.arrays import digest, is_number, to_arrow
-from .._base.errors import DataWarning, RowError, StageError, quoted
+from .._base.errors import DataWarning, Fault, RowError, StageError, quoted
 from .._base.json_values import has_json
 from .._base.stopping import heeding
 from .._base.threads import Cleanup, closed_at_exit, usable_cores
@@ -122,7 +122,8 @@ class Program(NamedTuple):
             work.run(self.cached_steps, turn)
         if isinstance(block.decode, Miss) and not work.failed:
             kept = {name: n for name, n in counts.items() if not name.startswith(SECONDS)}
-            notes = {"counts": kept, "problems": work.problems, "met_json": work.met_json}
+            bad = [problem._asdict() for problem in work.problems]
+            notes = {"counts": kept, "problems": bad, "met_json": work.met_json}
             block.decode.entry.write(block, work.rows, context.lineage, notes)
         work.run(self.steps, turn)
         for step in self.later:
@@ -208,21 +209,21 @@ class _Work:
             self.context.lineage.filter(kept)
 
     def _report(
-        self, step: Step[Any], causes: dict[int, str], lineage: Lineage, in_file: bool = True
+        self, step: Step[Any], faults: dict[int, Fault], lineage: Lineage, in_file: bool = True
     ) -> None:
         """Note these rows as bad. Unless the fault is `in_file`, a function may have made it."""
         if in_file and lineage.positions is not None:
-            found = [Problem(int(lineage.positions[row]), cause) for row, cause in causes.items()]
+            found = [Problem(int(lineage.positions[row]), *fault) for row, fault in faults.items()]
             self.problems = sorted(self.problems + found)
         elif self.skips:
-            self.context.counts["rows_skipped"] += len(causes)
+            self.context.counts["rows_skipped"] += len(faults)
             effect = "Such rows are being skipped; loader.stats counts them."
-            warning = DataWarning._at(self.file, None, causes[min(causes)], effect)
+            warning = DataWarning._at(self.file, None, str(faults[min(faults)]), effect)
             warnings.warn(warning, stacklevel=1)
         else:
-            cause = causes[min(causes)] + ("" if in_file else " Or give it one type with map.")
+            cause = str(faults[min(faults)]) + ("" if in_file else " Or give it one type with map.")
             failure = StageError._in(step.label, self.file, cause, self.file)
-            failure._position = lineage.of(min(causes))
+            failure._position = lineage.of(min(faults))
             raise failure
 
 

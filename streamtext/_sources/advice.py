@@ -4,10 +4,13 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from .._base.errors import DataError, DataWarning
-from .base import SKIP, Problem, Source
+from .base import Problem, Source
 from .files import FileSource
 
-_ENOUGH_RECORDS, _MOST_BYTES = 100, 8 << 20
+SKIP = 'Pass on_error="skip" to drop such rows.'
+
+_ENOUGH_RECORDS = 100
+_MOST_BYTES = 8 << 20
 _CHECK = "check its format and the reader's options."
 
 
@@ -20,30 +23,29 @@ class _Census(NamedTuple):
 
 
 def refusal(source: Source, file: str, problem: Problem, block_size: int) -> DataError:
-    cause, remedy = problem.cause_and_remedy()
-    remedy = remedy or SKIP
-    if remedy.endswith(SKIP):
+    remedy = problem.remedy
+    if problem.or_skip or not remedy:
         sound, bad, _ = _census(source, file, block_size)
         if bad > sound + 1 or (bad and not sound):
-            otherwise = f"The file starts with more bad records than sound ones, so {_CHECK}"
-            remedy = remedy.removesuffix(SKIP).strip() or otherwise
+            remedy = remedy or f"The file starts with more bad records than sound ones, so {_CHECK}"
+        else:
+            remedy = f"{remedy} {SKIP}".strip()
     where, place = source.place(file, problem.position)
-    return DataError._at(where, place, cause, remedy)
+    return DataError._at(where, place, problem.cause, remedy)
 
 
 def skipping(
     source: Source, file: str, problem: Problem, block_size: int, gave_rows: bool
 ) -> DataWarning:
     sound, bad, whole = _Census() if gave_rows else _census(source, file, block_size)
-    cause, remedy = problem.cause_and_remedy()
-    remedy = remedy.removesuffix(SKIP).strip()
+    remedy = problem.remedy
     if sound or not bad:
         effect = "Bad records in this file are being skipped; loader.stats counts them."
     else:
         which = "Every record of this file" if whole else f"Every record of the first {bad:,}"
         effect = f"{which} is bad and is being skipped" + ("." if remedy else f", so {_CHECK}")
     where, place = source.place(file, problem.position, quick=True)
-    return DataWarning._at(where, place, cause, f"{remedy} {effect}".strip())
+    return DataWarning._at(where, place, problem.cause, f"{remedy} {effect}".strip())
 
 
 def _census(source: Source, name: str, block_size: int) -> _Census:

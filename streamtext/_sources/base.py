@@ -1,6 +1,5 @@
 """What every source provides: runs, each a sequence of blocks that decode to records."""
 
-import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,27 +10,24 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from .._base.arrays import Array
+from .._base.errors import Fault
 
 BLOCKS_PER_WINDOW = 64
 _FEWEST_BLOCKS = 32
 
-SKIP = 'Pass on_error="skip" to drop such rows.'
-
-_FIRST_SENTENCE = re.compile(r"""((?:"(?:\\.|[^"\\])*"|[^"])*?\.) (?=[A-Z])""")
-
 
 class Problem(NamedTuple):
-    """A bad record. It is raised, or dropped and counted, as `on_error` says."""
+    """A bad record: its position and `Fault`. It is raised or skipped, as `on_error` says."""
 
     position: int
-    # One sentence, with any cell `quoted`, and then the remedy. With none, the remedy is `SKIP`.
-    # They are one text because caches store it so.
     cause: str
+    remedy: str = ""
+    or_skip: bool = False
     records: int = 1
 
-    def cause_and_remedy(self) -> tuple[str, str]:
-        first = _FIRST_SENTENCE.match(self.cause)
-        return (first[1], self.cause[first.end() :]) if first else (self.cause, "")
+    @property
+    def fault(self) -> Fault:
+        return Fault(self.cause, self.remedy, self.or_skip)
 
 
 class Place(NamedTuple):

@@ -125,7 +125,9 @@ def _block(name: str, parts: Sequence[_Part], size: int, position: int) -> tuple
     for part in parts:
         count = len(part) if isinstance(part, pa.RecordBatch) else 1
         if isinstance(part, DataError):
-            problems.append(Problem(position, f"{str(part).removesuffix('.')}."))
+            problems.append(
+                Problem(position, f"{part._statement.removesuffix('.')}.", part.remedy or "")
+            )
         else:
             good.append(part)
             positions += range(position, position + count)

@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._base.arrays import with_column
+from .._base.errors import Fault
 from .._base.json_values import is_json
 from .._sources.json_columns import values_of
 from .batches.functions import Renaming
@@ -16,12 +17,12 @@ from .windows.bucket import Bucketing
 
 def with_one_type(
     step: Step[Any], rows: pa.RecordBatch, *, as_read: bool
-) -> tuple[pa.RecordBatch, dict[int, str]]:
+) -> tuple[pa.RecordBatch, dict[int, Fault]]:
     """The rows as the stage needs them, and why some do not fit, by number.
 
     Unless they are `as_read`, a function may have kept just those that are of an unusual type.
     """
-    run, misfits = step.run, dict[int, str]()
+    run, misfits = step.run, dict[int, Fault]()
     moves = isinstance(run, Select | Renaming) or getattr(run, "func", None) is rename
     if moves or step.takes_json:
         return rows, misfits
@@ -37,7 +38,7 @@ def with_one_type(
 
 def _converted(
     column: pa.Array, name: str, usual: pa.DataType, measures: bool
-) -> tuple[pa.Array, dict[int, str]]:
+) -> tuple[pa.Array, dict[int, Fault]]:
     """A stage that only `measures` or cuts lists takes whatever they hold."""
     values = values_of(column, name)
     if measures and pa.types.is_list(values.commonest(usual)):

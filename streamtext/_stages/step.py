@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from .._base.errors import StageError, listed, quoted
+from .._base.errors import Fault, StageError, listed, quoted
 from .._base.names import Spellings, call
 from .._base.randomness import key
 from .lineage import Lineage
@@ -60,7 +60,7 @@ class Context:
     lenient: bool = False  # in a preprocessor, which passes over absent columns
     lineage: Lineage = field(default_factory=lambda: Lineage(None))  # for a row stage
     # A row stage notes here why it left out a row, by its number. `on_error` then applies.
-    bad_records: dict[int, str] = field(default_factory=dict)
+    bad_records: dict[int, Fault] = field(default_factory=dict)
 
     @contextmanager
     def timing(self) -> Iterator[None]:

@@ -3,7 +3,9 @@
 import pytest
 
 import streamtext as st
-from streamtext._sources.base import SKIP, Problem
+from streamtext._sources.advice import SKIP
+from streamtext._sources.base import Problem
+from streamtext._stored.problems import problem_of
 
 ESCAPED = {"escapechar": "\\"}
 NAMED = {"names": [*"abc"], "skip_lines": 1}
@@ -79,7 +81,22 @@ def test_the_warning_says_if_every_record_is_skipped(tmp_path, end, told, window
     assert (len(rows), len(caught)) == (bool(end), 1)
 
 
-def test_a_cell_does_not_end_the_cause():
+def test_a_cell_does_not_end_the_cause_in_an_old_cache():
     cause = r'"One. Two \". Three" in column "a" is not a number.'
-    assert Problem(0, cause).cause_and_remedy() == (cause, "")
-    assert Problem(0, f"{cause} Do so. Or not.").cause_and_remedy() == (cause, "Do so. Or not.")
+    assert problem_of([5, cause, 1]) == Problem(5, cause)
+    assert problem_of([5, f"{cause} Do so. Or not.", 2]) == Problem(
+        5, cause, "Do so. Or not.", records=2
+    )
+    assert problem_of([5, f"{cause} Do so. {SKIP}", 1]) == Problem(5, cause, "Do so.", or_skip=True)
+
+
+def test_a_cache_gives_the_same_advice_as_its_file(tmp_path):
+    (tmp_path / "a.csv").write_text("n,text\n1,x\nOne. Two,y\n3,z\n")
+    told = []
+    for _ in range(2):
+        pipe = st.read_csv(tmp_path / "a.csv", types={"n": int}, on_error="skip")
+        with pytest.warns(st.DataWarning) as caught:
+            list(pipe.cache(tmp_path / "cache"))
+        told.append((caught[0].message.cause, caught[0].message.remedy))
+    assert told[0] == told[1]
+    assert told[0][0] == '"One. Two" in column "n" is not a whole number.'

@@ -61,8 +61,8 @@ class AtOnce:
             if has_json(rows):
                 needy = replace(step, needs=tuple(present))
                 rows, misfits = with_one_type(needy, rows, as_read=False)
-                for row, cause in misfits.items():
-                    raise StageError._in(step.label, f"row {row + 1} of {_WHERE}", cause)
+                for row, fault in misfits.items():
+                    raise StageError._in(step.label, f"row {row + 1} of {_WHERE}", str(fault))
             rows = self._run(step, rows, context)
             ran |= bool(present) and not set(step.needs) <= set(step.optional)
         if not ran and (needed := self._needed()):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Bytes, Int32Grid, Int32s, Spans, offsets_of, to_numpy
-from ..._base.errors import DataError
+from ..._base.errors import DataError, Fault
 from ..._base.jit import find, kernel
 from ..._base.names import as_names
 from ..base import Records
@@ -94,7 +94,7 @@ class ConllParser:
         sentences = sentences.keeping(~left_out) if left_out.any() else sentences
 
         faults = {
-            line: f"expected {self.width} fields, found {fields.counts[line]}."
+            line: Fault(f"expected {self.width} fields, found {fields.counts[line]}.")
             for line in sentences.lines[~fits[sentences.lines]].tolist()
         }
         columns = {

@@ -247,7 +247,7 @@ class DocumentSource(FileSource):
     ) -> Block:
         good = [(each, text) for each, text in held if isinstance(text, str)]
         problems = [
-            Problem(each.number, _cause(text, name != _LOOSE))
+            Problem(each.number, _cause(text, name != _LOOSE), text.remedy or "")
             for each, text in held
             if isinstance(text, DataError)
         ]
@@ -331,5 +331,5 @@ def _printable(name: str) -> str:
 
 def _cause(error: DataError, is_member: bool) -> str:
     if is_member or not error.place:
-        return str(error)
-    return f"{error.cause} {error.remedy}"  # its place names the file and the line
+        return error._statement
+    return error.cause  # its place names the file and the line

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Lists, offsets_of, strings
-from ..._base.errors import DataError
+from ..._base.errors import DataError, Fault
 from ..base import Block, Records
 from ..storage import File
 from ..text.boundaries import RecordTooLong, as_array
@@ -46,11 +46,11 @@ class Paragraphs(NamedTuple):
         return Lists(values, self.offsets).to_arrow()
 
     def records(
-        self, columns: dict[str, pa.Array], starts: Array, faults: dict[int, str]
+        self, columns: dict[str, pa.Array], starts: Array, faults: dict[int, Fault]
     ) -> Records:
         """`starts` and `faults` go by line. A paragraph with a bad line is placed at the first."""
         firsts = self.lines[self.offsets[:-1]]
-        positions, causes = starts[firsts], dict[int, str]()
+        positions, causes = starts[firsts], dict[int, Fault]()
         for line in np.intersect1d(self.lines, list(faults))[::-1].astype(int) if faults else ():
             number = int(firsts.searchsorted(line, "right")) - 1
             positions[number], causes[number] = starts[line], faults[line]

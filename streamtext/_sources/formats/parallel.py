@@ -210,6 +210,6 @@ def _parse(parts: Mapping[str, _Part], columns: Sequence[str], first: int) -> Re
     for name in columns:
         data = as_array(parts[name].data)
         texts[name] = lines[name].text(data, numbers)
-        for number, cause in encoding_faults(data, lines[name].starts).items():
-            faults[number] = f"in column {quoted(name)}, {cause}"
+        for number, fault in encoding_faults(data, lines[name].starts).items():
+            faults[number] = fault._replace(cause=f"in column {quoted(name)}, {fault.cause}")
     return sound_records(texts, numbers, first + np.arange(len(filled)), faults)

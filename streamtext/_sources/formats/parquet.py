@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..._base.arrays import Spans, is_list, is_number, plain_type, strings, to_arrow
-from ..._base.errors import DataError, quoted
+from ..._base.errors import DataError, Fault, quoted
 from ..._base.json_values import decoded
 from ..._base.names import spelling_of
 from ..base import Block, Records
@@ -246,17 +246,17 @@ def _cast(
 def _checked(rows: pa.RecordBatch, first: int) -> Records:
     """pyarrow takes a writer's word that strings are UTF-8."""
     columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-    faults: dict[int, str] = {}
+    faults: dict[int, Fault] = {}
     for name, column in columns.items():
         if not is_valid(column):
-            cause = f"column {quoted(name)} holds text that is not valid UTF-8."
-            faults |= {row: cause for row in range(len(rows)) if not is_valid(column.take([row]))}
+            fault = Fault(f"column {quoted(name)} holds text that is not valid UTF-8.")
+            faults |= {row: fault for row in range(len(rows)) if not is_valid(column.take([row]))}
         columns[name] = _with_json(column, name, faults)
     numbers = np.arange(len(rows))
     return sound_records(columns, numbers, first + numbers, faults)
 
 
-def _with_json(column: pa.Array, name: str, faults: dict[int, str]) -> pa.Array:
+def _with_json(column: pa.Array, name: str, faults: dict[int, Fault]) -> pa.Array:
     """Its JSON decoded. The rows where that fails are added to `faults`."""
     with suppress(ValueError):
         return decoded(column)
@@ -264,7 +264,7 @@ def _with_json(column: pa.Array, name: str, faults: dict[int, str]) -> pa.Array:
         try:
             decoded(column[row : row + 1])
         except ValueError as error:
-            faults.setdefault(row, f"column {quoted(name)} holds invalid JSON ({error}).")
+            faults.setdefault(row, Fault(f"column {quoted(name)} holds invalid JSON ({error})."))
     sound = [None if row in faults else row for row in range(len(column))]
     return decoded(column.take(pa.array(sound, pa.int64())))
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Bytes, Int32s, Int64s, Spans, to_arrow, to_numpy
+from ..._base.errors import Fault
 from ..._base.jit import brief_kernel
 from ..._base.utf8 import is_utf8
 from ..base import Problem, Records
@@ -32,20 +33,20 @@ _FORMS = {
 
 
 def sound_records(
-    columns: Mapping[str, pa.Array], numbers: Array, positions: Array, faults: Mapping[int, str]
+    columns: Mapping[str, pa.Array], numbers: Array, positions: Array, faults: Mapping[int, Fault]
 ) -> Records:
     """Row i of `columns` is record `numbers[i]`. `positions` and `faults` go by record."""
     rows = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
     if faults:
         kept = ~np.isin(numbers, list(faults))
         rows, numbers = rows.filter(to_arrow(kept)) if columns else rows, numbers[kept]
-    problems = [Problem(int(positions[number]), faults[number]) for number in sorted(faults)]
+    problems = [Problem(int(positions[number]), *faults[number]) for number in sorted(faults)]
     return Records(
         rows, positions if len(numbers) == len(positions) else positions[numbers], problems
     )
 
 
-def encoding_faults(data: Array, starts: Array) -> dict[int, str]:
+def encoding_faults(data: Array, starts: Array) -> dict[int, Fault]:
     """The records that are not UTF-8, by number. Record i starts at `starts[i]`."""
     if is_utf8(data):
         return {}
@@ -54,7 +55,7 @@ def encoding_faults(data: Array, starts: Array) -> dict[int, str]:
         try:
             data[start:end].tobytes().decode()
         except UnicodeDecodeError as error:
-            faults[number] = f"{not_utf8(data[start + error.start])} {NAME_ENCODING}"
+            faults[number] = Fault(not_utf8(data[start + error.start]), NAME_ENCODING)
     return faults
 
 

@@ -96,7 +96,7 @@ class TokenizeChats:
             try:
                 own = self._written(row)
             except BadChat as error:
-                context.bad_records[number] = str(error)
+                context.bad_records[number] = error.fault
                 continue
             written += own
             origins += [number] * (len(own) // len(form.into))
@@ -132,8 +132,8 @@ class TokenizeChats:
         rows = [self.tokenizer.written(chat, tools, self.train_on) for chat in chats]
         if chats[1:] and any(each[1:] for each in rows):
             raise BadChat(
-                "the chat template rewrites earlier turns, so an answer of several is not one row."
-                f" {OTHER_TEMPLATE}"
+                "the chat template rewrites earlier turns, so an answer of several is not one row.",
+                OTHER_TEMPLATE,
             )
         return [each for own in rows for each in own]
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..._base.errors import listed, quoted
+from ..._base.errors import Fault, listed, quoted
 
 Message = dict[str, Any]
 Row = Mapping[str, Any]
@@ -17,11 +17,13 @@ FORMS = [*((name,) for name in WHOLE), ("prompt", "completion"), ("instruction",
 FIELDS = (*(name for each in FORMS for name in each), "input", "history")
 
 _SHARE_GPT = {"human": "user", "gpt": ASSISTANT, "observation": "tool"}
-_NO_PROMPT = '"chosen" and "rejected" do not start with the same prompt. Give it as "prompt".'
+_NO_PROMPT = '"chosen" and "rejected" do not start with the same prompt.', 'Give it as "prompt".'
 
 
 class BadChat(ValueError):
-    """Its message is a sentence, and then perhaps a remedy."""
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        self.fault = Fault(cause, remedy)
+        super().__init__(str(self.fault))
 
 
 class Plain(NamedTuple):
@@ -36,15 +38,15 @@ def chat_in(row: Row) -> list[list[Message]]:
     form = next((names for names in FORMS if row.get(names[-1]) is not None), None)
     if form is None:
         raise BadChat(
-            f"the record has no chat, in any of {listed(each[-1] for each in FORMS)}. Name another"
-            f' column with messages=, or pass on_error="skip" to drop such rows.'
+            f"the record has no chat, in any of {listed(each[-1] for each in FORMS)}.",
+            'Name another column with messages=, or pass on_error="skip" to drop such rows.',
         )
     if form[0] in WHOLE:
         messages = messages_of(row[form[0]])
     elif form[0] == "prompt":
         messages = _answered(_turns(row, "prompt", "user"), _turns(row, "completion", ASSISTANT))
     elif row.get("instruction") is None and row.get("input") is None:
-        raise BadChat('"output" has no "instruction" beside it. Give its question that name.')
+        raise BadChat('"output" has no "instruction" beside it.', "Give its question that name.")
     else:
         asked = filter(None, (_text(row, "instruction"), _text(row, "input")))
         history = [*(row.get("history") or ()), ["\n\n".join(asked), _text(row, "output")]]
@@ -63,7 +65,7 @@ def preferences_in(row: Row) -> list[list[Message] | Plain]:
         if prompt is not None:
             return [Plain(_text(row, "prompt"), each) for each in sides]
         if not (prompt := sides[0][: _shared(*sides)].removesuffix(" ")):
-            raise BadChat(_NO_PROMPT)
+            raise BadChat(*_NO_PROMPT)
         return [Plain(prompt, each[len(prompt) :]) for each in sides]
     chosen, rejected = (_turns(row, name, ASSISTANT) for name in ("chosen", "rejected"))
     shared = 0
@@ -75,7 +77,7 @@ def preferences_in(row: Row) -> list[list[Message] | Plain]:
             chosen, rejected = before + chosen, before + rejected
         shared = _shared(chosen[:-1], rejected[:-1])
         if not (start := chosen[:shared]):
-            raise BadChat(_NO_PROMPT)
+            raise BadChat(*_NO_PROMPT)
     return [with_system(row, _answered(start, each[shared:])) for each in (chosen, rejected)]
 
 
@@ -93,8 +95,8 @@ def messages_of(value: Any) -> list[Message]:
             message = {"role": _SHARE_GPT.get(speaker, speaker), "content": content, **message}
         if message.get("role") not in ROLES:
             raise BadChat(
-                f"message {number} has the unknown role {_shown(message.get('role'))}."
-                f" Use one of {listed(ROLES)}."
+                f"message {number} has the unknown role {_shown(message.get('role'))}.",
+                f"Use one of {listed(ROLES)}.",
             )
         if not isinstance(message.get("content"), str | list) and not message.get("tool_calls"):
             raise BadChat(f"message {number} has {_shown(message.get('content'))} as its content.")

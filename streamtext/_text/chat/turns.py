@@ -79,7 +79,8 @@ class Turns:
             if not through.startswith(prompt):
                 raise BadChat(
                     "the chat template prompts for an answer in one way and writes it in another,"
-                    f" so its tokens cannot be found. {OTHER_TEMPLATE}"
+                    " so its tokens cannot be found.",
+                    OTHER_TEMPLATE,
                 )
             expected = "tool" if messages[turn].get("tool_calls") else "user"
             stop = self._stops.get(expected if last else messages[turn + 1]["role"], "")

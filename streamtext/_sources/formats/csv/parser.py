@@ -13,16 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from ...._base.arrays import Array, Int64Grid, Int64s
-from ...._base.errors import DataError, DataWarning, quoted
+from ...._base.errors import DataError, DataWarning, Fault, quoted
 from ...._base.jit import brief_kernel
-from ...base import SKIP, Records
+from ...base import Records
 from ...text.dialects import BLANK, ODD, UNCLOSED, AnyDialect
 from ...text.parsing import TYPE_NAMES, convert, encoding_faults, plain_integers, sound_records
 from . import quoting
 from .fields import Fields
 
-_AS_TEXT = f"Leave the column out of types= to read it as text. {SKIP}"
-_MERGED, _AFTER_QUOTE = " ".join(quoting.MERGED), " ".join(quoting.AFTER_QUOTE)
+_AS_TEXT = "Leave the column out of types= to read it as text."
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,16 @@ class CsvParser:
         fields = Fields.of(data, self.dialect)
         numbers, suspects = self._screened(fields)
         faults = encoding_faults(data, fields.starts)
+        merged = set()
         for number in suspects:
-            if cause := self._fault(data, fields, number):
-                # Another dialect's advice is no use until the text can be decoded.
-                faults[number] = cause if cause == _MERGED else faults.get(number, cause)
+            fault = self._fault(data, fields, number)
+            if fault is quoting.MERGED:
+                merged.add(number)
+                faults[number] = fault
+            elif fault:  # another dialect's advice is no use until the text can be decoded
+                faults.setdefault(number, fault)
         if not self.stated:
-            self._doubt_quoting(data, merged=_MERGED in faults.values())
+            self._doubt_quoting(data, merged=bool(merged))
         if faults:
             numbers = numbers[~np.isin(numbers, list(faults))]
         columns: dict[str, pa.Array] = {}
@@ -63,9 +66,9 @@ class CsvParser:
             columns[name], wrong = convert(cells := spans.to_arrow(), kind)
             for row in wrong.tolist():
                 cause = f"{quoted(cells[row])} in column {quoted(name)} is not {TYPE_NAMES[kind]}."
-                faults[int(numbers[row])] = f"{cause} {_AS_TEXT}"
+                faults[int(numbers[row])] = Fault(cause, _AS_TEXT, or_skip=True)
         records = sound_records(columns, numbers, fields.starts, faults)
-        return _counting_swallowed(records, data, fields) if faults else records
+        return _counting_swallowed(records, data, fields, merged) if faults else records
 
     def _screened(self, fields: Fields) -> tuple[Array, list[int]]:
         """The records that are not blank, and those of them that need a closer look."""
@@ -78,47 +81,47 @@ class CsvParser:
     def _doubt_quoting(self, data: Array, merged: bool) -> None:
         """The first rows chose the quoting, and any later block may show that they misled."""
         if merged and self.skips:  # these are not bad records, but sound ones that were misread
-            raise DataError._at(self.file, None, *quoting.MERGED)
+            raise DataError._at(self.file, None, quoting.MERGED.cause, quoting.MERGED.remedy)
         tabs = self.dialect.separator == b"\t" and not merged
         if tabs and (doubt := quoting.doubt_of_quoting(data.tobytes(), self.dialect)):
             warnings.warn(DataWarning._about(self.file, *doubt), stacklevel=1)
 
-    def _fault(self, data: Array, fields: Fields, number: int) -> str | None:
+    def _fault(self, data: Array, fields: Fields, number: int) -> Fault | None:
         start, *end = fields.starts[number : number + 2].tolist()
         record, state = data[start : end[0] if end else None].tobytes(), fields.states[number]
-        if state >= ODD and (cause := self._fault_of_quotes(record, state)):
-            return cause
+        if state >= ODD and (fault := self._fault_of_quotes(record, state)):
+            return fault
         cells = fields.record(number)
         if [cells[0].removeprefix(codecs.BOM_UTF8).strip(b'"'), *cells[1:]] == self.header:
-            return "the header appears again, as if files had been joined."
+            return Fault("the header appears again, as if files had been joined.")
         if len(cells) != self.width:
             remedy = quoting.other_signs(record, self.dialect, self.width) or self.misfit
-            return f"expected {self.width} fields, found {len(cells)}. {remedy}".strip()
+            return Fault(f"expected {self.width} fields, found {len(cells)}.", remedy)
         for index in self.unnamed:
             if cells[index].strip():
-                return (
-                    f"field {index + 1} is filled, but the header does not name it. Pass columns="
-                    " to leave it out, or names= with skip_lines= to replace the header."
+                return Fault(
+                    f"field {index + 1} is filled, but the header does not name it.",
+                    "Pass columns= to leave it out, or names= with skip_lines= to replace the"
+                    " header.",
                 )
         if state == ODD and not self.stated and quoting.escapes_quotes(record, self.dialect):
             warnings.warn(DataWarning._about(self.file, *quoting.ESCAPED_QUOTES), stacklevel=1)
         return None
 
-    def _fault_of_quotes(self, record: bytes, state: int) -> str | None:
+    def _fault_of_quotes(self, record: bytes, state: int) -> Fault | None:
         separator = self.dialect.separator
         long = len(separator) > 1
         # With commas and the like, quoting is the rule and no guess, so an open quote is damage.
         doubted = not self.stated and (state == ODD or long or separator == b"\t")
         escapes = quoting.escapes_quotes(record, self.dialect)
         if doubted and quoting.joins_records(record, separator, self.width):
-            return _MERGED
+            return quoting.MERGED
         if state == UNCLOSED:
-            cause, remedy = quoting.UNCLOSED_QUOTE
-            return (
-                f"{cause} {quoting.NAME_ESCAPE + ' ' if escapes else ''}{remedy} If not, close it."
-            )
+            cause, remedy, _ = quoting.UNCLOSED_QUOTE
+            remedy = f"{quoting.NAME_ESCAPE} {remedy}" if escapes else remedy
+            return Fault(cause, f"{remedy} If not, close it.")
         if doubted and long and not escapes and quoting.has_text_after_quote(record, self.dialect):
-            return _AFTER_QUOTE
+            return quoting.AFTER_QUOTE
         return None
 
 
@@ -152,12 +155,12 @@ def _screen(
     return kept, doubted
 
 
-def _counting_swallowed(records: Records, data: Array, fields: Fields) -> Records:
+def _counting_swallowed(records: Records, data: Array, fields: Fields, merged: set[int]) -> Records:
     """Each line that an unclosed quote swallowed may have been a record."""
     edges, problems = np.append(fields.starts, len(data)), []
     for problem in records.problems:
         number = edges.searchsorted(problem.position)
-        if fields.states[number] == UNCLOSED or problem.cause == _MERGED:
+        if fields.states[number] == UNCLOSED or number in merged:
             lines = data[problem.position : edges[number + 1]].tobytes().splitlines()
             problem = problem._replace(records=len(lines))
         problems.append(problem)

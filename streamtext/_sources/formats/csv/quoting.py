@@ -2,19 +2,19 @@
 
 import re
 
+from ...._base.errors import Fault
 from ...text.dialects import NO_ESCAPE, NO_QUOTE, AnyDialect
 
 QUOTES_AS_TEXT = "If quotes are ordinary text, pass quoting=False."
 NAME_ESCAPE = 'If a backslash escapes the next character, pass escapechar="\\\\".'
 NAME_QUOTE = """If single quotes enclose fields, pass quotechar="'"."""
 
-# Each is a cause and its remedy.
-UNCLOSED_QUOTE = "a quote is never closed.", QUOTES_AS_TEXT
-MERGED = (
+UNCLOSED_QUOTE = Fault("a quote is never closed.", QUOTES_AS_TEXT)
+MERGED = Fault(
     "quotes join lines that could each be a record.",
     f"{QUOTES_AS_TEXT} If they enclose fields, pass quoting=True.",
 )
-AFTER_QUOTE = (
+AFTER_QUOTE = Fault(
     "a field goes on after its closing quote.",
     f"{QUOTES_AS_TEXT} To drop them, pass quoting=True.",
 )

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from ...._base.arrays import Array
-from ...._base.errors import DataError, DataWarning, at_least, listed, quoted
+from ...._base.errors import DataError, DataWarning, Fault, at_least, listed, quoted
 from ...._base.json_values import has_json
 from ...._base.names import spelling_of
-from ...base import SKIP, Records
+from ...base import Records
 from ...files import Paths, Setting
 from ...storage import File
 from ...text.boundaries import as_array
@@ -178,8 +178,10 @@ class JsonParser:
             if self.chosen and not values.nodes.all():
                 _warn_of_respelling(path, records.without(values), self.format)
         if not self.fields:
-            cause = "the first records have no fields. Name the fields in columns= and types=."
-            records.faults.update(dict.fromkeys(records.records.tolist(), cause))
+            fault = Fault(
+                "the first records have no fields.", "Name the fields in columns= and types=."
+            )
+            records.faults.update(dict.fromkeys(records.records.tolist(), fault))
         elif not self.chosen:
             self._warn_of_others(records.keys)
         return sound_records(columns, records.records, lines.starts, records.faults)
@@ -216,20 +218,23 @@ def _records(data: Array, max_depth: int, form: str = "") -> tuple[Values, Lines
     for number in np.flatnonzero(~sound).tolist():
         start, stop, fault = (int(each[number]) for each in lines)
         before, after = data[start:stop].tobytes(), data[stop : stop + 20].tobytes()
-        faults.setdefault(number, _cause(fault, before, after, max_depth, form))
+        faults.setdefault(number, _fault(fault, before, after, max_depth, form))
     sound[list(faults)] = False
     return Values(tape, lines.roots[sound], np.flatnonzero(sound), faults), lines
 
 
-def _cause(fault: int, before: bytes, after: bytes, max_depth: int, form: str) -> str:
+def _fault(fault: int, before: bytes, after: bytes, max_depth: int, form: str) -> Fault:
     if fault == TOO_DEEP:
-        return f"the JSON is nested more than {max_depth} deep. Pass a larger max_depth to read it."
+        return Fault(
+            f"the JSON is nested more than {max_depth} deep.", "Pass a larger max_depth to read it."
+        )
     rest = b"".join(after.splitlines()[:1]).decode(errors="replace")
     if fault == NOT_OBJECT:
-        return f"expected a JSON object, found {quoted(rest)}. {form} {SKIP}"
+        return Fault(f"expected a JSON object, found {quoted(rest)}.", form, or_skip=True)
     if not rest:
-        return f"the line ends before its JSON does. {form} {SKIP}"
-    return f"invalid JSON at character {len(before.decode(errors='replace')) + 1}: {quoted(rest)}."
+        return Fault("the line ends before its JSON does.", form, or_skip=True)
+    character = len(before.decode(errors="replace")) + 1
+    return Fault(f"invalid JSON at character {character}: {quoted(rest)}.")
 
 
 def _dotted(records: Values) -> list[str]:

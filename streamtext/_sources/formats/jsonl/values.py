@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...._base.arrays import Array, Spans, to_arrow, to_numpy
-from ...._base.errors import quoted
+from ...._base.errors import Fault, quoted
 from ...._base.json_values import JsonType
 from ...._base.names import spelling_of
 from ...text.parsing import TYPE_NAMES, convert, plain_integers
@@ -33,7 +33,7 @@ class Values:
     tape: Tape
     nodes: Array
     records: Array  # the number of the record that each is in
-    faults: dict[int, str]  # why records are bad, by number. All places add to the same one
+    faults: dict[int, Fault]  # why records are bad, by number. All places add to the same one
     column: str = ""
 
     @cached_property
@@ -149,7 +149,7 @@ class Values:
         odd = (sorts != sort) & (sorts != NULL)
         for row in np.flatnonzero(odd).tolist():
             mismatch = f"has {_SORTS[sorts[row]]} where others have {_SORTS[sort]}"
-            self._fault(row, f"field {quoted(self.column)} {mismatch}. {self._remedy}")
+            self._fault(row, f"field {quoted(self.column)} {mismatch}.", self._remedy)
         return replace(self, nodes=self.nodes * ~odd)
 
     def _whole_numbers(self) -> pa.Array:
@@ -172,7 +172,7 @@ class Values:
     def _refuse_as_too_large(self, text: pa.Array, rows: Array) -> None:
         for row in rows.tolist():
             name = quoted(self.column)
-            self._fault(row, f"{text[row]} in field {name} is too large. {self._remedy}")
+            self._fault(row, f"{text[row]} in field {name} is too large.", self._remedy)
 
     def _plain_integers(self) -> pa.Array | None:
         tape = self.tape
@@ -195,7 +195,7 @@ class Values:
         excess = np.flatnonzero(to_numpy(keys.indices) >= MAX_KEYS)
         for row in np.unique(offsets.searchsorted(excess, "right") - 1).tolist():
             name = quoted(self.column)
-            self._fault(row, f"field {name} has over {MAX_KEYS:,} different keys. {self._remedy}")
+            self._fault(row, f"field {name} has over {MAX_KEYS:,} different keys.", self._remedy)
         kinds = dict.fromkeys([*expected, *self.keys[:MAX_KEYS]], pa.null()) | expected
         fields = {key: self.at([key]).to_arrow(kind) for key, kind in kinds.items()}
         kind = pa.struct({key: field.type for key, field in fields.items()})
@@ -222,8 +222,8 @@ class Values:
         present = self._kinds != NULL
         return None if present.all() else to_arrow(present).buffers()[1]
 
-    def _fault(self, row: int, cause: str) -> None:
-        self.faults.setdefault(int(self.records[row]), cause)
+    def _fault(self, row: int, cause: str, remedy: str = "") -> None:
+        self.faults.setdefault(int(self.records[row]), Fault(cause, remedy))
 
     @property
     def _remedy(self) -> str:

@@ -1,0 +1,1 @@
+"""What users store, and its upgrades. Only this package names a release."""
