@@ -19,7 +19,7 @@ from typing import Any
 from .._base.errors import DataError
 from .._base.names import spelling_of
 from .files import list_files
-from .formats.csv.table import Hints, Table, find_table
+from .formats.csv.table import FirstRows, Hints, find_table
 from .storage import File, Store
 from .text.streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
 from .unpacking import Unpacked
@@ -136,7 +136,9 @@ def is_table(start: str) -> bool:
         return False
     if all(name.endswith(".") for name in layout.names or ()):  # sentences of one word
         return False
-    rows = Table.of(data, layout.body, len(data) < FIRST_READ // 2, layout.dialect, Hints()).rows
+    rows = FirstRows.of(
+        data, layout.body, len(data) < FIRST_READ // 2, layout.dialect, Hints()
+    ).rows
     return bool(rows) and all(len(row.cells) == len(layout.header) for row in rows)
 
 

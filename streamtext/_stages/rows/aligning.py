@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Lists, as_text, is_list, is_number, offsets_of, strings, to_numpy
 from ..._base.errors import quoted
-from ..._text.subword import Encoder, Engine
+from ..._text.subword import Engine, SubwordEncoder
 from ..columns import Codec
 
 IGNORED = -100  # the label that torch's losses pass over
@@ -48,7 +48,7 @@ class Words(NamedTuple):
     bounds: Array
 
     @classmethod
-    def of(cls, column: pa.Array, engine: Engine, encoder: Encoder) -> "Words":
+    def of(cls, column: pa.Array, engine: Engine, encoder: SubwordEncoder) -> "Words":
         lists = Lists.of(column)
         if not len(lists.values):
             return cls(lists, np.empty(0, np.int32), np.zeros(1, np.int64))

@@ -16,7 +16,7 @@ from ..._base.names import Spellings, as_names, call
 from ..._base.stopping import until_stopped
 from ..._text.chat.forms import BadChat, Message, Plain, Row, messages_of, tools_of, with_system
 from ..._text.chat.ids import Tokens
-from ..._text.chat.tokenizer import ChatTokenizer, Written
+from ..._text.chat.tokenizer import ChatText, ChatTokenizer
 from ..._text.chat.turns import OTHER_TEMPLATE
 from ..._text.subword.engine import digest
 from ..columns import Column
@@ -91,7 +91,7 @@ class TokenizeChats:
     cuts: bool
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        form, written, origins = self.form, list[Written](), list[int]()
+        form, written, origins = self.form, list[ChatText](), list[int]()
         for number, row in enumerate(until_stopped(self._read(rows))):
             try:
                 own = self._written(row)
@@ -125,7 +125,7 @@ class TokenizeChats:
                     row[name] = _without_nulls(row[name])
         return read
 
-    def _written(self, row: Row) -> list[Written]:
+    def _written(self, row: Row) -> list[ChatText]:
         shared = isinstance(self.tools, list)
         tools: Any = self.tools if shared else tools_of(row.get(str(self.tools or "tools")))
         chats = self.form.find(row)

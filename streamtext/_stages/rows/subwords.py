@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..._base.arrays import Array, is_list, offsets_of, to_arrow, with_column
 from ..._base.errors import at_least, one_of, quoted
 from ..._base.names import Label, as_names, call
-from ..._text.subword import Encoder, Engine
+from ..._text.subword import Engine, SubwordEncoder
 from ..._text.subword.templates import FIRST, SECOND, Template, Templates
 from ..columns import Codec, Column, Columns
 from ..recipe import Recipe
@@ -162,7 +162,7 @@ class Encode:
     offsets: bool = False
 
     @property
-    def encoder(self) -> Encoder:
+    def encoder(self) -> SubwordEncoder:
         return self.engine.fastest() if self.automatic else self.engine
 
     @property

@@ -16,7 +16,7 @@ from .template import Template, Tools
 from .turns import Parts, Turns
 
 
-class Written(NamedTuple):
+class ChatText(NamedTuple):
     parts: Parts
     disguised: bool
 
@@ -62,25 +62,25 @@ class ChatTokenizer:
         if train_on != "all":
             self._turns.check()
 
-    def written(self, chat: list[Message] | Plain, tools: Tools, train_on: str) -> list[Written]:
+    def written(self, chat: list[Message] | Plain, tools: Tools, train_on: str) -> list[ChatText]:
         """Its rows as text. It raises `BadChat`."""
         if isinstance(chat, Plain):
             texts = [chat.prompt, chat.completion.removesuffix(self._eos)]
             (prompt, completion), disguised = self._disguised(texts)
-            return [Written([self._bos + prompt, completion + self._eos], disguised)]
+            return [ChatText([self._bos + prompt, completion + self._eos], disguised)]
         if "default" not in self._template.named:
             self.check(train_on)
         (messages, tools), disguised = self._disguised([chat, tools])
         rows = self._turns.parts(messages, tools, train_on)
         self._template.warn_of_leaving_out(messages, tools)
-        return [Written(parts, disguised) for parts in rows]
+        return [ChatText(parts, disguised) for parts in rows]
 
     def _disguised(self, values: list[Any]) -> tuple[list[Any], bool]:
         if self._spelt and self._spelt.is_in(values):
             return self._spelt.disguised(values), True
         return values, False
 
-    def tokens(self, rows: Sequence[Written]) -> list[Tokens]:
+    def tokens(self, rows: Sequence[ChatText]) -> list[Tokens]:
         usual = iter(tokens_of(self.engine, [each.parts for each in rows if not each.disguised]))
         spelt = self._spelt
         return [

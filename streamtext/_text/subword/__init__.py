@@ -1,6 +1,6 @@
 """Subword tokenizers: other libraries' engines, each behind the same few methods."""
 
-from .engine import Encoder, Engine, SubwordTokenizer
+from .engine import Engine, SubwordEncoder, SubwordTokenizer
 from .loading import engine_of, is_subword
 
-__all__ = ["Encoder", "Engine", "SubwordTokenizer", "engine_of", "is_subword"]
+__all__ = ["Engine", "SubwordEncoder", "SubwordTokenizer", "engine_of", "is_subword"]

@@ -12,7 +12,7 @@ from ..._base.arrays import Array, Bools, Spans, frozen, to_arrow
 from ..._base.jit import WIDTH, between, kernel, lowest_bit
 from ..._base.utf8 import decode
 from .config import Config, kinds, parts
-from .engine import Encoder, spliced
+from .engine import SubwordEncoder, spliced
 from .native import Native
 from .others import by_gigatoken, native_gigatoken
 
@@ -23,11 +23,13 @@ _CHECKED = 0x20000  # every code point from here on counts as recent
 class Borrowed:
     method = "gigatoken"
 
-    def __init__(self, native: Native, otherwise: Encoder) -> None:
+    def __init__(self, native: Native, otherwise: SubwordEncoder) -> None:
         self._native, self._otherwise = native, otherwise
 
     @classmethod
-    def of(cls, config: Config, active: list[Config], otherwise: Encoder) -> "Borrowed | None":
+    def of(
+        cls, config: Config, active: list[Config], otherwise: SubwordEncoder
+    ) -> "Borrowed | None":
         """`active` holds the added tokens that text can spell."""
         if "merges" not in config["model"] or find_spec("gigatoken") is None:
             return None

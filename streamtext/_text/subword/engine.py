@@ -46,7 +46,7 @@ class SubwordTokenizer(Protocol):
         ...
 
 
-class Encoder(Protocol):
+class SubwordEncoder(Protocol):
     """An engine, or a quicker way to the same ids."""
 
     method: str  # how, in words that follow "by". An engine has none
@@ -72,7 +72,7 @@ class Engine(ABC):
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
         """As in `SubwordTokenizer`, adding no special tokens."""
 
-    def fastest(self) -> Encoder:
+    def fastest(self) -> SubwordEncoder:
         """The quickest way to these ids. It is chosen once in each process, and never pickled."""
         return self
 

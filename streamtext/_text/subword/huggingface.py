@@ -16,7 +16,7 @@ import pyarrow as pa
 from ..._base.arrays import Array
 from ..._base.threads import Memo
 from .cuts import UNSPELLABLE
-from .engine import PROBE, Encoder, Engine, digest, flattened, lengths_in
+from .engine import PROBE, Engine, SubwordEncoder, digest, flattened, lengths_in
 from .native import Native
 from .shortcuts import shortcut_for
 from .spelling import Encode
@@ -31,7 +31,7 @@ class Tokenizers(Engine):
 
     _vocabulary: str | None = None  # a digest
     _text = ""
-    _shortcut: Memo[Encoder] | None = None
+    _shortcut: Memo[SubwordEncoder] | None = None
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Tokenizers(Engine):
         facts = [self.templates, self.pad_id, self.eos_id, self.encode_text(PROBE)]
         return self._vocabulary and digest(repr(facts) + self._vocabulary)
 
-    def fastest(self) -> Encoder:
+    def fastest(self) -> SubwordEncoder:
         if self._shortcut is None:
             return self
         choose = partial(shortcut_for, self, self._text, self._parse_special, _plain_encoder)

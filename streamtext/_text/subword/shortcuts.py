@@ -10,7 +10,7 @@ from ..._base.arrays import strings
 from .borrowed import SMALLEST, Borrowed
 from .config import Config, in_first_format
 from .cuts import Cuts
-from .engine import PROBE, Encoder, Engine
+from .engine import PROBE, Engine, SubwordEncoder
 from .models import Model
 from .pieces import Pieces
 from .spelling import Encode, Spy
@@ -29,7 +29,7 @@ _PROBED_TOKENS = 8
 
 def shortcut_for(
     engine: Engine, text: str, parse_special: bool, build: Callable[[str], Encode]
-) -> Encoder:
+) -> SubwordEncoder:
     """The quickest that agrees with the engine on the probes, or else the engine itself."""
     config = in_first_format(json.loads(text))
     if config is None:
@@ -43,7 +43,7 @@ def shortcut_for(
     probes = strings(texts * (1 + SMALLEST // len("".join(texts))))
     expected = engine.encode_chunk(probes)
 
-    def checked(shortcut: Encoder | None) -> Encoder | None:
+    def checked(shortcut: SubwordEncoder | None) -> SubwordEncoder | None:
         if shortcut is None or all(map(np.array_equal, shortcut.encode_chunk(probes), expected)):
             return shortcut
         warnings.warn(
@@ -60,7 +60,7 @@ def shortcut_for(
 
 def _pieces(
     config: Config, active: list[Config], engine: Engine, build: Callable[[str], Encode]
-) -> Encoder | None:
+) -> SubwordEncoder | None:
     spy = Spy(config, build)
     # A special token that is not parsed still hides any other that overlaps it.
     cuts = Cuts.proved(config, config["added_tokens"] if active else [], spy.normalised)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from ...._base.errors import listed
 from .quoting import NAME_QUOTE
-from .rows import EVEN, NUMBER, Table
+from .rows import EVEN, NUMBER, FirstRows
 
 Doubt = tuple[str, str]  # what the file has, and the remedy
 
@@ -15,7 +15,7 @@ _WORD = re.compile(r"[^\W\d_]")
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none|nil|-?inf(inity)?|unknown|missing")
 
 
-def doubts_of(table: Table, line: int) -> list[Doubt]:
+def doubts_of(table: FirstRows, line: int) -> list[Doubt]:
     """`line` is that of the table's first row."""
     hints, header, doubts = table.hints, table.rows[table.top], []
     if hints.quoting is None and _has_single_quotes(table):
@@ -42,7 +42,7 @@ def doubts_of(table: Table, line: int) -> list[Doubt]:
     return doubts
 
 
-def misfit_remedy(table: Table, line: int) -> str:
+def misfit_remedy(table: FirstRows, line: int) -> str:
     """If most of the first records have the wrong width, the fault is hardly theirs."""
     header, names = table.rows[table.top], table.hints.names
     width = len(names or table.header_in_full)
@@ -62,7 +62,7 @@ def misfit_remedy(table: Table, line: int) -> str:
     )
 
 
-def _has_single_quotes(table: Table) -> bool:
+def _has_single_quotes(table: FirstRows) -> bool:
     """Whether they enclose every cell of the first row, or of a column."""
     first, *below = rows = table.rows[table.top :]
     if any(b"\"'" in row.written for row in rows):
@@ -75,7 +75,7 @@ def _has_single_quotes(table: Table) -> bool:
     )
 
 
-def _heads_sentences_with_sentences(table: Table) -> bool:
+def _heads_sentences_with_sentences(table: FirstRows) -> bool:
     """As in a file of translations. A survey's questions have a plain name beside them."""
     cells, alike = table.rows[table.top].cells, 0
     if any(cell.isidentifier() for cell in cells):
@@ -86,7 +86,7 @@ def _heads_sentences_with_sentences(table: Table) -> bool:
     return alike >= min(len(cells), 2)
 
 
-def _further_headers(table: Table) -> int:
+def _further_headers(table: FirstRows) -> int:
     """How many rows below the header have no number, but a word atop each column of numbers."""
     header, *below = table.rows[table.top :]
     rows = [row.cells for row in below if len(row.cells) == len(header.cells)]

@@ -55,7 +55,7 @@ class Merit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class FirstRows:
     """The first whole rows that are not blank, as one dialect reads them."""
 
     rows: Sequence[Row]
@@ -63,7 +63,9 @@ class Table:
     hints: Hints
 
     @classmethod
-    def of(cls, data: bytes, at: int, whole: bool, dialect: AnyDialect, hints: Hints) -> "Table":
+    def of(
+        cls, data: bytes, at: int, whole: bool, dialect: AnyDialect, hints: Hints
+    ) -> "FirstRows":
         fields = Fields.of(as_array(data)[at:], dialect)
         states, rows = fields.states[: None if whole else -1], []
         numbers = np.flatnonzero(states != BLANK)[:MOST_ROWS].tolist()

@@ -18,8 +18,8 @@ from ...text.streams import refuse_web_page
 from .doubts import Doubt, doubts_of, misfit_remedy
 from .fields import Fields
 from .quoting import UNCLOSED_QUOTE, quotes_cells
+from .rows import FirstRows as FirstRows
 from .rows import Hints as Hints
-from .rows import Table as Table
 
 DELIMITERS = "\t,;|"
 _FEWEST_ROWS, _ENOUGH_BYTES = 20, 64 << 10
@@ -76,20 +76,20 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
 
 def _table(
     file: str, start: bytes, at: int, whole: bool, hints: Hints, is_tsv: bool, delimiter: str
-) -> Table:
+) -> FirstRows:
     quoting = hints.quoting
     escape = ord(hints.escapechar) if hints.escapechar else NO_ESCAPE
     if quoting is None:
         quoting = delimiter != "\t" or quotes_cells(file, start[at:], whole, is_tsv, escape)
     quote = ord(hints.quotechar or '"') if quoting else NO_QUOTE
     dialect = dialect_of(delimiter.encode(), quote, escape)
-    table = Table.of(start, at, whole, dialect, hints)
+    table = FirstRows.of(start, at, whole, dialect, hints)
     if delimiter in (",", ";") and not hints.names and table.is_spaced():
-        return Table.of(start, at, whole, dialect._replace(spaced=True), hints)
+        return FirstRows.of(start, at, whole, dialect._replace(spaced=True), hints)
     return table
 
 
-def _without_header(file: str, table: Table, line: int) -> CsvLayout:
+def _without_header(file: str, table: FirstRows, line: int) -> CsvLayout:
     names, first = table.hints.names, table.rows[0]
     assert names
     if table.hints.skip_lines is None and len(names) > 1 and first.has(names):
@@ -101,7 +101,7 @@ def _without_header(file: str, table: Table, line: int) -> CsvLayout:
     return CsvLayout(first.start, names, table.dialect, (), misfit, doubts)
 
 
-def _with_header(file: str, table: Table, line: int) -> CsvLayout:
+def _with_header(file: str, table: FirstRows, line: int) -> CsvLayout:
     header, judged = table.rows[table.top], table.hints.skip_lines is None
     place, shown, skip = f"line {line}", listed(header.cells, 4), f"pass skip_lines={line - 1}"
     if header.unclosed:
@@ -130,7 +130,7 @@ def _with_header(file: str, table: Table, line: int) -> CsvLayout:
     return CsvLayout(header.end, names, table.dialect, watched, misfit, doubts)
 
 
-def _check_delimiter(file: str, best: Table, tables: Sequence[Table]) -> None:
+def _check_delimiter(file: str, best: FirstRows, tables: Sequence[FirstRows]) -> None:
     given = best.hints.delimiter or ""
     if len(given) > 1 and not any(given.encode() in row.written for row in best.rows):
         cause = f"the first rows do not have the delimiter {quoted(given)}."

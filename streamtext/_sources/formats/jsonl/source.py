@@ -22,7 +22,7 @@ from ...text.boundaries import as_array
 from ...text.bundles import BundledSource
 from ...text.parsing import TYPE_NAMES, Parser, checked_types, encoding_faults, sound_records
 from ...text.source import Layout
-from .tape import NOT_OBJECT, TOO_DEEP, Lines, scan
+from .tape import NOT_OBJECT, TOO_DEEP, ScannedLines, scan
 from .values import Values
 
 MAX_DEPTH = 128
@@ -134,7 +134,7 @@ class JsonlSource(BundledSource):
             key = spelling_of(name, [k for k in layout.names or () if k == name or k not in names])
             unseen = name.split(".") if self.columns or name in self.types else [name]
             path = layout.paths.get(name) or (unseen if key is None else [key])
-            fields[name] = Field(path, given.get(name), types.get(name, pa.null()))
+            fields[name] = JsonField(path, given.get(name), types.get(name, pa.null()))
         return JsonParser(fields, self.max_depth, self.columns is not None, self.format, self.form)
 
     def _parse_joined(self, parser: Parser, text: Array, starts: Array) -> Records | None:
@@ -155,7 +155,7 @@ class JsonlSource(BundledSource):
         return parser(text)
 
 
-class Field(NamedTuple):
+class JsonField(NamedTuple):
     path: Sequence[str]
     given: type | None  # by `types=`
     seen: pa.DataType
@@ -163,7 +163,7 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class JsonParser:
-    fields: Mapping[str, Field]
+    fields: Mapping[str, JsonField]
     max_depth: int
     chosen: bool  # the user named the fields, and so expects others to be left out
     format: str
@@ -211,7 +211,7 @@ def _warn_of_unseen(file: File, name: str) -> None:
     warnings.warn(DataWarning._about(file.name, cause, remedy), stacklevel=1)
 
 
-def _records(data: Array, max_depth: int, form: str = "") -> tuple[Values, Lines]:
+def _records(data: Array, max_depth: int, form: str = "") -> tuple[Values, ScannedLines]:
     """The lines that hold an object. The others are among the faults."""
     tape, lines = scan(data, max_depth)
     faults, sound = encoding_faults(data, lines.starts), lines.roots > 0

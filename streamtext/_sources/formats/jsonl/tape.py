@@ -69,7 +69,7 @@ class Tape(NamedTuple):
         return pa.Array.from_buffers(pa.string(), len(nodes), buffers), broken
 
 
-class Lines(NamedTuple):
+class ScannedLines(NamedTuple):
     """The lines that are not blank."""
 
     starts: Int32s
@@ -77,18 +77,18 @@ class Lines(NamedTuple):
     roots: Int32s
 
 
-def scan(data: Array, max_depth: int) -> tuple[Tape, Lines]:
+def scan(data: Array, max_depth: int) -> tuple[Tape, ScannedLines]:
     # These hold the worst case. Pages that are never written cost no memory.
     most = len(data) + 2
     tape = Tape(data, np.empty(most, np.uint8), *(np.empty(most, np.int32) for _ in range(3)))
-    lines = Lines(*(np.empty(most // 2, np.int32) for _ in range(3)))
+    lines = ScannedLines(*(np.empty(most // 2, np.int32) for _ in range(3)))
     nodes, count = _scan(tape, lines, np.empty(min(max_depth, most), np.int32))
     tape = Tape(data, *(frozen(each[:nodes]) for each in tape[1:]))
-    return tape, Lines(*(each[:count] for each in lines))
+    return tape, ScannedLines(*(each[:count] for each in lines))
 
 
 @kernel
-def _scan(tape: Tape, lines: Lines, stack: Int32s) -> tuple[int, int]:
+def _scan(tape: Tape, lines: ScannedLines, stack: Int32s) -> tuple[int, int]:
     data, at, nodes, count = tape.data, 0, 1, 0
     _note(tape, 0, NULL, 0, 0)
     while at < len(data):

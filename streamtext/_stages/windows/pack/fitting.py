@@ -12,7 +12,7 @@ from ...._base.jit import ONE, kernel, lowest_bit
 _ROWS_SORTED = 32
 
 
-class Pieces(NamedTuple):
+class Placements(NamedTuple):
     """Ordered by row, and within a row from left to right."""
 
     documents: Array  # the document that each is cut from
@@ -21,12 +21,12 @@ class Pieces(NamedTuple):
     rows: Array
 
 
-def end_to_end(lengths: Array, width: int, most: int) -> Pieces:
+def end_to_end(lengths: Array, width: int, most: int) -> Placements:
     """Fill each row in turn, with at most `most` pieces, cutting wherever it ends."""
     room = len(lengths) + int(lengths.sum()) // width  # only a full row cuts a document
-    pieces = Pieces(*np.empty((4, room), np.int64))
+    pieces = Placements(*np.empty((4, room), np.int64))
     count = _lay_end_to_end(frozen(lengths), width, most, *pieces)
-    return Pieces(*(each[:count] for each in pieces))
+    return Placements(*(each[:count] for each in pieces))
 
 
 @kernel
@@ -52,7 +52,7 @@ def _lay_end_to_end(
     return count
 
 
-def best_fit(lengths: Array, width: int, most: int) -> Pieces:
+def best_fit(lengths: Array, width: int, most: int) -> Placements:
     """Cut only what is longer than a row, and put each piece in the fullest row with room."""
     counts = -(-lengths // width)
     documents = np.repeat(np.arange(len(lengths)), counts)
@@ -68,7 +68,7 @@ def best_fit(lengths: Array, width: int, most: int) -> Pieces:
     places = np.bincount(opened, np.arange(len(opened))) / np.bincount(opened)
     rows = np.argsort(np.argsort(places, kind="stable"))[opened]
     by_row = np.argsort(rows, kind="stable")
-    return Pieces(documents[by_row], starts[by_row], lengths[by_row], rows[by_row])
+    return Placements(documents[by_row], starts[by_row], lengths[by_row], rows[by_row])
 
 
 @kernel

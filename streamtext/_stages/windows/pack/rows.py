@@ -21,7 +21,7 @@ from ...recipe import Phase, Recipe
 from ...rows.aligning import IGNORED, Labels
 from ...step import Context, Step
 from ..window import Chunked, Collated, Contents, Grain, Grouping, Layout, Window, numbers_in
-from .fitting import Pieces, best_fit, end_to_end
+from .fitting import Placements, best_fit, end_to_end
 
 
 def add_pack(
@@ -157,7 +157,7 @@ class PackedRows:
     """A window's packed rows. The tokens stay where they are until their batch is due."""
 
     def __init__(
-        self, pack: Pack, columns: Mapping[str, Chunked], pieces: Pieces, context: Context
+        self, pack: Pack, columns: Mapping[str, Chunked], pieces: Placements, context: Context
     ) -> None:
         self._pack, self.columns, self._pieces, self._context = pack, columns, pieces, context
         # Row i is made of pieces bounds[i] to bounds[i + 1].
