@@ -16,7 +16,8 @@ from .._stages.recipe import Recipe
 _FEWEST_BLOCKS_PER_LANE = 16
 
 # In a mix, a source with fewer blocks than this for each lane is small. Lanes divide the rows of
-# the first blocks of a run that they share, and every few passes their shares double.
+# the first blocks of a run that they share, and every few passes their shares double, as
+# reading a whole block for a sliver of it would soon cost more than the rest of the mix.
 _SMALL_BLOCKS_PER_LANE, _DIVIDED_BLOCKS, _PASSES_TO_DOUBLE = 4, 64, 4
 
 # A lane with no rows of a repeated source skips to this pass, from which it has them all.
@@ -90,6 +91,7 @@ class Share(NamedTuple):
     def keeps(self, index: int, block: int) -> BlockShare | None:
         """What this lane has of a block of run `index`. Only the first and last runs are shared.
 
+        Each lane reads a shared run, which keeps lanes even when there are few compressed files.
         A run's blocks cannot be counted before it is read, so they are scattered evenly over it.
         """
         start, size = int(self.edges[index]), self.size(index)

@@ -12,8 +12,10 @@ import pyarrow as pa
 from .._base.arrays import Array
 from .._base.errors import Fault
 
+# Each block costs some Python, which holds the GIL, and smaller ones left the workers queueing
+# for it. Fewer to a window would mix worse.
 BLOCKS_PER_WINDOW = 64
-_FEWEST_BLOCKS = 32
+_FEWEST_BLOCKS = 32  # so that a small corpus still spreads over the workers
 
 
 class Problem(NamedTuple):

@@ -1,4 +1,7 @@
-"""Which record each row of a block comes from. Errors and origins both go by it."""
+"""Which record each row of a block comes from. Errors and origins both go by it.
+
+A hidden column would do too, but would reach users' functions.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,8 @@
-"""Ranks that share one pass over the data, such as writing a folder or counting tokens."""
+"""Ranks that share one pass over the data, such as writing a folder or counting tokens.
+
+What they tell each other goes through the store, as a collective would leave the others waiting
+for a rank that has failed.
+"""
 
 import math
 import pickle

@@ -105,7 +105,7 @@ def _with_header(file: str, table: FirstRows, line: int) -> CsvLayout:
     header, judged = table.rows[table.top], table.hints.skip_lines is None
     place, shown, skip = f"line {line}", listed(header.cells, 4), f"pass skip_lines={line - 1}"
     if header.unclosed:
-        raise DataError._at(file, place, *UNCLOSED_QUOTE)
+        raise DataError._at(file, place, UNCLOSED_QUOTE.cause, UNCLOSED_QUOTE.remedy)
     if stray := re.search("[\udc80-\udcff]", "".join(header.cells)):
         raise DataError._at(file, place, not_utf8(ord(stray[0]) - 0xDC00), NAME_ENCODING)
     if judged and table.is_data(table.top):
