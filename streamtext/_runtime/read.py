@@ -1,4 +1,4 @@
-"""A lane's chunks from one source. A `Feed` prepares them ahead, and a `Reader` takes them."""
+"""A lane's chunks from one source: a `Feed` prepares them, and a `ChunkReader` takes them."""
 
 import math
 from collections import deque
@@ -166,7 +166,7 @@ class Feed:
         self._submitted.clear()
 
 
-class Reader:
+class ChunkReader:
     """Takes a feed's results in the order asked. Only the batching thread calls it."""
 
     def __init__(

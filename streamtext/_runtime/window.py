@@ -28,7 +28,7 @@ from . import budget
 from .fetch import FetchPool
 from .mixing.mixer import Mixer
 from .plan import Plan
-from .read import Chunk, Feed, Reader
+from .read import Chunk, ChunkReader, Feed
 from .reporting import tracing
 from .reporting.stats import FROM_SOURCE
 from .state import Cursor
@@ -55,7 +55,7 @@ def open_lanes(
         readers = []
         for branch, start in enumerate(starts or [Cursor()] * len(pools)):
             feeds.append(Feed(plan, branch, lane, start, pools[branch], workers))
-            readers.append(Reader(plan, branch, start, feeds[-1], counts, ahead))
+            readers.append(ChunkReader(plan, branch, start, feeds[-1], counts, ahead))
             stack.callback(readers[-1].close)
         lanes[lane] = Lane(plan, lane, readers, counts)
     for feed in feeds:
@@ -70,7 +70,9 @@ def open_lanes(
 class Lane:
     """A reader for each source, whose chunks it makes into windows on the batching thread."""
 
-    def __init__(self, plan: Plan, number: int, readers: Sequence[Reader], counts: Counts) -> None:
+    def __init__(
+        self, plan: Plan, number: int, readers: Sequence[ChunkReader], counts: Counts
+    ) -> None:
         self.number = number
         self.readers = readers
         self._plan = plan
@@ -133,7 +135,7 @@ class _Room:
         return self.fill < 1 and (self.crowding < 1 or saved not in (0, digest_of(chunks)))
 
 
-def _whole(reader: Reader, room: _Room) -> list[Chunk]:
+def _whole(reader: ChunkReader, room: _Room) -> list[Chunk]:
     chunks: list[Chunk] = []
     reader.allow(1, due=True)
     while room.left([chunks]) and (chunk := reader.take()):
@@ -142,7 +144,7 @@ def _whole(reader: Reader, room: _Room) -> list[Chunk]:
     return chunks
 
 
-def _streamed(reader: Reader, size: int) -> list[Chunk]:
+def _streamed(reader: ChunkReader, size: int) -> list[Chunk]:
     """No stage needs a whole window, so take whole batches as soon as there is one."""
     chunks = []
     taken = 0

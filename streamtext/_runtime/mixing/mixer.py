@@ -11,7 +11,7 @@ from ..._base.errors import DataError, DataWarning
 from ..._base.randomness import key
 from ..._stages.recipe import Mix
 from ..plan import UNDIVIDED, Plan
-from ..read import Chunk, Reader
+from ..read import Chunk, ChunkReader
 from ..state import Cursor
 
 _MOST_WINDOWS_MISSED = 8  # by a source, one after another, without a warning
@@ -27,7 +27,7 @@ def weights_of(mix: Mix, rows: pa.RecordBatch | None) -> Array:
 class Mixer:
     """One lane's. Only the batching thread calls it."""
 
-    def __init__(self, plan: Plan, mix: Mix, lane: int, readers: Sequence[Reader]) -> None:
+    def __init__(self, plan: Plan, mix: Mix, lane: int, readers: Sequence[ChunkReader]) -> None:
         self._plan = plan
         self._mix = mix
         self._lane = plan.global_lane(lane)
