@@ -66,6 +66,7 @@ def make_pipes(args: argparse.Namespace, device: torch.device) -> tuple[st.DataP
         st.translation_pipeline,
         tokenizer=args.tokenizers,
         max_length=args.max_length,
+        overlong="drop",
         max_tokens=args.max_tokens,
         device=device,
     )

@@ -27,7 +27,7 @@ import torch
 
 import streamtext as st
 
-from .support import SAMPLES, WORDS, batches_of, make_rows, plain, write_csv
+from .support import SAMPLES, WORDS, make_rows, plain, write_csv
 
 FIXTURES = Path(__file__).parent / "fixtures" / "release-0.1.0"
 CORPUS = FIXTURES / "corpus"
@@ -37,7 +37,7 @@ WINDOW = {"window_size": 2048}
 
 
 class Frozen(fsspec.AbstractFileSystem):
-    """Gives the corpus one address and version on any machine, as cache keys and pickles need."""
+    """Gives the corpus one address and version on any machine, as cache keys need."""
 
     protocol = "frozen"
 
@@ -361,7 +361,7 @@ def _write_corpus():
 def _record():
     assert (st.__version__, unicodedata.unidata_version) == ("0.1.0", UNICODE)
     shutil.rmtree(FIXTURES, ignore_errors=True)
-    for folder in ("corpus", "states", "pipes"):
+    for folder in ("corpus", "states"):
         (FIXTURES / folder).mkdir(parents=True)
     (FIXTURES / ".gitattributes").write_text("* -text\n")
     _write_corpus()
@@ -374,16 +374,8 @@ def _record():
         recorded = {"states": {step: states[step - 1] for step in steps}, "batches": batches}
         text = json.dumps(recorded, separators=(",", ":"))
         (FIXTURES / "states" / f"{name}.json").write_text(text + "\n")
-        pipe = make(frozen_corpus())
-        assert batches_of(loader_of(pipe)) == batches
-        (FIXTURES / "pipes" / f"{name}.pickle").write_bytes(pickle.dumps(pipe))
     for make in CACHED.values():
         list(make(frozen_corpus()).cache(FIXTURES / "cache"))
-    pipe = PIPES["best-fit"](CORPUS)
-    pipe._recipe.branches[0].source._stores[0]._url = "rows.csv"
-    home = bytes(Path(st.__file__).parent.parent)  # a loader holds some code, with its file's name
-    content = pickle.dumps(loader_of(pipe)).replace(home, b"." * len(home))
-    (FIXTURES / "loader.pickle").write_bytes(content)
     (FIXTURES / "objects.pickle").write_bytes(pickle.dumps(small_objects()))
     torch.save(small_objects(), FIXTURES / "objects.pt")
     interface = {
@@ -400,4 +392,4 @@ def _record():
 
 
 if __name__ == "__main__":
-    importlib.import_module("tests.released")._record()  # so that pickles name this module
+    _record()

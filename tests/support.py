@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from streamtext._stored import states
+
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "data"
 WORDS = [f"w{number}" for number in range(50)]
@@ -64,13 +66,24 @@ def ids_of(items):
 def assert_resumes(make_loader, every=1):
     """Save before the first step and after each one. Each state must give exactly the rest."""
     loader = make_loader()
-    states, batches = [json.dumps(loader.state_dict())], []
+    saved, batches = [json.dumps(loader.state_dict())], []
     for batch in loader:
         batches.append(plain(batch))
-        states.append(json.dumps(loader.state_dict()))
+        saved.append(json.dumps(loader.state_dict()))
     assert batches
-    for step in sorted({*range(0, len(states), every), len(batches)}):
+    for step in sorted({*range(0, len(saved), every), len(batches)}):
         restored = make_loader()
-        restored.load_state_dict(json.loads(states[step]))
+        restored.load_state_dict(json.loads(saved[step]))
         assert batches_of(restored) == batches[step:], f"resumed after {step} steps"
     return batches
+
+
+def inside(state):
+    """The fields of a state's opaque text."""
+    description, place = json.loads(state["lanes"].partition(" ")[2])
+    return description | place
+
+
+def edited(state, **fields):
+    """A whole state, with other fields."""
+    return states.packed(json.dumps(inside(state) | fields), {})

@@ -1,4 +1,4 @@
-"""`python -m tests.trainer_checks FOLDER PACKAGE LIBRARY...` checks programs on two gloo ranks.
+"""`python -m tests.trainer_checks FOLDER LIBRARY...` checks programs on two gloo ranks.
 
 The libraries take long to import, so that is done once and the ranks are forked afterwards.
 What was trained on is seen from inside the model: each text starts with a word of its own, and a
@@ -251,7 +251,7 @@ def run_rank(rank, folder, recipes):
     dist.barrier()
 
 
-def main(folder, package, *libraries):
+def main(folder, *libraries):
     os.environ.update(
         WORLD_SIZE="2",
         LOCAL_WORLD_SIZE="2",
@@ -270,7 +270,7 @@ def main(folder, package, *libraries):
     for library in libraries:
         (folder / library).mkdir()
         write_corpus(folder / library / "corpus.csv")
-        recipes[library] = importlib.import_module(f"{package}.with_{library}")
+        recipes[library] = importlib.import_module(f"pipelines.trainers.with_{library}")
     if "transformers" in recipes:
         importlib.import_module("transformers.models.llama.modeling_llama")
     importlib.import_module("torch._dynamo")  # which the first optimizer would import

@@ -18,10 +18,9 @@ from .._runtime.reporting.stats import Stats
 from .._runtime.trainers import refuse_preparing, trainer_epoch
 from .._runtime.work import Workers
 from .._sources.origins import Origin
-from .._stages.batches.functions import add_map_batch
-from .._stages.recipe import Limits, Phase, Recipe
-from .._stages.windows.batch import add_batch
-from .methods.base import BasePipe
+from .._stages.recipe import Limits, Recipe
+from .methods.batches import BatchMethods
+from .methods.rows import RowMethods
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -59,7 +58,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __init__(
         self,
-        pipe: BasePipe,
+        pipe: BatchMethods,
         num_workers: int = 0,
         lanes: int | None = None,
         *,
@@ -83,7 +82,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         sized: bool = False,
         trace: bool = False,
     ) -> None:
-        if not isinstance(pipe, BasePipe):
+        if not isinstance(pipe, BatchMethods):
             raise TypeError(
                 f"st.DataLoader takes a DataPipe, got a {type(pipe).__name__}. Wrap it with"
                 " st.from_iterable."
@@ -125,7 +124,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             progress=progress,
             timeout=timeout or None,
         )
-        recipe = _collated(pipe._recipe, batch_size, drop_last, collate_fn)
+        recipe = _collated(pipe, batch_size, drop_last, collate_fn)
         recipe = replace(recipe, pinned=recipe.pinned or pin_memory, traced=bool(trace))
         self._driver = Driver(recipe, options)
         if sized and recipe.limits.epochs is not None:
@@ -229,9 +228,10 @@ def _process_group(group: Any) -> Any:
 
 
 def _collated(
-    recipe: Recipe, size: int | None, drop_last: bool, function: Callable[[Any], Any] | None
+    pipe: BatchMethods, size: int | None, drop_last: bool, function: Callable[[Any], Any] | None
 ) -> Recipe:
     """Apply torch's `batch_size` and `collate_fn`, as stages that come before delivery."""
+    recipe = pipe._recipe
     if drop_last and size is None:
         raise ValueError(
             "drop_last needs batch_size. For a batched pipe, pass drop_last=True to its batch or"
@@ -245,8 +245,9 @@ def _collated(
         raise ValueError("collate_fn needs batches. Pass batch_size too.")
     if size is not None and recipe.limits != Limits():
         raise ValueError("take and repeat count steps. Call batch on the pipe before them.")
-    chain = tuple(each for each in recipe.chain if each.phase != Phase.DELIVERY)
-    collated = recipe.collated and (size is None or function is None)
-    recipe = replace(recipe, chain=chain, collated=collated)
-    recipe = recipe if size is None else add_batch(recipe, size, drop_last, False)
-    return recipe if function is None else add_map_batch(recipe, function, False, 0)
+    pipe = type(pipe)(recipe.without_delivery())
+    pipe = pipe if size is None else pipe.batch(size, drop_last=drop_last)
+    if function is not None:
+        options = {"fn": function, "batched": False, "random": False, "seed": 0}
+        pipe = pipe._then(RowMethods.map, options, on_rows=size is not None)
+    return pipe._recipe

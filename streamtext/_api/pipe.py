@@ -9,22 +9,23 @@ import torch
 from torch.utils.data import IterDataPipe
 
 from .._base.errors import at_least, one_of, quoted
-from .._base.names import as_names, call
+from .._base.names import as_names
 from .._base.pickling import ByValue
+from .._recipe.compile import extended
 from .._runtime import devices, direct
 from .._runtime.passes import counting, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
-from .._stages.recipe import Phase, Recipe
+from .._stages.call import Call
+from .._stages.recipe import Recipe
 from .._stages.rows.aligning import Labels
-from .._stages.rows.chats import TokenizeChats
 from .._text.words.counting import Ranking
 from .._text.words.encoder import Encoder
 from .loader import DataLoader
 from .methods.base import Names
 from .methods.batches import BatchMethods
 from .methods.rows import RowMethods
-from .preprocessor import Preprocessor
+from .preprocessor import Preprocessor, repeated_among
 from .preview import Preview
 from .vocab import Vocab
 
@@ -45,11 +46,11 @@ class DataPipe(RowMethods, BatchMethods):
     """
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+        super().__init__(recipe)
         self._link = direct.WorkerLink()
 
-    def _with(self, recipe: Recipe) -> "DataPipe":
-        return DataPipe(recipe)
+    def _with(self, call: Call) -> "DataPipe":
+        return DataPipe(extended(self._recipe, call))
 
     def __copy__(self) -> "DataPipe":
         copy = DataPipe(self._recipe)
@@ -63,8 +64,8 @@ class DataPipe(RowMethods, BatchMethods):
         return {"_recipe": ByValue(self._recipe), "_link": self._link}
 
     def __repr__(self) -> str:
-        first, *rest = (each.label for each in self._recipe.chain)
-        stages = "".join(f"\n  .{label}" for label in rest)
+        first, *rest = self._recipe.calls
+        stages = "".join(f"\n  .{call}" for call in rest)
         return f"{first}{stages}\ncolumns: {self._recipe.columns}"
 
     def set_epoch(self, epoch: int) -> None:
@@ -92,14 +93,12 @@ class DataPipe(RowMethods, BatchMethods):
         >>> st.from_iterable(["One"]).shuffle().tokenize("text").preprocessor()(["Hi, you"])
         {'text': [['hi', ',', 'you']]}
         """
-        if self._recipe.calls is None:
-            raise ValueError("preprocessor: release 0.1.0 pickled this pipe. Build it again.")
-        if any(isinstance(step.run, TokenizeChats) for step in self._recipe.row_steps):
+        if any(step.call.name == "tokenize_chat" for step in self._recipe.row_steps):
             raise ValueError(
                 "preprocessor: a chat is served with a prompt for the answer, unlike in training."
                 " Use tokenizer.apply_chat_template(..., add_generation_prompt=True)."
             )
-        return Preprocessor(self._recipe.calls)
+        return Preprocessor(repeated_among(self._recipe.calls))
 
     def pipe(
         self, fn: Callable[Concatenate["DataPipe", P], T], *args: P.args, **kwargs: P.kwargs
@@ -240,7 +239,7 @@ class DataPipe(RowMethods, BatchMethods):
         >>> list(st.from_iterable([{"x": 1}]).batch(1).pin_memory())
         [{'x': tensor([1])}]
         """
-        return self._deliver("pin_memory()", pinned=True)
+        return self._then(self.pin_memory, locals())
 
     def to(self, device: torch.device | str | int) -> "DataPipe":
         """Move batches to a device while those before them train. "auto" picks the best.
@@ -250,7 +249,8 @@ class DataPipe(RowMethods, BatchMethods):
         >>> next(iter(st.from_iterable([{"x": 1}]).batch(1).to("cpu")))["x"].device
         device(type='cpu')
         """
-        return self._deliver(call("to", str(device)), device=devices.resolve(device))
+        device = str(devices.resolve(device))
+        return self._then(self.to, locals())
 
     def take(self, n: int) -> "DataPipe":
         """Stop after `n` steps on each rank.
@@ -258,9 +258,7 @@ class DataPipe(RowMethods, BatchMethods):
         >>> list(st.from_iterable(["a", "b"]).take(1))
         [{'text': 'a'}]
         """
-        at_least(0, n=n)
-        limits = self._recipe.limits.taking(n)
-        return DataPipe(self._recipe.then(call("take", n), Phase.DELIVERY, limits=limits))
+        return self._then(self.take, locals())
 
     def repeat(self, times: int | None = None) -> "DataPipe":
         """Go on to the next epoch without a break: for ever, or for `times` epochs in all.
@@ -268,12 +266,7 @@ class DataPipe(RowMethods, BatchMethods):
         >>> [row["text"] for row in st.from_iterable(["a", "b"]).repeat().take(3)]
         ['a', 'b', 'a']
         """
-        at_least(1, times=times)
-        if self._recipe.limits.repeated:
-            raise ValueError("repeat: the pipe repeats already. Keep one repeat.")
-        limits = self._recipe.limits._replace(epochs=times, repeated=True)
-        label = call("repeat", times=times)
-        return DataPipe(self._recipe.then(label, Phase.DELIVERY, limits=limits))
+        return self._then(self.repeat, locals())
 
     # Adapters
 
@@ -295,8 +288,3 @@ class DataPipe(RowMethods, BatchMethods):
         [1]
         """
         return direct.AsIterDataPipe(self)
-
-    def _deliver(self, label: str, **changes: Any) -> "DataPipe":
-        if self._recipe.batching is None:
-            self._recipe.allow(label, Phase.BATCHES)
-        return DataPipe(self._recipe.then(label, Phase.DELIVERY, **changes))

@@ -1,15 +1,21 @@
 """`Preprocessor`: a pipe's stages as a function, for the program that serves its model."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
+from .._base.names import name_of
+from .._recipe.compile import extended
 from .._runtime.passes.at_once import AtOnce
 from .._sources.iterable import IterableSource
 from .._stages.batches.batch import Batch
-from .._stages.recipe import Call, Recipe
-from . import saving
+from .._stages.call import Call, Phase, chains_of
+from .._stages.recipe import Recipe
+from .._stored import preprocessors
+from .._text.subword import engine_of, is_subword
 from .methods.batches import BatchMethods
 from .methods.rows import RowMethods
 
@@ -48,7 +54,7 @@ class Preprocessor:
 
         Your own functions are noted by name only.
         """
-        saving.save(self._calls, os.fspath(folder), storage_options)
+        preprocessors.save(self._calls, os.fspath(folder), storage_options)
 
     @classmethod
     def load(
@@ -59,27 +65,43 @@ class Preprocessor:
     ) -> "Preprocessor":
         """Read what `save` wrote. It runs no code but yours, which `functions` gives by name."""
         if not isinstance(functions, Mapping):
-            functions = {saving.name_of(each): each for each in functions}
-        return saving.load(cls, os.fspath(folder), functions, storage_options)
+            functions = {name_of(each): each for each in functions}
+
+        def made(calls: Sequence[Call]) -> "Preprocessor":
+            return cls(list(map(_completed, calls)))
+
+        return preprocessors.load(made, os.fspath(folder), functions, storage_options)
 
 
-class _Stages(RowMethods, BatchMethods):
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+def repeated_among(calls: Sequence[Call]) -> list[Call]:
+    """Of a mix, those of its first pipe. Packing and a user's collating end them."""
+    calls = list(takewhile(lambda call: call.name not in ("pack", "collate"), chains_of(calls)[0]))
+    return [c for c in calls if c.name in preprocessors.REPEATED and not c.options.get("random")]
 
-    def _with(self, recipe: Recipe) -> "_Stages":
-        return _Stages(recipe)
+
+def _completed(call: Call) -> Call:
+    """With any option that is newer than its folder, and knowing which have their defaults."""
+    method = getattr(RowMethods, call.name, None) or getattr(BatchMethods, call.name, None)
+    if method is None or call.name == "rename":
+        return replace(call, bare=len(call.options))
+    parameters = inspect.signature(method).parameters.values()
+    given = {each.name: each.default for each in parameters if each.default is not each.empty}
+    given |= call.options
+    if is_subword(given.get("tokenizer", "whitespace")):  # one of the user's comes as it is
+        given["tokenizer"] = engine_of(given["tokenizer"])
+    more = {"on_rows": False} if call.name == "map" else {}
+    return replace(Call.of(method, given, **more), phase=call.phase)
 
 
 def _replayed(calls: Sequence[Call]) -> Recipe:
-    stages = _Stages(Recipe.of(IterableSource((), None, None, 1), "the input"))
-    for name, arguments, options, on_batches in calls:
+    recipe = Recipe.of(Call("the input", source=IterableSource((), None, None, 1)))
+    for call in calls:
         # A stage that is left out, such as `mask_tokens`, may have made columns that others name.
-        columns = replace(stages._recipe.columns, complete=False)
-        stages = _Stages(replace(stages._recipe, columns=columns))
-        stages = stages.batch(1) if on_batches and not stages._recipe.batching else stages
-        stages = getattr(stages, name)(*arguments, **options)
-    return stages._recipe
+        recipe = replace(recipe, columns=replace(recipe.columns, complete=False))
+        if call.phase > Phase.BATCHING and not recipe.batching:
+            recipe = extended(recipe, Call("batch", {"size": 1, "drop_last": False, "fill": False}))
+        recipe = extended(recipe, call)
+    return recipe
 
 
 def _text_column(calls: Sequence[Call]) -> str:
@@ -87,12 +109,11 @@ def _text_column(calls: Sequence[Call]) -> str:
     first = next((n for n, call in enumerate(calls) if call.name == "tokenize"), None)
     if first is None:
         return "text"
-    column = calls[first].arguments[0]
-    for name, arguments, options, _ in reversed(calls[:first]):
-        if name == "rename":
-            mapping = {**(arguments[0] if arguments and arguments[0] else {}), **options}
-            column = next((old for old, new in mapping.items() if new == column), column)
-        elif name == "join_columns" and (*arguments, "text")[1] == column:
-            names = [arguments[0]] if isinstance(arguments[0], str) else arguments[0]
-            column = names[0] if len(names) == 1 else column
+    column = calls[first].options["column"]
+    for call in reversed(calls[:first]):
+        options = call.options
+        if call.name == "rename":
+            column = next((old for old, new in options["mapping"].items() if new == column), column)
+        elif call.name == "join_columns" and options["into"] == column:
+            column = options["columns"][0] if len(options["columns"]) == 1 else column
     return column

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 
 from .._base.errors import escaped, quoted
+from .._recipe.compile import compiled
 from .._runtime.driver import Driver, Options
 from .._runtime.plan import Sizes, default_sizes
 from .._runtime.state import LanePosition, Position
+from .._stages.call import Phase
 from .._stages.columns import Column, Columns
-from .._stages.recipe import Limits, Phase, Recipe
+from .._stages.recipe import Limits, Recipe
 from .._stages.rows.aligning import IGNORED, Labels
 from .._stages.windows.batch import keeping_short_batches
 from .._text.subword import Engine
@@ -45,18 +47,14 @@ class Preview(str):
     @classmethod
     def of(cls, recipe: Recipe) -> "Preview":
         lines = []
-        for number, stage in enumerate(_stages(recipe)):
-            written = stage.chain[-1]
-            lines.append("." * bool(number) + written.label)
-            if written.decisive and not written.label.startswith("shuffle("):
+        for number, call in enumerate(recipe.calls):
+            lines.append(f".{call}" if number else str(call))
+            if call.decisive and call.name != "shuffle":
+                stage = compiled(recipe.calls[: number + 1])
                 # After a batch stage, a tensor's first axis need not be its rows.
-                columns = stage.columns if written.phase < Phase.BATCHES else Columns.named(None)
+                columns = stage.columns if call.phase < Phase.BATCHES else Columns.named(None)
                 lines += (f"    {line}" for line in _describe(_first(stage), columns))
         return cls("\n".join(map(escaped, lines)))
-
-
-def _stages(recipe: Recipe) -> list[Recipe]:
-    return [*_stages(recipe.previous), recipe] if recipe.previous else [recipe]
 
 
 def _first(recipe: Recipe) -> Any:

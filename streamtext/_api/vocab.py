@@ -15,12 +15,11 @@ from .._base.arrays import strings
 from .._base.errors import DataError, quoted
 from .._base.redaction import shown
 from .._sources.storage.whole import read_bytes, write_bytes
+from .._stored import vocabularies
 from .._text.words.encoder import UNK, Encoder, unknown_token
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_FORMAT, _VERSION = "streamtext.vocab", 1
 
 
 class Vocab:
@@ -177,7 +176,7 @@ class Vocab:
         url = os.fspath(path)
         content = read_bytes(url, storage_options)
         try:
-            tokens, default = _unpacked(json.loads(content))
+            tokens, default = vocabularies.unpacked(json.loads(content))
             vocab = cls(tokens)
             vocab.set_default_index(default)
         except (ValueError, TypeError, RuntimeError) as error:
@@ -194,27 +193,12 @@ class Vocab:
         return _pickles.vocab, (self.__getstate__(),)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "default_index": self._default,
-            "tokens": self._itos,
-        }
+        return vocabularies.packed(self._itos, self._default)
 
     def __setstate__(self, state: Any) -> None:
-        tokens, default = _unpacked(state)
+        tokens, default = vocabularies.unpacked(state)
         Vocab.__init__(self, tokens)
         self.set_default_index(default)
-
-
-def _unpacked(state: Any) -> tuple[list[str], int | None]:
-    if not isinstance(state, dict) or state.get("format") != _FORMAT:
-        raise ValueError(f'its "format" is not "{_FORMAT}"')
-    if state.get("version") != _VERSION:
-        raise ValueError(f"it has version {state.get('version')}, which needs a newer streamtext")
-    if not isinstance(state.get("tokens"), list) or "default_index" not in state:
-        raise ValueError('it needs a list of "tokens" and a "default_index"')
-    return state["tokens"], state["default_index"]
 
 
 def _token(token: Any) -> str:

@@ -1,10 +1,10 @@
-"""Matching column names as people type them, and writing calls as they would be typed."""
+"""Matching column names as people type them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from .errors import no_such_column, quoted
+from .errors import no_such_column
 
 
 class Spellings:
@@ -51,43 +51,6 @@ def as_names(columns: str | Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def shown(names: tuple[str, ...]) -> str | tuple[str, ...]:
-    return names[0] if len(names) == 1 else names
-
-
-class Label(str):
-    """A stage as it is shown, where that differs from the `key` that states and caches hold."""
-
-    key: str
-
-    @classmethod
-    def of(cls, text: str, key: str) -> "Label":
-        label = cls(text)
-        label.key = key
-        return label
-
-
-def key_of(label: str) -> str:
-    return label.key if isinstance(label, Label) else label
-
-
-def call(name: str, /, *args: Any, **options: Any) -> str:
-    """Write a call, such as `pad("text", mask=True)`.
-
-    States and caches hold this text, which must never change. Options that are None or False are
-    left out, so that a new option does not change a call that never used it.
-    """
-    given = [f"{k}={_show(v)}" for k, v in options.items() if v is not None and v is not False]
-    return f"{name}({', '.join([*map(_show, args), *given])})"
-
-
-def _show(value: Any) -> str:
-    if isinstance(value, str):
-        return quoted(value, len(value))
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_show, value))}]"
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_show(k)}: {_show(v)}" for k, v in value.items()) + "}"
-    if callable(value):  # its repr may hold an address
-        return getattr(value, "__name__", type(value).__name__)
-    return str(value)
+def name_of(function: Any) -> str:
+    """Not its repr, which may hold an address."""
+    return getattr(function, "__name__", type(function).__name__)

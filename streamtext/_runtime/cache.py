@@ -9,13 +9,11 @@ then a checksum. Readers of Arrow streams ignore what follows the end.
 """
 
 import contextlib
-import hashlib
 import json
 import math
 import os
 import threading
 import time
-import unicodedata
 import warnings
 import zlib
 from collections.abc import Callable, Generator, Sequence
@@ -28,24 +26,19 @@ import numpy as np
 import pyarrow as pa
 
 from .._base.arrays import Array
-from .._base.json_values import has_json_text, parts_of
-from .._base.names import key_of
 from .._base.threads import Memo
 from .._base.writing import PARTIAL, write_whole
-from .._sources.base import Block, Records, Source
-from .._sources.formats.jsonl.source import JsonlSource
+from .._sources.base import Block, Records
 from .._stages.lineage import Lineage
 from .._stages.recipe import Branch, Cache
+from .._stored import caches
 from .._stored.problems import problem_of
 from .fetch import Marked
-
-VERSION = 1
 
 _SUFFIX = ".arrow"
 _ABANDONED_AFTER, _RECOUNT_AFTER = 3600, 60  # seconds
 _RECOUNTS = 100  # the folder is also measured after each hundredth of its cap is written
 _NOTES = b"streamtext"
-_OLD_ENTRY = "a cache that an earlier release wrote"
 
 
 class Entry(NamedTuple):
@@ -87,7 +80,7 @@ class Hit:
     positions: Array | None
 
     def lineage(self) -> Lineage:
-        return Lineage(self.positions, self.notes.get("lost_by", _OLD_ENTRY))
+        return Lineage(self.positions, self.notes.get("lost_by", caches.NO_POSITIONS))
 
     def __call__(self) -> Records:
         problems = [problem_of(each) for each in self.notes["problems"]]
@@ -116,14 +109,21 @@ def through_cache(
         branch.source.cache_identity(run, block_size) for run in runs
     )
     identity = [*identity, *others]
-    stem, setting = _stem(branch, branch.cache, [identity, block_size]), _hash(facts)
+    stem = os.path.join(
+        caches.folder_of(branch, branch.cache), caches.hashed([identity, block_size])
+    )
+    setting = caches.hashed(facts)
     with contextlib.ExitStack() as stack:
         blocks, passed = None, 0
         for number in count(start):
             path = f"{stem}-{number}{_SUFFIX}"
             hit = _load(path)
             fits = hit and hit.notes.get("setting", implied and setting) == setting
-            if hit and fits and not _altered(hit, branch.source, runs[0], block_size):
+            if (
+                hit
+                and fits
+                and not caches.is_altered(hit.rows, hit.notes, branch.source, runs[0], block_size)
+            ):
                 file, size, stored = hit.notes["block"]
                 block: Block | None = Block(file, size, stored, hit, hit.notes.get("files", ()))
                 last, passed = hit.notes["last"], passed + (blocks is not None)
@@ -136,30 +136,6 @@ def through_cache(
             yield block, last
             if last:
                 return
-
-
-def _altered(hit: Hit, source: Source, run: int, block_size: int) -> bool:
-    """Whether the entry shows signs of JSON that release 0.1.0 forced into one type."""
-    if "met_json" in hit.notes:
-        return False
-    parts = [part for kind in hit.rows.schema.types for part in parts_of(kind)]
-    if any(pa.types.is_struct(part) or has_json_text(part) for part in parts):
-        return True
-    return isinstance(source, JsonlSource) and (
-        any("Read it as text with types=" in cause for _, cause, *_ in hit.notes["problems"])
-        or source.starts_with_json(source.locate(run, block_size)[0])
-    )
-
-
-def _stem(branch: Branch, cache: Cache, place: list[Any]) -> str:
-    labels = [" ".join([key_of(s.label), *s.corrections]) for s in branch.steps[: cache.steps]]
-    # Python's own Unicode version decides what lower-casing does.
-    stages = [VERSION, unicodedata.unidata_version, branch.label, branch.splits, labels, cache.key]
-    return os.path.join(cache.directory, _hash([*stages, *cache.marks]), _hash(place))
-
-
-def _hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
 
 def _checksum(data: pa.Buffer) -> bytes:

@@ -7,23 +7,29 @@ those stay, a lane can begin a new window at the start or at the end of the one 
 import json
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from .._base.errors import DataWarning, quoted
-from .._base.threads import Cleanup
+from .._stages.call import Call, chains_of
 from .._stages.recipe import Recipe
-from .._stages.step import Context, Step, new_counts
-from .._stages.windows.window import Grain, Window
-from .fingerprints import Outline
-from .plan import Plan, default_sizes
-from .state import Cursor, Extent, LanePosition, Origin, Position, Saved, source_change
-from .window import open_lanes
-from .work import Workers
+from .plan import default_sizes
+from .state import Cursor, Extent, Identity, LanePosition, Position, Saved, source_change
 
+_AFTER_ROW_STAGES = (
+    "map_window",
+    "pack",
+    "batch",
+    "bucket_by_length",
+    "batch_by",
+    "batch_by_budget",
+)
 _WHOLE_BLOCK = 1 << 31  # more rows or tokens than a block can hold
+
+
+class Unfit(ValueError):
+    """A state is another pipe's."""
 
 
 class _Refusal(Exception):
@@ -33,25 +39,26 @@ class _Refusal(Exception):
 class _Source(NamedTuple):
     name: str | None
     files: dict[str, Any]
-    calls: tuple[str, ...]  # the reader, and the row stages
+    calls: tuple[str, ...]  # the `_key` of the reader, and of each row stage
+    reader: Call
 
     def __str__(self) -> str:
         first = next(iter(self.files.get("first", ())), None)
-        return quoted(self.name or first) if self.name or first else self.calls[0]
+        return quoted(self.name or first) if self.name or first else str(self.reader)
 
 
-def go_on(
-    saved: Saved, now: Origin, recipe: Recipe, how: str, start_workers: Callable[..., Workers]
-) -> Position:
+def go_on(saved: Saved, now: Identity, recipe: Recipe, how: str) -> Position:
     """Where the recipe, which `now` describes, goes on from."""
     try:
         change = _Change(saved, now, recipe)
         if how != "raise":
-            return change.position(how, start_workers)
-        reason, remedy = "", 'pass on_change="repeat" or "skip" to go on from about that place, '
+            return change.position(how)
+        reason = ""
+        remedy = 'pass on_change="repeat" or "skip" to go on from about that place, '
     except _Refusal as refusal:
-        reason, remedy = f" on_change= cannot help, as {refusal}." * (how != "raise"), ""
-    raise ValueError(
+        reason = "" if how == "raise" else f" on_change= cannot help, as {refusal}."
+        remedy = ""
+    raise Unfit(
         f"the state does not fit this pipe: {saved.difference}.{reason} Undo that change,"
         f" {remedy}or leave the state out and"
         f" start the epoch again with set_epoch({saved.position.epoch})."
@@ -59,30 +66,34 @@ def go_on(
 
 
 class _Change:
-    def __init__(self, saved: Saved, now: Origin, recipe: Recipe) -> None:
-        self._saved, self._recipe = saved, recipe
-        self._was, self._is = Outline.of(saved.origin.fingerprint), Outline.of(now.fingerprint)
-        if saved.origin.part != now.part:
+    def __init__(self, saved: Saved, now: Identity, recipe: Recipe) -> None:
+        self._saved = saved
+        self._recipe = recipe
+        self._was = saved.identity.calls
+        if saved.identity.part != now.part:
             raise _Refusal("the readers divide the files in another way")
-        if self._was.shuffle != self._is.shuffle:
+        if _seed(self._was) != _seed(now.calls):
             raise _Refusal("the seed decides which rows have been read")
-        self._old, self._new = _sources(saved.origin, self._was), _sources(now, self._is)
+        self._old = _sources(saved.identity)
+        self._new = _sources(now)
         self._matches = _matched(self._old, self._new)  # from a new source to an old one
 
-    def position(self, how: str, start_workers: Callable[..., Workers]) -> Position:
+    def position(self, how: str) -> Position:
         saved = self._saved.position
-        opened = {n: lane for n, lane in enumerate(saved.lanes) if lane.is_open}
-        if how == "skip" and (unknown := [n for n, lane in opened.items() if not lane.extent]):
-            for n, extent in self._extents(unknown, start_workers).items():
-                opened[n] = opened[n]._replace(extent=extent)
-        lanes = tuple(self._lane(opened.get(n, lane), how) for n, lane in enumerate(saved.lanes))
+        opened = [lane for lane in saved.lanes if lane.is_open]
+        if how == "skip" and not all(lane.extent for lane in opened):
+            raise _Refusal(
+                'the state does not say where its windows end. "repeat" can go on, and so can'
+                ' "skip" once the old pipe has taken a step in each lane'
+            )
+        lanes = tuple(self._lane(lane, how) for lane in saved.lanes)
         unsure = self._divided_anew(lanes, how)
         lanes = tuple(self._at_an_end(lane, unsure, how) for lane in lanes)
-        sizes = list(default_sizes(self._recipe, len(lanes) * self._saved.origin.part.of))
+        sizes = list(default_sizes(self._recipe, len(lanes) * self._saved.identity.part.of))
         for new, old in self._matches.items():
             number = old if saved.sizes[old].number is None else saved.sizes[old].number
             sizes[new] = saved.sizes[old]._replace(number=None if number == new else number)
-        warnings.warn(self._account(list(opened.values()), unsure, how), DataWarning, stacklevel=5)
+        warnings.warn(self._account(opened, unsure, how), DataWarning, stacklevel=5)
         return saved._replace(sizes=tuple(sizes), lanes=lanes)
 
     def _lane(self, lane: LanePosition, how: str) -> LanePosition:
@@ -135,47 +146,7 @@ class _Change:
 
     def _counts_alike(self, new: int) -> bool:
         """Whether a place inside one of the source's blocks means what it did."""
-        was, now = ((each.grain or Grain()).tokens_of for each in (self._was, self._is))
-        return was == now and self._same_rows(new)
-
-    def _extents(
-        self, lanes: list[int], start_workers: Callable[..., Workers]
-    ) -> dict[int, Extent]:
-        """Release 0.1.0 did not note where a window ends, so it is gathered as it was then.
-
-        Without a source that has gone, the others fill it further, which errs on the safe side.
-        """
-        saved, recipe, mix, grain = self._saved, self._recipe, self._was.mix, self._was.grain
-        pairs = sorted((old, new) for new, old in self._matches.items())
-        if any(recipe.branches[new].source.sharded for _, new in pairs) or (
-            (mix or grain) and not all(map(self._same_rows, self._matches))
-        ):
-            raise _Refusal(
-                "release 0.1.0 did not note where its windows end, and this pipe cannot find out."
-                ' "repeat" can, and so can "skip" once the old pipe has taken a step in each lane'
-            )
-        if mix:
-            column = mix.column and ((recipe.mix and recipe.mix.column) or mix.column)
-            mix = mix._replace(weights=tuple(mix.weights[old] for old, _ in pairs), column=column)
-        branches = tuple(recipe.branches[new] for _, new in pairs)
-        steps = (Step("", _Gathering(grain)),)
-        recipe = replace(recipe, branches=branches, mix=mix, window_steps=steps, layouts={})
-        start, whole, extents = saved.position, len(pairs) == len(self._old), {}
-        sizes = tuple(start.sizes[old]._replace(number=old) for old, _ in pairs)
-        plan = Plan(recipe, sizes, start.epoch, len(start.lanes), saved.origin.part)
-        with closing(start_workers(recipe, epoch=start.epoch)) as workers:
-            for lane in lanes:
-                cursors = list(start.lanes[lane].cursors)
-                with Cleanup() as stack:
-                    own = {lane: [cursors[old] for old, _ in pairs]}
-                    opened = open_lanes(stack, plan, own, workers, new_counts())[lane]
-                    # With a digest that it never reaches, a window goes on however crowded it is.
-                    pieces = opened.gather((whole and start.lanes[lane].digest) or 1)
-                for (old, _), reader in zip(pairs, opened.readers, strict=True):
-                    cursors[old] = reader.cursor
-                rows = sum(len(piece.rows or ()) for each in pieces or () for piece in each)
-                extents[lane] = Extent(0, rows, tuple(cursors))
-        return extents
+        return _tokens_of(self._was) == _tokens_of(self._recipe.calls) and self._same_rows(new)
 
     def _account(self, opened: Sequence[LanePosition], unsure: Sequence[int], how: str) -> str:
         fate = "come again" if how == "repeat" else "are passed over"
@@ -188,12 +159,13 @@ class _Change:
         whole = "Small, so " + ("read again" if how == "repeat" else "left out of this epoch")
         small = [self._new[n] for n in unsure]
         for title, sources in [("Read from the start", added), (whole, small), ("Gone", gone)]:
-            text += f" {title}: {', '.join(map(str, sources))}." * bool(sources)
+            if sources:
+                text += f" {title}: {', '.join(map(str, sources))}."
         return text
 
     def _amount(self, opened: Sequence[LanePosition], how: str) -> str:
         """A state counts steps, and what they held is known only if all are alike."""
-        each = self._was.rows_in_a_step
+        each = _rows_in_a_step(self._was)
         extents = [lane.extent or Extent(0, 0, ()) for lane in opened]
         steps, rows = sum(lane.offset for lane in opened), sum(extent.rows for extent in extents)
         if each:
@@ -205,23 +177,49 @@ class _Change:
         return f"about {given if how == 'repeat' else max(rows - given, 0):,} rows"
 
 
-@dataclass(frozen=True)
-class _Gathering:
-    """Stands in for the old pipe's window stages, of which only the grain matters here."""
-
-    grain: Grain | None
-
-    def __call__(self, window: Window, context: Context) -> Window:
-        return window
+def _seed(calls: Sequence[Call]) -> int | None:
+    """The one that orders every source."""
+    every = (call for own in chains_of(calls) for call in own)
+    return next((call.options["seed"] for call in every if call.name == "shuffle"), None)
 
 
-def _sources(origin: Origin, outline: Outline) -> list[_Source]:
-    if len(origin.sources) != len(outline.chains):
-        raise _Refusal("its recipe does not list its sources")
-    return [
-        _Source(name, files, tuple(outline.row_stages(n)))
-        for n, (name, files) in enumerate(zip(origin.names, origin.sources, strict=True))
-    ]
+def _window_stages(calls: Sequence[Call]) -> list[Call]:
+    return [call for call in calls if call.name in _AFTER_ROW_STAGES]
+
+
+def _tokens_of(calls: Sequence[Call]) -> str | None:
+    """The column whose tokens a cursor counts. That is so if the pipe streams into `pack`."""
+    stages = _window_stages(calls)
+    if not stages or stages[0].name != "pack" or calls[0].name == "mix" or _seed(calls) is not None:
+        return None
+    options = stages[0].options
+    streams = options["mode"] == "concat" and options["max_documents"] is None
+    return options["column"] if streams and all(c.name == "batch" for c in stages[1:]) else None
+
+
+def _rows_in_a_step(calls: Sequence[Call]) -> int | None:
+    """If that is fixed, and they are rows as they were read."""
+    if not (stages := _window_stages(calls)):
+        return 1
+    options = stages[0].options
+    varies = options.get("max_tokens") or options.get("lengths")
+    return None if varies else options.get("size") or options.get("batch_size")
+
+
+def _sources(identity: Identity) -> list[_Source]:
+    sources = []
+    for name, files, calls in zip(
+        identity.names, identity.sources, chains_of(identity.calls), strict=True
+    ):
+        on_rows = takewhile(lambda call: call.name not in _AFTER_ROW_STAGES, calls)
+        keys = tuple(_key(call) for call in on_rows if call.decisive and call.name != "shuffle")
+        sources.append(_Source(name, files, keys, calls[0]))
+    return sources
+
+
+def _key(call: Call) -> str:
+    chosen = {name: each for name, each in call.stored.items() if name not in call.defaults}
+    return repr([call.name, sorted(chosen.items())])
 
 
 def _matched(old: Sequence[_Source], new: Sequence[_Source]) -> dict[int, int]:

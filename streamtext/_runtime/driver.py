@@ -24,7 +24,7 @@ from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
 from .reporting import tracing
 from .reporting.stats import DELIVERED, progress_bar
-from .state import LanePosition, Position, States
+from .state import LanePosition, Position, States, place_of
 from .trainers import holds_a_batch_back, refuse_second_sharding
 from .work import Workers
 
@@ -85,14 +85,11 @@ class Driver:
         self._warned: dict[str, object] = {}
 
     def copy(self) -> "Driver":
-        result = Driver(self.recipe, self.options)
-        result.start_at(self._iteration.following())
-        return result
+        return _started((self.recipe, self.options, self._iteration.following()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts where this one's next loop would."""
-        state = {"_iteration": _Iteration(self._iteration.following())}
-        return Driver, (ByValue(self.recipe), ByValue(self.options)), state
+        return _started, (ByValue((self.recipe, self.options, self._iteration.following())),)
 
     @property
     def _now(self) -> _Iteration:
@@ -151,10 +148,10 @@ class Driver:
         return self._states.write(self._settled(position))
 
     def load_state_dict(self, state: Mapping[str, Any], on_change: str = "raise") -> None:
-        saved, own = self._states.read(state), self._states.origin
+        saved = self._states.read(state)
         position = saved.position
         if saved.difference:
-            position = changes.go_on(saved, own, self.recipe, on_change, self.options.start_workers)
+            position = changes.go_on(saved, self._states.identity, self.recipe, on_change)
         if self.options.lanes not in (None, len(position.lanes)):
             warnings.warn(
                 f"the state was saved with lanes={len(position.lanes)}, which is used in place of"
@@ -182,7 +179,7 @@ class Driver:
             try:
                 start = self.upcoming()
                 self._check_lanes(start, ranks.world)
-                workers = self._get_workers(stack, start.epoch)
+                workers = self._get_workers(stack, start)
             except Exception as error:
                 with suppress(RuntimeError, TimeoutError):
                     if exchange := Exchange.open(ranks, self.options.rank_timeout):
@@ -198,7 +195,11 @@ class Driver:
                     break
                 if steps == 0:
                     raise DataError(self._nothing_to_repeat())
+                other_recipe = start.recipe is not None
                 now.start = start = start._replace(step=steps).repeated()
+                if other_recipe:
+                    workers.close()
+                    workers = self._get_workers(stack, start)
         now.ended = True
 
     def _nothing_to_repeat(self) -> str:
@@ -209,9 +210,10 @@ class Driver:
             " st.DataLoader, which shares small data among any number."
         )
 
-    def _get_workers(self, stack: ExitStack, epoch: int) -> Workers:
-        start = partial(self.options.start_workers, self.recipe, epoch=epoch)
-        if not self.options.persistent_workers:
+    def _get_workers(self, stack: ExitStack, position: Position) -> Workers:
+        recipe = position.recipe or self.recipe
+        start = partial(self.options.start_workers, recipe, epoch=position.epoch)
+        if position.recipe or not self.options.persistent_workers:
             return stack.enter_context(closing(start()))
         if self._workers is None or self._workers.broken:
             if self._workers:
@@ -225,9 +227,8 @@ class Driver:
     ) -> Generator[Any, None, int]:
         """Yield the batches, and return how many there were."""
         options, start, counts = self.options, now.start, now.counts
-        plan = Plan(
-            self.recipe, start.sizes, start.epoch, len(start.lanes), options.part, self._warned
-        )
+        recipe = start.recipe or self.recipe
+        plan = Plan(recipe, start.sizes, start.epoch, len(start.lanes), options.part, self._warned)
         exchange = Exchange.open(ranks, options.rank_timeout)
         epoch = Epoch(plan, start, ranks, exchange, options.uneven, counts, options.timeout)
         delivered = [f"{DELIVERED}{n}" for n in range(len(self.recipe.branches))]
@@ -269,11 +270,11 @@ class Driver:
         return epoch.steps
 
     def _facts(self, start: Position) -> dict[str, Any]:
-        state = self._states.write(start)
-        place = repr([state[name] for name in ("step", "dealt", "lanes")]).encode()
+        place = repr(place_of(start)).encode()
         return {
-            "recipe": state["recipe"],
-            "files": state["sources"],
+            "recipe": (start.recipe or self.recipe).fingerprint,
+            "files": self._states.identity.sources,
+            "sizes of blocks and windows": start.sizes,
             "epoch": start.epoch,
             "number of lanes": len(start.lanes),
             "place to resume from": [start.step, hashlib.sha256(place).hexdigest()[:16]],
@@ -298,3 +299,10 @@ class Driver:
                 f" {', '.join(map(str, fitting))} ranks each block would be read once.",
                 stacklevel=1,
             )
+
+
+def _started(parts: tuple[Recipe, Options, Position]) -> Driver:
+    recipe, options, start = parts
+    driver = Driver(recipe, options)
+    driver.start_at(start)
+    return driver

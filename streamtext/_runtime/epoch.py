@@ -149,8 +149,10 @@ class Epoch:
         first = start.offset
         for number in count(start.window):
             cursors = lane.cursors
-            window = lane.window(number, given, start.digest if first else 0)
-            if first and not (window and window.matches(start.digest) and window.size >= first):
+            window = lane.window(number, given)
+            if first and not (
+                window and start.digest in (0, window.digest) and window.size >= first
+            ):
                 raise StageError(
                     "the window being resumed holds other rows than when the state was saved. The"
                     " files' contents have changed, or an iterable or a function in the pipe is not"

@@ -30,6 +30,11 @@ class Sizes(NamedTuple):
     bundle: int = 1  # how many neighbouring runs may be dealt as one
     small: bool = False  # whole blocks would not divide it evenly among the lanes of a mix
     number: int | None = None  # its place in the mix that began this epoch, if that has changed
+    limits_rows: bool = True  # tiny rows end a window early. A state may say that they did not
+
+    def anew(self) -> "Sizes":
+        """Without what held for one epoch alone."""
+        return Sizes(self.block, self.window, self.bundle, self.small)
 
 
 class Part(NamedTuple):

@@ -45,7 +45,6 @@ class Chunk(NamedTuple):
     digest: int
     of_tokens: bool  # it divides between any two tokens, as packing does, and not between rows
     crowding: float = 0  # its share of the tiny rows that a window may hold
-    met_json: bool = False
     origins: Origins | None = None
 
     def slice(self, start: int, stop: int) -> "Chunk":
@@ -258,7 +257,6 @@ class ChunkReader:
             digest=outcome.digest,
             of_tokens=packed is not None,
             crowding=_crowding(plan, self._branch, outcome, block.size),
-            met_json=outcome.met_json,
             origins=origins_of(plan, self._branch, block, outcome),
         )
         if block.share.high - block.share.low == block.share.size:

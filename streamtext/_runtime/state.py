@@ -1,28 +1,23 @@
 """Where an iteration stands, and its saved form. It holds counts and cursors, never records."""
 
-import copy
-import json
 import operator
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from .._base.errors import escaped, quoted
+from .._recipe.compile import compiled
+from .._recipe.matching import Difference, as_saved
+from .._stages.call import Call, chains_of
 from .._stages.recipe import Recipe
-from .plan import UNDIVIDED, Part, Sizes
+from .._stored import states
+from .plan import Part, Sizes
 
 # A run that is part-read: its number among the lane's runs, and how many blocks it has given.
 Slot = tuple[int, int] | None
 
-# The version covers the layout below and everything that decides the order of batches. Version 2
-# adds notes, small sources and changed mixes. A state with none is still written as version 1.
-FORMAT, VERSION = "streamtext.state", 2
-
 _COUNTS = ("epoch", "step", "dealt", "taken", "repeats")
-_BETWEEN_PARTS = re.compile(r"\]?, (?=weights=|read_|from_)|, (?=tokens_of=|exhausted=|dither=)")
-_SIZES = ("block_size", "window_size", "bundle_size", "small", "number")
 
 
 class Cursor(NamedTuple):
@@ -48,7 +43,7 @@ class LanePosition(NamedTuple):
     offset: int = 0  # batches of that window given
     digest: int = 0  # of that window, to notice if it comes out differently; 0 if unknown
     cursors: tuple[Cursor, ...] = ()  # at the window's start, for each source; none at first
-    extent: Extent | None = None  # of that window; release 0.1.0 did not note it
+    extent: Extent | None = None  # of that window, if it is known
 
     @property
     def is_open(self) -> bool:
@@ -65,10 +60,13 @@ class Position(NamedTuple):
     # Both are empty until they are chosen, which needs the listing and the number of ranks.
     sizes: tuple[Sizes, ...] = ()
     lanes: tuple[LanePosition, ...] = ()
+    recipe: Recipe | None = None  # that began this epoch, if the pipe's has other defaults
 
     def at_epoch(self, epoch: int) -> "Position":
-        sizes = tuple(each._replace(number=None) for each in self.sizes)
-        return Position(epoch, sizes=sizes, lanes=(LanePosition(),) * len(self.lanes))
+        same = epoch == self.epoch
+        sizes = tuple(each if same else each.anew() for each in self.sizes)
+        lanes = (LanePosition(),) * len(self.lanes)
+        return Position(epoch, sizes=sizes, lanes=lanes, recipe=self.recipe if same else None)
 
     def repeated(self) -> "Position":
         start = self.at_epoch(self.epoch + 1)
@@ -124,18 +122,18 @@ def _cursor(values: list[int]) -> Cursor:
     return Cursor(started, skip, cycle, tuple(slots))
 
 
-class Origin(NamedTuple):
+class Identity(NamedTuple):
     """The pipe and the reader that a state belongs to."""
 
-    fingerprint: list[str]
-    sources: list[dict[str, Any]]  # their identities
+    calls: Sequence[Call]
+    sources: list[dict[str, Any]]  # what each says of its contents
     names: Sequence[str | None]
     part: Part
 
 
 class Saved(NamedTuple):
     position: Position
-    origin: Origin
+    identity: Identity
     difference: str | None  # from the pipe that is to go on from it
 
 
@@ -143,101 +141,65 @@ class States:
     """Writes and reads the states of one reader of one recipe."""
 
     def __init__(self, recipe: Recipe, part: Part) -> None:
-        self._recipe, self._part = recipe, part
-        self._names = list(recipe.mix.names) if recipe.mix else []
-        self._corrections = sorted({name for step in recipe.row_steps for name in step.corrections})
-        self._tokenizers = [step.tokenizer for step in recipe.row_steps if step.tokenizer]
+        self._recipe = recipe
+        self._part = part
+        self._described: tuple[Recipe, str] | None = None  # as a state may be wanted at every step
 
     @cached_property
-    def _identities(self) -> list[dict[str, Any]]:
-        """Kept, as they take a pass over the listing and a state may be wanted at every step."""
-        return [branch.source.identity() for branch in self._recipe.branches]
-
-    @property
-    def origin(self) -> Origin:
-        names: Sequence[str | None] = self._names or (None,) * len(self._identities)
-        return Origin(self._recipe.fingerprint, self._identities, names, self._part)
+    def identity(self) -> Identity:
+        recipe = self._recipe
+        sources = [branch.source.identity() for branch in recipe.branches]
+        names = (recipe.mix and recipe.mix.names) or (None,) * len(sources)
+        return Identity(recipe.calls, sources, names, self._part)
 
     def write(self, position: Position) -> dict[str, Any]:
-        sources = [
-            {**copy.deepcopy(identity), "block_size": sizes.block, "window_size": sizes.window}
-            for identity, sizes in zip(self._identities, position.sizes, strict=True)
-        ]
-        ends = [extent_to_text(lane.extent) for lane in position.lanes]
-        more = {str(n): own for n, sizes in enumerate(position.sizes) if (own := _noted(sizes))}
-        notes = {
-            "sources": more,
-            "ends": any(ends) and ends,
-            "names": list(self._names),
-            "corrections": self._corrections,
-        }
-        notes = {name: value for name, value in notes.items() if value}
-        # torch.distributed.checkpoint loads just the keys that a new loader's state has, and fails
-        # on any that the saved one lacks. So whatever may be absent goes inside one value.
-        noted = [json.dumps(notes, separators=(",", ":"))] if notes else []
-        # These stay outside, so that a state of 0.1.0 is saved again as it was. They may be lost.
-        tokenizers = {e.name: e.portable_name for e in self._tokenizers if e.portable_name}
-        begun = position.epoch or position.step
-        return {
-            "format": FORMAT,
-            "version": 2 if notes or _is_undivided(position) else 1,
-            "recipe": self._recipe.fingerprint,
-            "sources": sources,
-            "part": [*self._part, *noted],
-            **{name: getattr(position, name) for name in _COUNTS},
-            "lanes": [lane_to_text(lane) for lane in position.lanes],
-            **({"tokenizers": tokenizers} if tokenizers and begun else {}),
-        }
+        recipe = position.recipe or self._recipe
+        if self._described is None or self._described[0] is not recipe:
+            _, sources, names, part = self.identity
+            fields = {"sources": sources, "names": names, "part": part}
+            self._described = recipe, states.describing(recipe.calls, fields)
+        return states.packed(self._described[1], place_of(position))
 
     def read(self, state: Mapping[str, Any]) -> Saved:
-        if not isinstance(state, Mapping) or state.get("format") != FORMAT:
-            raise ValueError("this is not a streamtext state. Pass what state_dict() returned.")
-        if state.get("version") not in range(1, VERSION + 1):
-            raise ValueError(
-                f"the state has version {state.get('version')!r}, and this streamtext reads"
-                f" versions up to {VERSION}. Use the release that saved it, or a later one."
-            )
-        own = self.origin  # a failure to list the files is no damage to the state
+        own = self.identity  # a failure to list the files is no damage to the state
+        fields = states.unpacked(state, own.calls)
         try:
-            state = with_notes(state)
-            position, origin = _position(state), self._origin_of(state)
-            difference = _difference(origin, own)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"the state is damaged ({error!r}). Use an earlier one.") from None
-        if not set(self._corrections) <= set(state.get("corrections", ())):
-            # The windows keep their place, but hold better rows than those that were digested.
-            lanes = tuple(lane._replace(digest=0) for lane in position.lanes)
-            position = position._replace(lanes=lanes)
-        return Saved(position, origin, difference)
-
-    def _origin_of(self, state: Mapping[str, Any]) -> Origin:
-        own, tokenizers = self._recipe.fingerprint, state.get("tokenizers", {})
-        calls = [
-            each if each in own else self._respelt(each, tokenizers) for each in state["recipe"]
-        ]
-        sources = [{k: v for k, v in each.items() if k not in _SIZES} for each in state["sources"]]
-        names = state.get("names") or [None] * len(sources)
-        if not calls or len(names) != len(sources):
-            raise ValueError("the recipe is incomplete")
-        return Origin(calls, sources, names, Part(*state["part"]))
-
-    def _respelt(self, label: str, portable_names: Mapping[str, str]) -> str:
-        """A tokenizer's name may depend on the version of its library."""
-        for engine in self._tokenizers:
-            same = [name for name, each in portable_names.items() if each == engine.portable_name]
-            for name in (*same, *engine.other_names):
-                label = label.replace(name, engine.name)
-        return label
+            position = _position(fields)
+            saved = _identity(fields)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise states.Damaged(error) from None
+        if len(saved.sources) != len(own.sources):
+            counts = f"was {len(saved.sources)} and is {len(own.sources)}"
+            return Saved(position, saved, f"the number of sources {counts}")
+        try:
+            calls = as_saved(saved.calls, own.calls)
+        except Difference as difference:
+            return Saved(position, saved, str(difference))
+        if difference_in_data := _difference(saved, own):
+            return Saved(position, saved, difference_in_data)
+        if calls != self._recipe.without_delivery().calls:
+            position = position._replace(recipe=compiled(calls).delivered_as(self._recipe))
+        return Saved(position, saved, None)
 
 
-def _difference(was: Origin, now: Origin) -> str | None:
-    if len(was.sources) != len(now.sources):
-        if was.fingerprint == now.fingerprint:
-            raise ValueError("the sources are incomplete")
-        return f"the number of sources was {len(was.sources)} and is {len(now.sources)}"
-    for old, new in zip_longest(was.fingerprint, now.fingerprint, fillvalue="nothing"):
-        if old != new:
-            return "where it had {}, the pipe has {}".format(*_contrast(old, new))
+def place_of(position: Position) -> dict[str, Any]:
+    return {
+        **{name: getattr(position, name) for name in _COUNTS},
+        "sizes": [each._asdict() for each in position.sizes],
+        "lanes": [lane_to_text(lane) for lane in position.lanes],
+        "ends": [extent_to_text(lane.extent) for lane in position.lanes],
+    }
+
+
+def _identity(fields: Mapping[str, Any]) -> Identity:
+    sources = fields["sources"]
+    names = fields["names"] or [None] * len(sources)
+    if not len(chains_of(fields["calls"])) == len(sources) == len(names):
+        raise ValueError("the sources are incomplete")
+    return Identity(fields["calls"], sources, names, Part(*fields["part"]))
+
+
+def _difference(was: Identity, now: Identity) -> str | None:
     if was.part != now.part:
         return f"it was saved by {was.part}, and this is {now.part}"
     for old_name, name in zip(was.names, now.names, strict=True):
@@ -246,49 +208,12 @@ def _difference(was: Origin, now: Origin) -> str | None:
     return next(filter(None, map(source_change, was.sources, now.sources)), None)
 
 
-def _is_undivided(position: Position) -> bool:
-    return any(cursor.cycle >= UNDIVIDED for lane in position.lanes for cursor in lane.cursors)
-
-
-def _noted(sizes: Sizes) -> dict[str, int]:
-    return (
-        ({"bundle_size": sizes.bundle} if sizes.bundle > 1 else {})
-        | ({"small": 1} if sizes.small else {})
-        | ({} if sizes.number is None else {"number": sizes.number})
-    )
-
-
-def with_notes(state: Mapping[str, Any]) -> dict[str, Any]:
-    """The state, with each of its notes as a field of its own or of a source."""
-    number, of, *noted = state["part"]
-    notes = json.loads(noted[0]) if noted else {}
-    more = notes.get("sources", {})
-    sources = [{**each, **more.get(str(n), {})} for n, each in enumerate(state["sources"])]
-    return {**state, **notes, "sources": sources, "part": [number, of]}
-
-
-def _contrast(old: str, new: str) -> tuple[str, str]:
-    """Of two mixes, just the first source or option that differs, as a mix may be pages long."""
-    if not (old.startswith("mix([") and new.startswith("mix([")):
-        return old, new
-    parts = (_BETWEEN_PARTS.split(each[len("mix([") : -1]) for each in (old, new))
-    return next(((a, b) for a, b in zip_longest(*parts, fillvalue="nothing") if a != b), (old, new))
-
-
-def _position(state: Mapping[str, Any]) -> Position:
-    counts = {name: _whole(state[name], 0) for name in _COUNTS}
-    sizes = tuple(
-        Sizes(
-            _whole(each["block_size"], 1),
-            _whole(each["window_size"], 1),
-            _whole(each.get("bundle_size", 1), 1),
-            bool(each.get("small")),
-            _whole(each["number"], 0) if "number" in each else None,
-        )
-        for each in state["sources"]
-    )
-    ends = state.get("ends") or [""] * len(state["lanes"])
-    lanes = tuple(lane_from_text(*each) for each in zip(state["lanes"], ends, strict=True))
+def _position(fields: Mapping[str, Any]) -> Position:
+    counts: dict[str, Any] = {name: _whole(fields[name], 0) for name in _COUNTS}
+    sizes = tuple(Sizes(**each) for each in fields["sizes"])
+    for each in sizes:
+        _whole(min(each.block, each.window, each.bundle), 1)
+    lanes = tuple(map(lane_from_text, fields["lanes"], fields["ends"]))
     if not lanes or any(
         len(lane.cursors) not in (0, len(sizes))
         or lane.offset > lane.given

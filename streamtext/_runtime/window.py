@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 
 from .._base.errors import StageError, listed
-from .._base.json_values import is_json
 from .._base.stopping import Stop
 from .._sources.json_columns import joined
 from .._sources.origins import Origins
@@ -35,7 +34,6 @@ from .state import Cursor
 from .work import Workers
 
 CHUNKS_BITS = 20  # of a window's digest. Any above them come from the user's window functions
-_MET_JSON = 1 << 40  # in a digest, it marks a window whose rows were JSON at some stage
 
 
 def open_lanes(
@@ -83,9 +81,9 @@ class Lane:
     def cursors(self) -> tuple[Cursor, ...]:
         return tuple(reader.cursor for reader in self.readers)
 
-    def window(self, number: int, given: int, digest: int = 0) -> "WindowBatches | None":
-        """The next one, or None at the end. `digest` is that of a window being resumed."""
-        chunks = self.gather(digest)
+    def window(self, number: int, given: int) -> "WindowBatches | None":
+        """The next one, or None at the end."""
+        chunks = self.gather()
         if chunks is None:
             return None
         return WindowBatches(self._plan, self.number, number, chunks, self._counts, given)
@@ -100,9 +98,9 @@ class Lane:
             given += window.size
             del window  # before the next one is gathered
 
-    def gather(self, digest: int = 0) -> list[list[Chunk]] | None:
+    def gather(self) -> list[list[Chunk]] | None:
         """The next window's chunks from each source."""
-        room = _Room(digest)
+        room = _Room(self._plan.sizes[0].limits_rows)
         if self._mixer:
             return self._mixer.gather(room.add, room.left)
         grain = self._plan.recipe.grain
@@ -110,18 +108,11 @@ class Lane:
         return [chunks] if chunks else None
 
 
-def digest_of(chunks: Sequence[Sequence[Chunk]]) -> int:
-    return (
-        zlib.crc32(repr([chunk.digest for each in chunks for chunk in each]).encode())
-        >> 32 - CHUNKS_BITS
-    )
-
-
 @dataclass
 class _Room:
     """How full a window is."""
 
-    digest: int
+    limits_rows: bool
     fill: float = 0
     crowding: float = 0
 
@@ -129,16 +120,14 @@ class _Room:
         self.fill += chunk.fill
         self.crowding += chunk.crowding
 
-    def left(self, chunks: Sequence[Sequence[Chunk]]) -> bool:
-        # A state of release 0.1.0 may lie in a window that went on, however crowded it was.
-        saved = self.digest % 2**CHUNKS_BITS
-        return self.fill < 1 and (self.crowding < 1 or saved not in (0, digest_of(chunks)))
+    def left(self) -> bool:
+        return self.fill < 1 and (self.crowding < 1 or not self.limits_rows)
 
 
 def _whole(reader: ChunkReader, room: _Room) -> list[Chunk]:
     chunks: list[Chunk] = []
     reader.allow(1, due=True)
-    while room.left([chunks]) and (chunk := reader.take()):
+    while room.left() and (chunk := reader.take()):
         chunks.append(chunk)
         room.add(chunk)
     return chunks
@@ -175,8 +164,7 @@ class WindowBatches:
         every = [chunk for each in chunks for chunk in each]
         self.size = 0
         self.stored = sum(chunk.stored for chunk in every)
-        self.digest = digest_of(chunks)
-        self.digest |= _MET_JSON * any(chunk.met_json for chunk in every)
+        self.digest = zlib.crc32(repr([each.digest for each in every]).encode()) >> 32 - CHUNKS_BITS
         self.rows = sum(len(chunk.rows or ()) for chunk in every)  # as they were read
         if not (filled := [chunk for chunk in every if chunk.rows]):
             return
@@ -190,7 +178,6 @@ class WindowBatches:
             window = replace(window, origins=origins)
         self._tallied = None if plan.recipe.remakes_rows else window.blend
         place = (plan.recipe.seed, plan.epoch, "window", lane, number)
-        self.digest |= _MET_JSON * any(is_json(each.type) for each in rows.columns.values())
         for index, step in enumerate(plan.recipe.window_steps):
             if len(window.order):
                 context = Context(counts, (*place, index), step.label)
@@ -202,13 +189,6 @@ class WindowBatches:
             for name in ("rows_dropped", "rows_unbatched"):
                 counts[name] += max(self.size - len(window.batches.order), 0)
             self.size = window.batches.size
-
-    def matches(self, saved: int) -> bool:
-        """Whether this is the window that a state's digest was made from.
-
-        Release 0.1.0 held JSON as structs, whose digest says nothing of the exact rows.
-        """
-        return saved in (0, self.digest) or saved < _MET_JSON <= self.digest
 
     def _blend(self, rows: StoredRows, sizes: Sequence[int]) -> Blend | None:
         if not (mix := self._recipe.mix):

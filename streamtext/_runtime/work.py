@@ -22,13 +22,14 @@ from .._base.errors import DataWarning, Fault, RowError, StageError, quoted
 from .._base.json_values import has_json
 from .._base.stopping import heeding
 from .._base.threads import Cleanup, closed_at_exit, usable_cores
+from .._recipe.fusing import fuse
 from .._sources.base import Block, Problem
 from .._sources.json_columns import as_numbers
 from .._sources.origins import digest_of
+from .._stages.call import Call
 from .._stages.lineage import Lineage
 from .._stages.one_type import with_one_type
 from .._stages.recipe import Branch, Recipe, Split
-from .._stages.rows.fusing import fuse
 from .._stages.rows.split import own_part
 from .._stages.step import SECONDS, Context, Counts, RowStep, Step, new_counts, with_needs
 from .cache import Hit, Miss
@@ -51,7 +52,6 @@ class Outcome(NamedTuple):
     digest: int
     problems: Sequence[Problem]
     counts: Counts
-    met_json: bool = False  # a column was JSON at some stage
     trace: Trace | None = None
 
 
@@ -70,7 +70,9 @@ class Program(NamedTuple):
     def of(cls, branch: Branch, recipe: Recipe) -> "Program":
         cut = branch.cache.steps if branch.cache else 0
         later = (
-            [Step("mix", None, (recipe.mix.column,))] if recipe.mix and recipe.mix.column else []
+            [Step(Call("mix"), None, (recipe.mix.column,))]
+            if recipe.mix and recipe.mix.column
+            else []
         )
         steps: list[Step[Any]] = [*recipe.window_steps, *recipe.layouts.values()]
         reshaping = next((n for n, step in enumerate(steps) if step.reshapes), len(steps))
@@ -129,12 +131,12 @@ class Program(NamedTuple):
         for step in self.later:
             work.meet_needs(step)
         if work.failed or not len(work.rows):
-            return Outcome(None, 0, work.problems, counts, work.met_json)
+            return Outcome(None, 0, work.problems, counts)
         if self.makes_tensors:
             _refuse_null_numbers(work.rows, block.file)
         checksum = sum(digest(column) for column in work.rows.columns)
         trace = Trace(context.lineage, None if hit else digest_of(records)) if self.traced else None
-        return Outcome(work.rows, checksum, work.problems, counts, work.met_json, trace)
+        return Outcome(work.rows, checksum, work.problems, counts, trace)
 
 
 def _refuse_null_numbers(rows: pa.RecordBatch, file: str) -> None:
@@ -157,7 +159,7 @@ class _Work:
     file: str
     skips: bool
     context: Context
-    met_json: bool = False
+    met_json: bool = False  # a column was JSON at some stage
     as_read: bool = True  # no function has had them, and no stage has changed their number
 
     @property

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any, BinaryIO
 
-from .._base.names import as_names, call
+from .._base.names import as_names, name_of
 from .base import Block, Setting
 from .blocks import Blocks
 from .files import FileSource, Paths
@@ -19,7 +19,7 @@ _BUFFER = 256 << 10
 
 
 class DecodedSource(FileSource):
-    """For a built-in format. `decode` is thread-safe, and `label` holds all that it depends on."""
+    """For a built-in format. `decode` is thread-safe, and `label` names it in errors."""
 
     def __init__(self, paths: Paths, decode: Decode, label: str, **options: Any) -> None:
         super().__init__(paths, **options)
@@ -61,7 +61,7 @@ class UserFileSource(DecodedSource):
         if not callable(decode):
             raise TypeError(f"read_files: decode must be a function, got a {type(decode).__name__}")
         columns = None if columns is None else as_names(columns)
-        label = call("read_files", decode, columns=columns)
+        label = f"read_files({name_of(decode)})"
         super().__init__(paths, decode, label, columns=columns, **options)
         self.function = decode
 

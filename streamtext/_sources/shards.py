@@ -12,7 +12,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import at_least
-from .._base.names import call
+from .._base.names import name_of
 from .base import BLOCKS_PER_WINDOW, Block, Source
 from .blocks import Blocks
 
@@ -42,8 +42,8 @@ class ShardSource(Source):
             at_least(0, **{"each size": size})
         self._sizes = np.array(sizes, np.int64)
         self._read = self.function = read
-        self.window_size, self.label = window_size, call("from_shards", read)
-        self._blocks = Blocks(self.label, files=False)
+        self.window_size = window_size
+        self._blocks = Blocks(f"from_shards({name_of(read)})", files=False)
 
     def identity(self) -> dict[str, Any]:
         text = json.dumps([self._texts, self._sizes.tolist() if self.sized else None])

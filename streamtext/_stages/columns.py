@@ -36,26 +36,26 @@ class Column:
     codec: Codec | None = None
     special_ends: tuple[str, ...] = ()  # "left" or "right", where every row has a special token
 
-    def pad_value(self, label: str, name: str, given: float | None) -> float:
+    def pad_value(self, call: object, name: str, given: float | None) -> float:
         value = self.codec.pad_id if given is None and self.codec else given
         if value is None:
             raise ValueError(
-                f'{label}: no pad id is known for {quoted(name)}. Put "<pad>" among the'
+                f'{call}: no pad id is known for {quoted(name)}. Put "<pad>" among the'
                 " vocabulary's specials, or pass value=."
             )
         return value
 
-    def spell(self, label: str, token: str | int | None) -> str | int | None:
+    def spell(self, call: object, token: str | int | None) -> str | int | None:
         """A token in the form that this column holds: its id, once the column has ids."""
         if isinstance(token, str) and self.codec:
             index = self.codec.find(token)
             if index is None:
                 raise ValueError(
-                    f"{label}: {quoted(token)} is not in the vocabulary. Add it to the specials."
+                    f"{call}: {quoted(token)} is not in the vocabulary. Add it to the specials."
                 )
             return index
         if isinstance(token, int) and self.kind == "tokens":
-            raise ValueError(f"{label}: the column holds tokens, not ids. Call to_ids first.")
+            raise ValueError(f"{call}: the column holds tokens, not ids. Call to_ids first.")
         return token
 
 
@@ -78,19 +78,21 @@ class Columns:
         ]
         return ", ".join(shown if self.complete else [*shown, "..."])
 
-    def require(self, label: str, names: Iterable[str], *kinds: Kind, hint: str = "") -> "Columns":
+    def require(
+        self, call: object, names: Iterable[str], *kinds: Kind, hint: str = ""
+    ) -> "Columns":
         """Check that the columns may exist and be of these kinds, and adopt the names' spelling."""
         names = list(names)
         try:
             changes = Spellings(self.known).changes(names) if self.complete else {}
         except ValueError as error:
-            raise ValueError(f"{label}: {error}") from None
+            raise ValueError(f"{call}: {error}") from None
         known = {changes.get(each, each): value for each, value in self.known.items()}
         for name in names:
             kind = known.setdefault(name, Column()).kind
             if kinds and kind not in (*kinds, "unknown"):
                 holds = _DESCRIPTIONS[kind].partition(".")[0] if hint else _DESCRIPTIONS[kind]
-                raise ValueError(f"{label}: {quoted(name)} holds {holds}. {hint}".strip())
+                raise ValueError(f"{call}: {quoted(name)} holds {holds}. {hint}".strip())
         return Columns(known, self.complete)
 
     def updated(self, changes: Mapping[str, Column]) -> "Columns":

@@ -1,30 +1,17 @@
-"""A pipe's recipe: plain data that says what to do, in the order that it happens."""
+"""A recipe: a pipe's calls, and the steps that they compile to, in the order that they run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from typing import Any, NamedTuple
 
 import torch
 
 from .._base.errors import quoted
-from .._base.names import key_of
 from .._sources.base import Source
+from .call import Call, Phase
 from .columns import Columns, Kind
 from .step import BatchStep, RowStep, Step
 from .windows.window import Grain, Layout, WindowStep
-
-
-class Phase(float, Enum):
-    """Stages come in this order. Pickles hold the numbers."""
-
-    ROWS = 0
-    WINDOWS = 0.5
-    PACKING = 1
-    BATCHING = 2
-    LAYOUT = 3
-    BATCHES = 4
-    DELIVERY = 5
 
 
 class Split(NamedTuple):
@@ -48,7 +35,7 @@ class Branch:
     """A source, and all that happens to each of its blocks."""
 
     source: Source
-    label: str
+    call: Call  # of its reader
     splits: tuple[Split, ...] = ()
     steps: tuple[RowStep, ...] = ()
     cache: Cache | None = None
@@ -105,27 +92,11 @@ class Limits(NamedTuple):
         )
 
 
-class Call(NamedTuple):
-    """A call of a pipe's method, from which a preprocessor makes the same stage."""
-
-    name: str
-    arguments: Sequence[Any]
-    options: Mapping[str, Any]
-    on_batches: bool
-
-
-class Written(NamedTuple):
-    label: str
-    phase: Phase
-    decisive: bool = True  # it affects what the batches hold
-
-
 @dataclass(frozen=True)
 class Recipe:
+    calls: tuple[Call, ...]
     branches: tuple[Branch, ...]
     columns: Columns
-    chain: tuple[Written, ...]  # the calls as the user wrote them
-    previous: "Recipe | None" = None  # without the last of them
     mix: Mix | None = None
     seed: int | None = None  # None is unshuffled
     window_steps: tuple[WindowStep, ...] = ()
@@ -136,61 +107,67 @@ class Recipe:
     pinned: bool = False
     device: torch.device | None = None
     limits: Limits = field(default_factory=Limits)
-    calls: tuple[Call, ...] | None = None  # None in a pickle of release 0.1.0
     traced: bool = False  # each row is to come with its origins
 
     @classmethod
-    def of(cls, source: Source, label: str) -> "Recipe":
-        columns = Columns.named(source.peek_columns())
-        return cls((Branch(source, label),), columns, (Written(label, Phase.ROWS),), calls=())
+    def of(cls, reader: Call) -> "Recipe":
+        assert reader.source
+        return cls((reader,), (Branch(reader.source, reader),), Columns.named(reader.columns))
 
-    def then(self, label: str, phase: Phase, **changes: Any) -> "Recipe":
+    def then(self, call: Call, phase: Phase, **changes: Any) -> "Recipe":
         """Add a stage, if it may come here."""
-        self.allow(label, phase)
-        chain = (*self.chain, Written(label, phase, decisive=phase != Phase.DELIVERY))
-        return replace(self, chain=chain, previous=self, **changes)
+        self.allow(call, phase)
+        return replace(self, calls=(*self.calls, replace(call, phase=phase)), **changes)
 
-    def allow(self, label: str, phase: Phase) -> None:
-        for earlier in self.chain:
+    def allow(self, call: object, phase: Phase) -> None:
+        for earlier in self.calls:
             if earlier.phase > phase:
-                raise ValueError(f"{label} cannot follow {earlier.label}. Move it before that.")
+                raise ValueError(f"{call} cannot follow {earlier}. Move it before that.")
             if earlier.phase == phase and phase in (Phase.PACKING, Phase.BATCHING):
-                raise ValueError(f"{label} cannot follow {earlier.label}. Keep one of the two.")
-        if phase in (Phase.LAYOUT, Phase.BATCHES) and not self.batching:
-            raise ValueError(f"{label} acts on batches. Call batch or bucket_by_length before it.")
+                raise ValueError(f"{call} cannot follow {earlier}. Keep one of the two.")
+        if phase in (Phase.LAYOUT, Phase.BATCHES):
+            self.require_batches(call)
 
-    def require(self, label: str, names: Iterable[str], *kinds: Kind, hint: str = "") -> Columns:
+    def require_batches(self, call: object) -> None:
+        if not self.batching:
+            raise ValueError(f"{call} acts on batches. Call batch or bucket_by_length before it.")
+
+    def require(self, call: object, names: Iterable[str], *kinds: Kind, hint: str = "") -> Columns:
         """Check that a row stage may come here, and that its columns suit it."""
-        self.allow(label, Phase.ROWS)
-        return self.columns.require(label, names, *kinds, hint=hint)
+        self.allow(call, Phase.ROWS)
+        return self.columns.require(call, names, *kinds, hint=hint)
 
     def with_row_step(self, step: RowStep, columns: Columns) -> "Recipe":
         branches = tuple(replace(each, steps=(*each.steps, step)) for each in self.branches)
-        return self.then(step.label, Phase.ROWS, branches=branches, columns=columns)
+        return self.then(step.call, Phase.ROWS, branches=branches, columns=columns)
 
-    def with_batch_step(self, step: BatchStep, columns: Columns) -> "Recipe":
+    def with_batch_step(self, step: BatchStep, columns: Columns, **changes: Any) -> "Recipe":
         steps = (*self.batch_steps, step)
-        return self.then(step.label, Phase.BATCHES, batch_steps=steps, columns=columns)
+        return self.then(step.call, Phase.BATCHES, batch_steps=steps, columns=columns, **changes)
 
     def with_window_step(self, step: WindowStep, phase: Phase, **changes: Any) -> "Recipe":
-        return self.then(step.label, phase, window_steps=(*self.window_steps, step), **changes)
+        return self.then(step.call, phase, window_steps=(*self.window_steps, step), **changes)
 
-    def before(self, phase: Phase) -> "Recipe":
-        """As it stood before its first stage of that phase or a later one."""
-        return self.previous.before(phase) if self.previous and self.phase >= phase else self
+    def without_delivery(self) -> "Recipe":
+        """Its calls of `to`, `take` and their like still hold, but no longer bar other stages."""
+        return replace(self, calls=tuple(c for c in self.calls if c.phase != Phase.DELIVERY))
+
+    def delivered_as(self, other: "Recipe") -> "Recipe":
+        kept = ("pinned", "device", "limits", "traced")
+        return replace(self, **{name: getattr(other, name) for name in kept})
 
     def uncached(self) -> "Recipe":
         """For reading at another block size, whose entries no epoch would use."""
         return replace(self, branches=tuple(replace(each, cache=None) for each in self.branches))
 
     @property
-    def phase(self) -> Phase:
-        return max(each.phase for each in self.chain)
+    def packing(self) -> Call | None:
+        return next((call for call in self.calls if call.phase == Phase.PACKING), None)
 
     @property
-    def batching(self) -> str | None:
-        """The label of the stage that makes batches, if there is one."""
-        return next((each.label for each in self.chain if each.phase == Phase.BATCHING), None)
+    def batching(self) -> Call | None:
+        """The call that makes batches, if there is one."""
+        return next((call for call in self.calls if call.phase == Phase.BATCHING), None)
 
     @property
     def grain(self) -> Grain | None:
@@ -218,5 +195,5 @@ class Recipe:
 
     @property
     def fingerprint(self) -> list[str]:
-        """The calls that decide the batches. How they are delivered, and how many, is left out."""
-        return [key_of(each.label) for each in self.chain if each.decisive]
+        """For ranks to compare: the calls that decide the batches."""
+        return [str(replace(call, shown={})) for call in self.calls if call.decisive]

@@ -4,16 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from .._base.arrays import Array
 from .._base.errors import Fault, StageError, listed, quoted
-from .._base.names import Spellings, call
+from .._base.names import Spellings
 from .._base.randomness import key
+from .call import Call
 from .lineage import Lineage
 
 F = TypeVar("F", covariant=True)
@@ -26,24 +28,37 @@ def new_counts() -> Counts:
     return defaultdict(float)
 
 
+class Padding(Protocol):
+    @property
+    def length(self) -> int | None: ...
+
+    @property
+    def multiple_of(self) -> int: ...
+
+    def widths(self, longest: Array) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Step(Generic[F]):
-    label: str  # the call as the user wrote it
+    call: Call
     run: F
     needs: tuple[str, ...] = ()  # the columns that it reads
     # It calls the user's code, which may not be thread-safe, and which its label cannot pin down.
     foreign: bool = False
     random: bool = False
     function: Callable[..., Any] | None = None  # the user's, for `cache` to tell it from others
-    # Wrong results that an earlier release gave under this label, which states and caches may hold.
-    corrections: tuple[str, ...] = ()
-    tokenizer: Any = None  # the subword engine that it runs, whose name is in the label
     same_columns: bool = False  # a row stage that must give the same ones for every block
     optional: tuple[str, ...] = ()  # needs that it can do without, as a preprocessor may ask
     reshapes: bool = False  # a window stage, after which the columns are not those that were read
     takes_json: bool = False  # its needs may hold values of any type
     # A batch stage that seeds them. It and those after it must not run beside the training step.
     global_generators: bool = False
+    padding: Padding | None = None  # of a layout that pads, for a budget to count its cells
+    fused: Call | None = None  # an earlier call, whose work it does too
+
+    @cached_property
+    def label(self) -> str:
+        return f"{self.fused}.{self.call}" if self.fused else str(self.call)
 
     def failure(self, error: Exception, where: str, file: str | None = None) -> StageError:
         cause = f"{type(error).__name__}: {error}" if self.foreign else str(error)
@@ -94,16 +109,13 @@ def with_needs(rows: pa.RecordBatch, needs: Sequence[str]) -> pa.RecordBatch:
     return rows if spelt is names else rows.rename_columns(spelt)
 
 
-def user_step(
-    name: str, run: Any, fn: Callable[..., Any], random: bool, seed: int, **options: Any
-) -> Step[Any]:
+def user_step(call: Call, run: Any, fn: Callable[..., Any], random: bool, seed: int) -> Step[Any]:
     """`run` is a class made from a `UserFunction`, or a function that takes one first."""
     if not callable(fn):
         raise TypeError(f"expected a function, got {fn!r}")
-    label = call(name, fn, **options, random=random, seed=seed or None)
     user = UserFunction(fn, seed if random else None)
     stage = run(user) if isinstance(run, type) else partial(run, user)
-    return Step(label, stage, foreign=True, random=random, function=fn)
+    return Step(call, stage, foreign=True, random=random, function=fn)
 
 
 @dataclass(frozen=True)

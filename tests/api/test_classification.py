@@ -14,7 +14,7 @@ import torch
 
 import streamtext as st
 from tests.ranks import torchrun
-from tests.support import ROOT, SAMPLES, batches_of, write_csv
+from tests.support import ROOT, SAMPLES, batches_of, inside, write_csv
 
 TOPICS = SAMPLES / "topics.csv"
 PROGRAM = ROOT / "pipelines" / "classify.py"
@@ -177,6 +177,7 @@ def test_a_killed_two_node_job_resumes_to_the_same_weights(tmp_path, topics):
     assert all(codes), unbroken
     assert "SIGKILL" in unbroken, unbroken
     saved = torch.load(tmp_path / "last.pt")["loader"]
+    saved = inside(saved)
     assert (saved["epoch"], saved["step"], len(saved["lanes"])) == (0, 5, 2)
 
     codes, resumed = two_nodes(tmp_path, PROGRAM, *arguments)

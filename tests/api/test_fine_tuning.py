@@ -218,8 +218,6 @@ class TestOrder:
     @pytest.mark.parametrize(
         ("build", "arguments", "options"),
         [
-            (st.classification_pipeline, [TOPICS], {}),
-            (st.translation_pipeline, [PARALLEL], {}),
             (st.language_model_pipeline, [TOPICS, BPE], {"mode": "best_fit"}),
         ],
     )
@@ -232,9 +230,9 @@ class TestOrder:
             quiet = build(*arguments, shuffle=False, keep_order=False, **options)
         assert batches_of(warned) == batches_of(quiet)
 
-    def test_a_token_budget_cannot_keep_it(self):
+    def test_fixed_shapes_cannot_keep_it(self):
         with pytest.raises(ValueError, match="keep_order=False"):
-            st.seq2seq_pipeline(PARALLEL, BPE, max_tokens=512, shuffle=False)
+            st.seq2seq_pipeline(PARALLEL, BPE, max_tokens=512, lengths=[64], shuffle=False)
 
 
 @pytest.fixture

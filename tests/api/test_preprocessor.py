@@ -124,8 +124,9 @@ def test_functions_go_by_name(tmp_path):
     assert st.Preprocessor.load(tmp_path, [shout])("a") == {"text": ["A"]}
 
 
-def test_a_folder_of_version_1_opens():
-    prepare = st.Preprocessor.load(FIXTURE, [shout])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_of_each_version_opens(version):
+    prepare = st.Preprocessor.load(FIXTURE.with_name(f"preprocessor-v{version}"), [shout])
     assert plain(prepare([{"text": "a b", "label": "y"}, {"text": "c", "label": "x"}])) == {
         "text": [[2, 1, 1, 3], [2, 1, 3, 0]],
         "text_lengths": [4, 3],
@@ -148,7 +149,7 @@ def stage(name, *arguments):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (edited(version=2), r"preprocessor\.json has version 2.*Upgrade"),
+        (edited(version=3), r"preprocessor\.json has version 3.*Upgrade"),
         (edited(stages=[{}]), r"preprocessor\.json is damaged.*Copy the folder again"),
         (lambda folder: (folder / "preprocessor.json").write_text("{"), "is damaged"),
         (lambda folder: (folder / "preprocessor.json").unlink(), "is missing. Pass the folder"),

@@ -99,7 +99,9 @@ def test_a_subword_tokenizer_needs_no_vocabulary():
 
 
 def test_long_pairs_are_dropped_and_the_budget_holds():
-    pipe = st.translation_pipeline(FILES, tokenizer="whitespace", max_length=8, max_tokens=50)
+    pipe = st.translation_pipeline(
+        FILES, "whitespace", max_length=8, overlong="drop", max_tokens=50
+    )
     short = [pair for pair in lines_of(FILES) if max(len(text.split()) for text in pair) <= 6]
     assert pairs_of(pipe) == wrapped(short)
     assert 40 < max(batch[side].numel() for batch in pipe for side in SIDES) <= 50

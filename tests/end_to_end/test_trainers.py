@@ -12,14 +12,13 @@ from tests.support import ROOT
 
 @pytest.mark.timeout(480)
 @pytest.mark.thorough
-@pytest.mark.parametrize("package", ["pipelines.trainers", "tests.released_trainers"])
-def test_recipes_on_two_processes(tmp_path, package):
+def test_recipes_on_two_processes(tmp_path):
     """One launch for all, as the imports are most of the cost."""
     libraries = ["accelerate", "transformers", "lightning"]
     for library in libraries:
         if importlib.util.find_spec(library) is None:
             pytest.skip(f"{library} is not installed")
-    command = [sys.executable, "-m", "tests.trainer_checks", str(tmp_path), package, *libraries]
+    command = [sys.executable, "-m", "tests.trainer_checks", str(tmp_path), *libraries]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-6000:]
     assert [result.stdout.count(f"checked {library}") for library in libraries] == [2, 2, 2]

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import streamtext as st
-from tests.support import ROOT, SAMPLES, thorough
+from tests.support import ROOT, SAMPLES, inside, thorough
 
 pytest.importorskip("accelerate")
 import transformers
@@ -165,7 +165,7 @@ def test_a_checkpoint_without_a_fitting_place(tmp_path):
     with pytest.raises(Killed):
         Trainer(language_model(), args, train_dataset=thinned(), callbacks=[KillAfter(1)]).train()
     state = json.loads((tmp_path / "other/checkpoint-1/trainer_state.json").read_text())
-    assert state["stateful_callbacks"]["KeepPlace"]["place"]["step"] == 1
+    assert inside(state["stateful_callbacks"]["KeepPlace"]["place"])["step"] == 1
     for folder, cause in [("plain", "had no pipe"), ("other", "does not fit")]:
         args = arguments(tmp_path / folder, max_steps=3)
         trainer = Trainer(language_model(), args, train_dataset=pipe)

@@ -71,16 +71,13 @@ def _stopped(loader):
 
 def _record_states():
     stopped = {}
-    next_epochs = {}
     for number, name in enumerate(v020.PIPES):
         loader = v020.loader_of(name)
         loader.set_epoch(number % 2)  # so that first and later epochs are both seen
         stopped[name] = _stopped(loader)
-        next_epochs[name] = digest(summaries(loader))
     states = {name: each["state"] for name, each in stopped.items()}
     _write("states.json", states)
     _write("batches.json", {name: each["batches"] for name, each in stopped.items()})
-    _write("next-epochs.json", next_epochs)
     return states
 
 

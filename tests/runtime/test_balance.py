@@ -78,11 +78,11 @@ def test_a_mix_resumes_at_any_step(tmp_path, options):
     assert_resumes(lambda: st.DataLoader(pipe.pad("text"), lanes=2), every=5)
 
 
-def test_only_the_builders_of_model_inputs_use_it():
+def test_the_builders_use_it():
     topics, tokenizer = SAMPLES / "topics.csv", SAMPLES / "tokenizer.json"
     assert "balance=True" in repr(st.classification_pipeline(topics, tokenizer=tokenizer))
     assert "balance=True" in repr(st.seq2seq_pipeline(topics, tokenizer, src="text", trg="label"))
-    assert "balance" not in repr(st.classification_pipeline(topics))
+    assert "balance=True" in repr(st.classification_pipeline(topics))
 
 
 @pytest.mark.thorough

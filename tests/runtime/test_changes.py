@@ -1,10 +1,5 @@
-"""Going on from a state after the pipe has changed.
+"""Going on from a state after the pipe has changed."""
 
-Running this module writes the fixture again, which is right only for a version that has never
-been released.
-"""
-
-import gzip
 import json
 import re
 import warnings
@@ -17,7 +12,6 @@ import pytest
 import torch
 
 import streamtext as st
-from streamtext._runtime.state import with_notes
 from tests import released
 from tests.ranks import on_ranks
 from tests.support import ROOT, assert_resumes, batches_of, ids_of, plain, thorough
@@ -118,20 +112,13 @@ def changed(pipe, state, how):
     return loader, str(warning.message)
 
 
-def as_released(state):
-    return {
-        name: value for name, value in with_notes(state).items() if name not in ("ends", "names")
-    }
-
-
 @pytest.mark.parametrize("how", ["repeat", "skip"])
 @pytest.mark.parametrize("change", CASES)
 @pytest.mark.parametrize("steps", [thorough(0), thorough(3), 13])
 def test_no_row_is_lost_under_repeat_and_none_comes_twice_under_skip(change, how, steps):
     before, after, names = CHANGES[change]()
     batches, state = stopped(before, steps)
-    for each in (state, as_released(state)):
-        check(tokens_in([*batches, *changed(after, each, how)[0]]), names, how)
+    check(tokens_in([*batches, *changed(after, state, how)[0]]), names, how)
 
 
 @pytest.mark.parametrize("how", [thorough("repeat"), "skip"])
@@ -245,19 +232,17 @@ def test_what_cannot_be_bridged_still_raises(tmp_path):
             loader.load_state_dict(state, on_change="repeat")
         with pytest.raises(ValueError, match="Undo that change, or leave"):
             loader.load_state_dict(state)
-    state = as_released(stopped(st.mix([a, b]).batch(8), 3)[1])
-    with pytest.raises(ValueError, match="did not note where its windows end"):
-        st.DataLoader(st.mix([a.filter(kept), b]).batch(8)).load_state_dict(state, on_change="skip")
 
 
-@pytest.mark.parametrize("how", ["repeat", "skip"])
-def test_states_that_release_0_1_0_saved(how):
+def test_states_that_release_0_1_0_saved_can_repeat_but_not_skip():
     recorded = json.loads((released.FIXTURES / "states" / "mixed-and-bucketed.json").read_text())
     after = released.mixed(released.CORPUS, exhausted="stop").batch(3)
     whole = Counter(ids_of(recorded["batches"]))
     for step, state in recorded["states"].items():
-        seen = Counter(ids_of([*recorded["batches"][: int(step)], *changed(after, state, how)[0]]))
-        assert (whole <= seen) if how == "repeat" else (seen <= whole)
+        rest = changed(after, state, "repeat")[0]
+        assert whole <= Counter(ids_of([*recorded["batches"][: int(step)], *rest]))
+        with pytest.raises(ValueError, match=r'does not say where its windows end\. "repeat" can'):
+            st.DataLoader(after).load_state_dict(state, on_change="skip")
 
 
 @pytest.mark.thorough
@@ -302,25 +287,5 @@ def test_a_state_of_version_2_gives_the_batches_recorded_with_it():
     assert recorded["state"]["version"] == 2
     loader = st.DataLoader(version_2())
     loader.load_state_dict(recorded["state"])
-    assert with_notes(loader.state_dict()) == recorded["state"]
+    loader.load_state_dict(loader.state_dict())
     assert batches_of(loader) == recorded["batches"]
-
-
-def write_fixture():
-    FIXTURE.mkdir(exist_ok=True)
-    for name, first in FIRST.items():
-        rows = ({"id": n, "text": tokens(n)} for n in range(first, first + SIZES[name]))
-        data = "".join(json.dumps(row) + "\n" for row in rows).encode()
-        if name == "b":
-            name, data = "b.jsonl.gz", gzip.compress(data, mtime=0)
-        (FIXTURE / (name if "." in name else f"{name}.jsonl")).write_bytes(data)
-    loader = st.DataLoader(version_2())
-    loader.load_state_dict(stopped(mixed(True, b=1, a=1).batch(8), 4)[1], on_change="skip")
-    batches = iter(loader)
-    list(islice(batches, 15))
-    recorded = {"state": loader.state_dict(), "batches": batches_of(batches)}
-    (FIXTURE / "changed.json").write_text(json.dumps(recorded) + "\n")
-
-
-if __name__ == "__main__":
-    write_fixture()

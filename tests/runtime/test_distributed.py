@@ -25,7 +25,7 @@ from tests.recipes import (
     through_json,
     write_corpus,
 )
-from tests.support import batches_of, plain, write_csv
+from tests.support import batches_of, inside, plain, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def lopsided(folder):
 def test_a_state_from_two_ranks_resumes_on_one_three_and_four(folder, recipe):
     pipe = RECIPES[recipe](folder)
     alone = loop(pipe, lanes=4)
-    totals = [int(lane.split()[0]) for lane in alone.states[-1]["lanes"]]
+    totals = [int(lane.split()[0]) for lane in inside(alone.states[-1])["lanes"]]
     in_order = min(total * 4 + lane for lane, total in enumerate(totals))
     assert in_order >= 12
     two = on_ranks(2, loop, pipe, lanes=4)
@@ -139,7 +139,7 @@ def test_one_rank_s_state_needs_no_call_on_the_others(folder):
         return state
 
     alone = loop(bucketed(read(folder)), lanes=4)
-    assert on_ranks(2, save_on_rank_1)[1] == alone.states[7] | {"step": 4}
+    assert inside(on_ranks(2, save_on_rank_1)[1]) == inside(alone.states[7]) | {"step": 4}
 
 
 def test_the_rank_is_found_when_iteration_starts_and_each_block_is_read_once(tmp_path):
@@ -148,7 +148,7 @@ def test_the_rank_is_found_when_iteration_starts_and_each_block_is_read_once(tmp
 
     def epochs():
         ids = [[plain(batch) for batch in loader if not batch.is_filler] for _ in range(2)]
-        return ids, loader.stats.bytes, len(loader.state_dict()["lanes"])
+        return ids, loader.stats.bytes, len(inside(loader.state_dict())["lanes"])
 
     ids, sizes, lanes = zip(*on_ranks(4, epochs), strict=True)
     assert lanes == (4,) * 4
@@ -175,7 +175,7 @@ def test_repeat_and_take_count_steps_on_each_rank(folder):
     pipe = lopsided(folder).repeat().take(20)
     runs = on_ranks(2, loop, pipe, lanes=2, in_step=True)
     assert [len(run.batches) for run in runs] == [20, 20]
-    epoch = sum(state["epoch"] == 0 for state in runs[0].states)
+    epoch = sum(inside(state)["epoch"] == 0 for state in runs[0].states)
     assert rows_in(real(by_step(runs, epoch))) == list(range(190))
     for step in (epoch - 1, epoch, epoch + 1, 20):
         rest = on_ranks(2, loop, pipe, runs[0].states[step - 1], in_step=True)

@@ -24,7 +24,7 @@ from tests.recipes import (
     through_json,
     write_corpus,
 )
-from tests.support import assert_resumes, batches_of, plain, write_csv
+from tests.support import assert_resumes, batches_of, edited, plain, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -267,18 +267,28 @@ class TestFingerprint:
         ("change", "message"),
         [
             ({"format": "other"}, "not a streamtext state"),
-            ({"version": 3}, "has version 3"),
+            ({"version": 4}, "has version 4"),
             ({"lanes": []}, "damaged"),
-            ({"lanes": ["1 2"]}, "damaged"),
-            ({"lanes": ["1 0 1 -5"]}, "damaged"),
-            ({"lanes": [7]}, "damaged"),
-            ({"step": "5"}, "damaged"),
-            ({"sources": []}, "damaged"),
+            ({"lanes": "1 []"}, "damaged"),
         ],
     )
-    def test_a_damaged_state_is_refused(self, own, state, change, message):
+    def test_a_damaged_or_newer_state_is_refused(self, own, state, change, message):
         with pytest.raises(ValueError, match=message):
             resumed(state | change, bucketed(read(own, "*.csv")))
+
+    def test_a_changed_digit_is_noticed(self, own, state):
+        text = state["lanes"].replace('"step":5', '"step":6')
+        with pytest.raises(ValueError, match=r"damaged.*checksum"):
+            resumed(state | {"lanes": text}, bucketed(read(own, "*.csv")))
+
+    @pytest.mark.parametrize(
+        "fields",
+        [{"lanes": each} for each in ([], ["1 2"], ["1 0 1 -5"], [7])]
+        + [{"step": "5"}, {"sources": []}],
+    )
+    def test_fields_that_make_no_sense_are_refused(self, own, state, fields):
+        with pytest.raises(ValueError, match="damaged"):
+            resumed(edited(state, **fields), bucketed(read(own, "*.csv")))
 
 
 def test_a_state_of_64_lanes_is_small_and_holds_no_records(folder):
@@ -292,4 +302,4 @@ def test_a_state_of_64_lanes_is_still_small_a_terabyte_into_compressed_shards(fo
         999_999, 499, 1999, 2**20 - 1, (Cursor(200, 0, 0, ((198, 500), (199, 500))),)
     )
     state = state_after(1, RECIPES["gzip shards"](folder))
-    assert len(json.dumps(state | {"lanes": [lane_to_text(lane)] * 64})) < 4000
+    assert len(json.dumps(edited(state, lanes=[lane_to_text(lane)] * 64))) < 5000

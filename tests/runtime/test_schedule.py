@@ -7,7 +7,7 @@ from itertools import zip_longest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from streamtext._runtime.ranks.schedule import Entry, Schedule, WindowLog, given_after
+from streamtext._runtime.ranks.schedule import LoggedWindow, Schedule, WindowLog, given_after
 from streamtext._runtime.state import Cursor, LanePosition, lane_from_text, lane_to_text
 
 WORLDS = some.integers(1, 12) | some.sampled_from([16, 48, 64, 255, 1000, 1024])
@@ -98,7 +98,7 @@ def test_the_ledger_finds_each_lane_s_window_also_after_forgetting(windows):
     for lane, sizes in enumerate(windows):
         for number, size in enumerate([*sizes, None]):
             for log in (whole, forgetful):
-                log.record(lane, Entry(LanePosition(sum(sizes[:number]), number), size))
+                log.record(lane, LoggedWindow(LanePosition(sum(sizes[:number]), number), size))
     for steps in range(sum(map(sum, windows)) + 1):
         positions = whole.positions(steps, 1)
         assert sum(lane.given for lane in positions) == steps

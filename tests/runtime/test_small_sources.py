@@ -11,7 +11,7 @@ import pytest
 import streamtext as st
 from tests.ranks import on_ranks
 from tests.server import Server
-from tests.support import assert_resumes, ids_of, thorough
+from tests.support import assert_resumes, ids_of, inside, thorough
 
 LARGE = 2700
 FEW = [{"id": -n, "text": "b"} for n in range(1, 8)]
@@ -101,7 +101,7 @@ def test_four_ranks_get_a_lane_each_and_read_a_quarter(folder):
     def run(kind, exhausted):
         loader = st.DataLoader(mixed(folder, kind, exhausted).batch(50))
         ids = ids_of(batch for batch in loader if not batch.is_filler)
-        return ids, len(loader.state_dict()["lanes"]), loader.stats.mixed[0]
+        return ids, len(inside(loader.state_dict())["lanes"]), loader.stats.mixed[0]
 
     cases = [(kind, exhausted) for kind in SMALL for exhausted in ("drain", "stop", "repeat")]
     ranks = on_ranks(4, lambda: [run(*case) for case in cases])

@@ -8,6 +8,7 @@ import pytest
 
 import streamtext as st
 from streamtext._runtime.plan import Plan, default_lanes, default_sizes
+from tests.support import edited, inside
 
 ROWS = 3 << 19
 
@@ -75,7 +76,9 @@ def test_a_state_from_a_window_with_no_cap_on_its_rows_goes_on_in_that_window(
     first, state, rest = next(batches), loader.state_dict(), list(batches)
     monkeypatch.setattr("streamtext._runtime.read._FEWEST_ROWS", 1)
     assert next(iter(pipe)) != first
-    loader.load_state_dict(state)
+    loader.load_state_dict(
+        edited(state, sizes=[inside(state)["sizes"][0] | {"limits_rows": False}])
+    )
     resumed = list(loader)
-    assert resumed[:10] == rest[:10]
+    assert resumed == rest
     assert sorted(int(n) for each in [first, *resumed] for n in each["text"]) == list(range(4000))

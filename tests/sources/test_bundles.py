@@ -9,9 +9,9 @@ from itertools import pairwise
 import pytest
 
 import streamtext as st
-from streamtext._runtime.state import with_notes
 from streamtext._sources.base import origin
 from streamtext._sources.text import bundles
+from tests.support import inside
 
 COUNT, ROUNDS = 1100, 40
 
@@ -88,9 +88,9 @@ def test_files_read_the_same_together_as_apart(tmp_path, case):
 def test_only_many_files_are_bundled(tmp_path):
     def noted(count):
         pipe = st.read_jsonl(corpus(tmp_path, count=count))
-        return with_notes(st.DataLoader(pipe).state_dict())["sources"][0].get("bundle_size")
+        return inside(st.DataLoader(pipe).state_dict())["sizes"][0]["bundle"]
 
-    assert (noted(1024), noted(1025)) == (None, 64)
+    assert (noted(1024), noted(1025)) == (1, 64)
 
 
 def test_rows_come_in_order_among_large_and_compressed_files(tmp_path):

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 import streamtext as st
-from streamtext._stages.rows.fusing import fuse
+from streamtext._recipe.fusing import fuse
 from streamtext._text.words.tokenizers import DEFINITIONS
 from tests.support import ROOT
 

@@ -1,61 +1,64 @@
 """Fine-tuning a language model on chats, or on preferences between answers."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-from ..._base.errors import at_least
-from ..._stages.batches.preferences import SIDES, add_preference_inputs
-from ..._stages.rows.chats import Form, add_tokenize_chat
+from ..._stages.batches.preferences import SIDES
+from ..._stages.call import Call
+from ..._stages.rows.chats import Form
 from ..._text.chat import forms
 from ..._text.chat.tokenizer import ChatTokenizer
 from ..pipe import DataPipe
-from . import ends
+from . import head
+from .tail import Device, Overlong, Tail, builder
 
-BATCH_SIZE = ends.DefaultSize(8)
+BATCH_SIZE = 8
 
 _BESIDE = ("system", "tools")
 _ANY_FORM = Form(forms.chat_in, (), (), forms.FIELDS)
 
 
+@builder
 def chat_pipeline(
-    source: ends.Rows,
+    source: head.Rows,
     tokenizer: Any,
     *,
-    max_length: int | None = 2048,
-    batch_size: int | None = None,
-    max_tokens: int | None = None,
-    lengths: Iterable[int] | None = None,
     pack: bool = False,
     messages: str | None = None,
     tools: str | Sequence[Any] | None = None,
     train_on: Literal["assistant", "last", "all"] = "assistant",
-    overlong: Literal["cut", "drop"] = "cut",
     chat_template: str | None = None,
     template_options: Mapping[str, Any] | None = None,
+    max_length: int | None = 2048,
+    overlong: Overlong = "cut",
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     parse_special_tokens: bool = False,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
     seed: int = 0,
-    device: ends.Device = None,
+    device: Device = None,
     **read_options: Any,
 ) -> DataPipe:
     """Model inputs from chats, with "labels" on the assistant's tokens.
 
     A row has "messages", ShareGPT's "conversations", "prompt" and "completion", or Alpaca's
     fields, unless `messages` names its column. "system" and "tools" are used if they are there.
-    A batch has `batch_size` rows, 8 by default, or at most `max_tokens` cells. With `pack`, each
-    row holds whole chats and is `max_length` long. `keep` names columns for `batch.extras`, and
-    `keep_order` gives the rows in the source's order. See `tokenize_chat` for the rest.
-    `lengths` fixes the shapes of padded batches, as in `bucket_by_length`.
+    With `pack`, each row holds whole chats and is `max_length` long. A batch has 8 rows by default.
+    See `tokenize_chat` for the options of templates.
+    The manual's page on stages has the options that all builders share.
 
     >>> template = "{% for each in messages %}{{ each.content }}<|endoftext|>{% endfor %}"
     >>> pipe = st.chat_pipeline("data/chats.jsonl", "data/tokenizer.json", chat_template=template)
     >>> list(next(iter(pipe)))
     ['input_ids', 'attention_mask', 'labels']
     """
-    at_least(1, batch_size=batch_size, max_tokens=max_tokens)
-    keep = ends.kept(keep, "input_ids", "input_ids_labels")
+    given = dict(locals())
+    tail = Tail.of(given, BATCH_SIZE)
+    keep = head.kept(keep, "input_ids", "input_ids_labels")
     if pack and (keep or keep_order):
         raise ValueError("pack=True puts several chats in a row, so it has no keep or keep_order.")
     if pack and max_length is None:
@@ -67,48 +70,45 @@ def chat_pipeline(
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
     chats.check(train_on)
     form = _ANY_FORM if messages is None else Form.column(messages)
-    form = form._replace(into=("input_ids",), optional=(*form.optional, *_BESIDE))
-    rows = ends.whole_rows_of(source, form.optional, read_options)
-    options = tools, train_on, max_length, overlong
-    pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options))
+    form = replace(form, into=("input_ids",), optional=(*form.optional, *_BESIDE))
+    pipe = head.whole_rows_of(source, form.optional, read_options)
+    pipe = pipe._tokenize_chat(form, given | {"tokenizer": chats})
     pipe = pipe.select("input_ids", "input_ids_labels", *keep)
-    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
     if pack and max_length:
-        pipe = (pipe.shuffle(seed) if shuffle else pipe).pack(
+        pipe = tail.shuffled(pipe).pack(
             "input_ids",
             max_length,
             mode="best_fit",
             value=chats.engine.pad_id or 0,
             labels="input_ids_labels",
         )
-        pipe = pipe.batch(min(filter(None, [size, (max_tokens or 0) // max_length])))
+        pipe = pipe.batch(tail.packed_rows(max_length))
     else:
-        order: dict[str, Any] = {"ordered": ends.in_order(keep_order, shuffle), "shuffle": shuffle}
-        pipe = ends.batched(
-            pipe, "input_ids", size, **order, seed=seed, max_tokens=max_tokens, lengths=lengths
-        )
+        pipe = tail.batched(pipe, ["input_ids"])
     # A chat's tokenizer may pad on the left for generating, which would shift training's positions.
-    return ends.delivered(pipe.model_inputs("input_ids", "input_ids_labels", side="right"), device)
+    side: Any = "right" if chats.engine.padding_side == "left" else None
+    return tail.delivered(pipe.model_inputs("input_ids", "input_ids_labels", side=side))
 
 
+@builder
 def preference_pipeline(
-    source: ends.Rows,
+    source: head.Rows,
     tokenizer: Any,
     *,
-    max_length: int | None = 1024,
-    batch_size: int | None = BATCH_SIZE,
-    max_tokens: int | None = None,
-    lengths: Iterable[int] | None = None,
     tools: str | Sequence[Any] | None = None,
-    overlong: Literal["cut", "drop"] = "cut",
     chat_template: str | None = None,
     template_options: Mapping[str, Any] | None = None,
+    max_length: int | None = 1024,
+    overlong: Overlong = "cut",
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
     parse_special_tokens: bool = False,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
     seed: int = 0,
-    device: ends.Device = None,
+    device: Device = None,
     **read_options: Any,
 ) -> DataPipe:
     """Batches for TRL's `DPOTrainer`, from "prompt", "chosen" and "rejected".
@@ -122,23 +122,13 @@ def preference_pipeline(
     >>> next(iter(st.preference_pipeline(pairs, "data/tokenizer.json")))["completion_mask"]
     tensor([[0, 1, 1, 0], [0, 1, 1, 1]])
     """
+    given = dict(locals())
+    tail = Tail.of(given, BATCH_SIZE)
     made = [f"{side}{suffix}" for side in SIDES for suffix in ("", "_labels")]
-    keep = ends.kept(keep, *made)
+    keep = head.kept(keep, *made)
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
     form = Form(forms.preferences_in, SIDES, SIDES, ("prompt", *_BESIDE))
-    rows = ends.whole_rows_of(source, form.optional, read_options)
-    options = tools, "assistant", max_length, overlong
-    pipe = DataPipe(add_tokenize_chat(rows._recipe, form, chats, *options)).select(*made, *keep)
-    ordered = ends.in_order(keep_order, shuffle)
-    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
-    pipe = ends.batched(
-        pipe,
-        SIDES,
-        size,
-        ordered=ordered,
-        shuffle=shuffle,
-        seed=seed,
-        max_tokens=max_tokens,
-        lengths=lengths,
-    )
-    return ends.delivered(DataPipe(add_preference_inputs(pipe._recipe)), device)
+    pipe = head.whole_rows_of(source, form.optional, read_options)
+    pipe = pipe._tokenize_chat(form, given | {"tokenizer": chats, "train_on": "assistant"})
+    pipe = tail.batched(pipe.select(*made, *keep), SIDES)
+    return tail.delivered(pipe._with(Call("preference_inputs")))

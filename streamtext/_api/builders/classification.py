@@ -3,60 +3,56 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from ..._base.arrays import is_list, with_column
 from ..._base.errors import StageError, one_of
-from ..._base.json_values import is_json
 from ..._base.names import as_names
-from ..._sources.json_columns import as_numbers
-from ..._stages.batches.repeats import add_unlabelling
+from ..._stages.call import Call
 from ..._text.subword import is_subword
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
 from ..vocab import Vocab
-from . import ends
+from . import head
+from .tail import Device, Overlong, Tail, builder
 
-BATCH_SIZE = ends.DefaultSize(64)
+BATCH_SIZE = 64
 
 
+@builder
 def classification_pipeline(
-    source: ends.Rows,
+    source: head.Rows,
+    tokenizer: Any = "basic_english",
     *,
     text: str | Iterable[str] = "text",
     label: str | None = "label",
-    tokenizer: Any = "basic_english",
     ngrams: int = 1,
     vocab: Vocab | None = None,
     labels: Vocab | None = None,
     min_freq: int = 1,
-    max_length: int | None = None,
-    batch_size: int | None = BATCH_SIZE,
-    max_tokens: int | None = None,
-    lengths: Iterable[int] | None = None,
     layout: Literal["padded", "flat"] = "padded",
-    shuffle: bool = True,
-    seed: int = 0,
-    device: ends.Device = None,
     pair: str | None = None,
     task: Literal["single_label", "multi_label", "regression"] = "single_label",
+    max_length: int | None = None,
+    overlong: Overlong = "cut",
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    lengths: Iterable[int] | None = None,
+    parse_special_tokens: bool = False,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
+    shuffle: bool = True,
+    seed: int = 0,
+    device: Device = None,
     **read_options: Any,
 ) -> DataPipe:
     """Batches of "label" and "text", with "text_lengths" or, if flat, "text_offsets".
 
     With a subword tokenizer they are model inputs instead, and `pair` may name a second text.
 
-    `source` is a pipe of rows, a frame, table or dataset, or paths to read with `read_options`.
     Several `text` columns are joined. Labels of any type are numbered from 0, and " 3" and "3.0"
     count as "3". The `task` "multi_label" takes a list of them in each row, and "regression" takes
     numbers. The two vocabularies are built unless given: get them with `pipe.vocab("text")` and
     `pipe.vocab("label")`, and pass them in for evaluation. `label=None` is for prediction.
-    `keep` names columns to carry along, and `keep_order` gives the rows in the source's order.
-    A batch has `batch_size` rows, 64 by default, or at most `max_tokens` cells. `lengths` fixes its
-    shapes, as in `bucket_by_length`.
+    A batch has 64 rows by default.
+    The manual's page on stages has the options that all builders share.
 
     >>> pipe = st.classification_pipeline("data/topics.csv", batch_size=8)
     >>> sorted(next(iter(st.DataLoader(pipe))))
@@ -65,9 +61,11 @@ def classification_pipeline(
     >>> list(next(iter(pipe)))
     ['input_ids', 'attention_mask', 'labels']
     """
+    tail = Tail.of(locals(), BATCH_SIZE, labelled=label is not None)
     one_of(("padded", "flat"), layout=layout)
     one_of(("single_label", "multi_label", "regression"), task=task)
-    texts, subword = as_names(text), is_subword(tokenizer)
+    texts = as_names(text)
+    subword = is_subword(tokenizer)
     if {label, "label"} & {*texts, pair or texts[0]}:
         raise ValueError(f'text must name neither the label column nor "label", got {list(texts)}')
     if subword and (vocab is not None or (min_freq, layout) != (1, "padded")):
@@ -75,46 +73,37 @@ def classification_pipeline(
     if layout == "flat" and (max_tokens is not None or lengths is not None):
         raise ValueError('max_tokens and lengths are for padded batches. Leave out layout="flat".')
     column = "input_ids" if subword else "text"
-    keep = ends.kept(keep, column, pair, *([label, "label"] if label else []))
+    keep = head.kept(keep, column, pair, *([label, "label"] if label else []))
     names = [label, *texts, pair, *(name for name in keep if name not in texts)]
-    rows = ends.rows_of(source, names, read_options)
+    pipe = head.rows_of(source, names, read_options)
     if label is not None:
-        rows, labels = _labelled(rows, label, task, labels, subword)
-    pipe = rows
+        pipe, labels = _labelled(pipe, label, task, labels, subword)
     if texts != (column,):
         pipe = pipe.join_columns(texts, into=column, keep=bool({*keep} & {*texts}))
-    options = {"max_length": max_length} if subword else {}
-    pipe = pipe.tokenize(column, tokenizer, ngrams=ngrams, pair=pair, **options)  # type: ignore[arg-type]
+    limit = tail.cut_at(max_length)
+    pipe = pipe.tokenize(
+        column,
+        tokenizer,
+        ngrams=ngrams,
+        pair=pair,
+        max_length=limit if subword else None,
+        parse_special_tokens=parse_special_tokens,
+    )
+    pipe = tail.dropping(pipe, {column: max_length})
     if not subword:
-        pipe = pipe if max_length is None else pipe.truncate(column, max_length)
+        pipe = pipe if limit is None else pipe.truncate(column, limit)
         if vocab is None:
             vocab = pipe.build_vocab(column, min_freq=min_freq, specials=[UNK, PAD])
         pipe = pipe.to_ids(column, vocab)
     if label is not None and labels is not None:
         pipe = pipe.to_ids("label", labels, multi_hot=task == "multi_label")
-    if label and not (subword or shuffle) and keep_order is None and layout == "padded":
-        ends.warn_of_reordering("classification_pipeline", "sorted by length")
-        keep_order = False
-    ordered = ends.in_order(keep_order, shuffle, label is not None)
-    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
-    if layout == "flat" and size is not None:
-        pipe = pipe.shuffle(seed) if shuffle and not ordered else pipe
-        return ends.delivered(pipe.batch(size).flatten(column), device)
-    pipe = ends.batched(
-        pipe,
-        column,
-        size,
-        ordered=ordered,
-        shuffle=shuffle,
-        seed=seed,
-        max_tokens=max_tokens,
-        lengths=lengths,
-        balance=subword,
-    )
+    if layout == "flat":
+        return tail.delivered(tail.shuffled(pipe).batch(batch_size or BATCH_SIZE).flatten(column))
+    pipe = tail.batched(pipe, [column])
     pipe = pipe.model_inputs(column, label and "label") if subword else pipe.pad(column)
-    if lengths is not None and label and not subword and task == "single_label":
-        pipe = DataPipe(add_unlabelling(pipe._recipe, "label"))
-    return ends.delivered(pipe, device)
+    if label and not subword and task == "single_label":
+        pipe = tail.unlabelling(pipe, "label")
+    return tail.delivered(pipe)
 
 
 def _labelled(
@@ -122,21 +111,20 @@ def _labelled(
 ) -> tuple[DataPipe, Vocab | None]:
     """The rows with their labels in "label", and the vocabulary of those if they need one."""
     if task == "single_label":
-        rows = given.join_columns(label, into="label")._tidy_labels()
+        rows = given.join_columns(label, into="label")._with(Call("tidy_labels"))
     else:
         rows = given if label == "label" else given.rename({label: "label"})
     if task == "regression":
         if labels is not None:
             raise ValueError('task="regression" takes no vocabulary of labels')
-        return ends.read_as(rows, float_labels), None
+        return rows._with(Call("float_labels")), None
     if labels is None:
         try:
             labels = rows.build_vocab("label", order="natural")
         except StageError as error:
-            if task == "single_label" and "holds list<" in str(error):
-                raise ValueError('the labels are lists. Pass task="multi_label".') from error
+            if task == "single_label" and isinstance(error.__cause__, TypeError):
+                raise ValueError(f'{error}. For lists, pass task="multi_label".') from error
             raise
-        # Each score would be a class, which released programs with word tokenizers may rely on.
         if subword and task == "single_label" and _are_scores(labels):
             raise ValueError(
                 'the labels are fractions. Pass task="regression", or if they are classes, their'
@@ -150,11 +138,3 @@ def _labelled(
 def _are_scores(labels: Vocab) -> bool:
     digits = [each.removeprefix("-").replace(".", "", 1) for each in labels]
     return all(map(str.isdecimal, digits)) and any("." in each for each in labels)
-
-
-def float_labels(rows: pa.RecordBatch) -> pa.RecordBatch:
-    values = rows["label"]
-    values = as_numbers(values) if is_json(values.type) else values
-    values = pc.utf8_trim_whitespace(values) if values.type == pa.string() else values
-    kind = pa.list_(pa.float32()) if is_list(values.type) else pa.float32()
-    return with_column(rows, "label", values.cast(kind, safe=False))

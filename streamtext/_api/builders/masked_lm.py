@@ -4,36 +4,37 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..pipe import DataPipe
-from . import ends
+from . import head
+from .tail import Device, Overlong, Tail, builder
 
-BATCH_SIZE = ends.DefaultSize(32)
+BATCH_SIZE = 32
 
 
+@builder
 def masked_lm_pipeline(
-    source: ends.Rows,
+    source: head.Rows,
     tokenizer: Any,
     *,
     text: str = "text",
-    max_length: int | None = 512,
     probability: float = 0.15,
     whole_words: bool = False,
-    batch_size: int | None = BATCH_SIZE,
+    max_length: int | None = 512,
+    overlong: Overlong = "cut",
+    batch_size: int | None = None,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
+    parse_special_tokens: bool = False,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
     seed: int = 0,
-    device: ends.Device = None,
+    device: Device = None,
     **read_options: Any,
 ) -> DataPipe:
     """Model inputs with tokens masked anew in each epoch, and "labels" that say what they were.
 
-    `source` is a pipe of rows, a frame, table or dataset, or paths to read with `read_options`.
-    Each text is cut to `max_length`. See `mask_tokens` for the masking. `keep` names columns for
-    `batch.extras`, and `keep_order` gives the rows in the source's order, as `shuffle=False` does.
-    A batch has `batch_size` rows, 32 by default, or at most `max_tokens` cells. `lengths` fixes its
-    shapes, as in `bucket_by_length`.
+    See `mask_tokens` for the masking. A batch has 32 rows by default.
+    The manual's page on stages has the options that all builders share.
 
     >>> from transformers import BertTokenizer
     >>> names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "hello"]
@@ -42,20 +43,13 @@ def masked_lm_pipeline(
     >>> batch["labels"]
     tensor([[-100, 5, -100]])
     """
-    engine, labels = ends.subword("masked_lm_pipeline", tokenizer), f"{text}_labels"
-    pipe = ends.rows_of(source, [text, *ends.kept(keep, text, labels)], read_options)
-    pipe = pipe.tokenize(text, engine, max_length=max_length)
-    pipe = pipe.mask_tokens(text, probability, whole_words, seed=seed)
-    ordered = ends.in_order(keep_order, shuffle)
-    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
-    pipe = ends.batched(
-        pipe,
-        text,
-        size,
-        ordered=ordered,
-        shuffle=shuffle,
-        seed=seed,
-        max_tokens=max_tokens,
-        lengths=lengths,
+    tail = Tail.of(locals(), BATCH_SIZE)
+    engine = head.subword("masked_lm_pipeline", tokenizer, parse_special_tokens)
+    labels = f"{text}_labels"
+    pipe = head.rows_of(source, [text, *head.kept(keep, text, labels)], read_options)
+    pipe = pipe.tokenize(
+        text, engine, max_length=tail.cut_at(max_length), parse_special_tokens=parse_special_tokens
     )
-    return ends.delivered(pipe.model_inputs(text, labels), device)
+    pipe = tail.dropping(pipe, {text: max_length})
+    pipe = pipe.mask_tokens(text, probability, whole_words, seed=seed)
+    return tail.delivered(tail.batched(pipe, [text]).model_inputs(text, labels))

@@ -6,66 +6,62 @@ from typing import Any
 from ..._sources.files import Paths
 from ..pipe import DataPipe
 from ..readers.texts import read_parallel
-from . import ends
+from . import head
+from .tail import Device, Overlong, Tail, builder
 
 BATCH_SIZE = 32
 
 
+@builder
 def seq2seq_pipeline(
-    source: Mapping[str, Paths] | ends.Rows,
+    source: Mapping[str, Paths] | head.Rows,
     tokenizer: Any,
     *,
     src: str = "src",
     trg: str | None = "trg",
-    max_length: int | None = None,
     max_target_length: int | None = None,
+    max_length: int | None = None,
+    overlong: Overlong = "cut",
     batch_size: int | None = None,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
+    parse_special_tokens: bool = False,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
     seed: int = 0,
-    device: ends.Device = None,
+    device: Device = None,
     **read_options: Any,
 ) -> DataPipe:
     """Model inputs from the text in `src`, with the ids of the text in `trg` as "labels".
 
-    `source` and the sizes of batches are as in `translation_pipeline`, with 32 rows by default.
-    `tokenizer` is a subword tokenizer, or a pair where the target has its own. The sides are cut to
-    `max_length` and `max_target_length`. `trg=None` is for prediction. `keep` names columns for
-    `batch.extras`, and `keep_order` gives the rows in the source's order, as `shuffle=False` does.
+    `source` may also map names to files that are aligned line by line. `tokenizer` is a subword
+    tokenizer, or a pair where the target has its own. `max_length` holds for both sides, unless
+    `max_target_length` is given. `trg=None` is for prediction. A batch has 32 rows by default.
+    The manual's page on stages has the options that all builders share.
 
     >>> files = {"src": "data/parallel/train.de", "trg": "data/parallel/train.en"}
     >>> list(next(iter(st.seq2seq_pipeline(files, "data/tokenizer.json"))))
     ['input_ids', 'attention_mask', 'labels']
     """
+    tail = Tail.of(locals(), BATCH_SIZE, labelled=trg is not None)
     if isinstance(source, Mapping):
         source, read_options = read_parallel(source, **read_options), {}
-    each = tokenizer if isinstance(tokenizer, tuple | list) else [tokenizer]
-    if len(each) not in (1, 2):
-        raise ValueError(f"tokenizer must be one for both sides or a pair, got {len(each)} items")
     source_code, target_code = (getattr(tokenizer, f"{side}_lang", None) for side in ("src", "tgt"))
     if trg is not None and target_code not in (None, source_code):
         raise ValueError(
             "the tokenizer has a tgt_lang, but the targets would get its src_lang's code. Pass a"
             f" pair, whose second tokenizer has src_lang={target_code!r}."
         )
-    engines = [ends.subword("seq2seq_pipeline", one) for one in each]
-    pipe = ends.rows_of(source, [src, trg, *ends.kept(keep, src, trg)], read_options)
-    pipe, sides = pipe.tokenize(src, engines[0], max_length=max_length), [src]
-    if trg is not None:
-        pipe, sides = pipe.tokenize(trg, engines[-1], max_length=max_target_length), [src, trg]
-    size = ends.rows_in_a_batch(batch_size, max_tokens, BATCH_SIZE)
-    ordered = ends.in_order(keep_order, shuffle, trg is not None)
-    pipe = ends.batched(
-        pipe,
-        sides,
-        size,
-        ordered=ordered,
-        shuffle=shuffle,
-        seed=seed,
-        max_tokens=max_tokens,
-        lengths=lengths,
-    )
-    return ends.delivered(pipe.model_inputs(src, trg), device)
+    first, second = head.pair_of("tokenizer", tokenizer)
+    engines = [head.subword("seq2seq_pipeline", first, parse_special_tokens)] * 2
+    if second is not first:
+        engines[1] = head.subword("seq2seq_pipeline", second, parse_special_tokens)
+    limits = {src: max_length} | ({} if trg is None else {trg: max_target_length or max_length})
+    pipe = head.rows_of(source, [src, trg, *head.kept(keep, src, trg)], read_options)
+    for (side, limit), engine in zip(limits.items(), engines, strict=False):
+        pipe = pipe.tokenize(
+            side, engine, max_length=tail.cut_at(limit), parse_special_tokens=parse_special_tokens
+        )
+    pipe = tail.batched(tail.dropping(pipe, limits), list(limits))
+    return tail.delivered(pipe.model_inputs(src, trg))

@@ -6,16 +6,9 @@ from typing import Any, Literal
 from typing_extensions import Self
 
 from ..._base.names import as_names
-from ..._stages.batches.collator import add_collate
-from ..._stages.batches.functions import add_transpose
-from ..._stages.batches.model_inputs import add_model_inputs
-from ..._stages.batches.pad import add_flatten, add_pad
-from ..._stages.windows.batch import add_batch
-from ..._stages.windows.bucket import add_bucket
-from ..._stages.windows.functions import add_batch_by, add_map_window
-from ..._stages.windows.pack.rows import add_pack
-from ..._stages.windows.shuffle import add_shuffle
-from .base import BasePipe, Names, Side, repeated
+from ..._stages.windows.bucket import ascending
+from ..._stages.windows.pack.rows import padding_of
+from .base import BasePipe, Names, Side
 
 
 class BatchMethods(BasePipe):
@@ -25,7 +18,7 @@ class BatchMethods(BasePipe):
         >>> sorted(row["text"] for row in st.from_iterable(["b", "c", "a"]).shuffle(seed=1))
         ['a', 'b', 'c']
         """
-        return self._with(add_shuffle(self._recipe, seed))
+        return self._then(self.shuffle, locals())
 
     def map_window(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> Self:
         """Replace each window's rows, as a pyarrow Table, with the Table that `fn` returns.
@@ -35,7 +28,7 @@ class BatchMethods(BasePipe):
         >>> list(st.from_iterable(["b", "a"]).map_window(lambda table: table.sort_by("text")))
         [{'text': 'a'}, {'text': 'b'}]
         """
-        return self._with(add_map_window(self._recipe, fn, random, seed))
+        return self._then(self.map_window, locals())
 
     def pack(
         self,
@@ -62,10 +55,8 @@ class BatchMethods(BasePipe):
         >>> list(pipe)
         [{'x': [5, 6, 7, 0], 'labels': [-100, 6, -100, -100], 'x_lengths': 3}]
         """
-        ids = {"position_ids": position_ids, "document_ids": document_ids, "labels": labels}
-        extras = {**ids, "cu_seqlens": cu_seqlens}
-        options = (mode, value, companions, max_documents)
-        return self._with(add_pack(self._recipe, column, length, *options, extras))
+        companions = padding_of(self._recipe.columns, companions) if companions else ()
+        return self._then(self.pack, locals())
 
     def batch(self, size: int, *, drop_last: bool = False, fill: bool = False) -> Self:
         """Group rows into batches of `size`. A window may end with a short one.
@@ -75,7 +66,7 @@ class BatchMethods(BasePipe):
         >>> list(st.from_iterable([{"x": 1}, {"x": 2}, {"x": 3}]).batch(2))
         [{'x': tensor([1, 2])}, {'x': tensor([3])}]
         """
-        return self._with(add_batch(self._recipe, size, drop_last, fill))
+        return self._then(self.batch, locals())
 
     def bucket_by_length(
         self,
@@ -105,10 +96,9 @@ class BatchMethods(BasePipe):
         >>> [tuple(batch["x"].shape) for batch in pipe]
         [(4, 2), (2, 4)]
         """
-        flags = {"longest_first": longest_first, "drop_last": drop_last, "fill": fill}
-        flags["balance"] = bool(balance)
-        names = as_names(columns)
-        return self._with(add_bucket(self._recipe, names, batch_size, max_tokens, lengths, **flags))
+        columns = as_names(columns)
+        lengths = None if lengths is None else ascending(lengths)
+        return self._then(self.bucket_by_length, locals())
 
     def batch_by(self, fn: Callable[..., Any], random: bool = False, *, seed: int = 0) -> Self:
         """Make a window's batches with `fn(table)`, which gives the row numbers of each.
@@ -118,9 +108,8 @@ class BatchMethods(BasePipe):
         >>> list(st.from_iterable(["a", "b", "c"]).batch_by(lambda table: [[2, 0], [1]]))
         [{'text': ['c', 'a']}, {'text': ['b']}]
         """
-        return self._with(add_batch_by(self._recipe, fn, random, seed))
+        return self._then(self.batch_by, locals())
 
-    @repeated
     def pad(
         self,
         columns: Names,
@@ -139,10 +128,9 @@ class BatchMethods(BasePipe):
         >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).pad("x", value=0))
         [{'x': tensor([[5, 0], [6, 7]]), 'x_lengths': tensor([1, 2])}]
         """
-        names = as_names(columns)
-        return self._with(add_pad(self._recipe, names, value, side, length, multiple_of, mask))
+        columns = as_names(columns)
+        return self._then(self.pad, locals())
 
-    @repeated
     def model_inputs(
         self,
         column: str,
@@ -167,7 +155,7 @@ class BatchMethods(BasePipe):
         >>> batch["attention_mask"], batch["labels"], batch.extras
         (tensor([[1, 0], [1, 1]]), tensor([1, 0]), {'n': ['a', 'b']})
         """
-        return self._with(add_model_inputs(self._recipe, column, labels, side, length, multiple_of))
+        return self._then(self.model_inputs, locals())
 
     def collate(self, fn: Callable[[list[dict[str, Any]]], Any], *, seed: int = 0) -> Self:
         """In place of `pad`, make each batch with `fn(list of rows)`: a transformers collator, say.
@@ -179,18 +167,16 @@ class BatchMethods(BasePipe):
         >>> list(pipe.collate(lambda rows: {"text": "+".join(row["text"] for row in rows)}))
         [{'text': 'a+b'}, {'text': 'c'}]
         """
-        return self._with(add_collate(self._recipe, fn, seed))
+        return self._then(self.collate, locals(), on_rows=True)
 
-    @repeated
     def flatten(self, column: str) -> Self:
         """Put a batch's ids end to end and add `<column>_offsets`, as `EmbeddingBag` takes them.
 
         >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).batch(2).flatten("x"))
         [{'x': tensor([5, 6, 7]), 'x_offsets': tensor([0, 1])}]
         """
-        return self._with(add_flatten(self._recipe, column))
+        return self._then(self.flatten, locals())
 
-    @repeated
     def transpose(self, columns: Names) -> Self:
         """Turn [batch, length] tensors into contiguous [length, batch] ones.
 
@@ -198,4 +184,5 @@ class BatchMethods(BasePipe):
         >>> next(iter(pipe))["x"].shape
         torch.Size([3, 1])
         """
-        return self._with(add_transpose(self._recipe, as_names(columns)))
+        columns = as_names(columns)
+        return self._then(self.transpose, locals())

@@ -7,22 +7,15 @@ from typing import Any, Literal
 from typing_extensions import Self
 
 from ..._base.names import as_names
-from ..._stages.batches.functions import add_map_batch
-from ..._stages.rows import functions, lengths
-from ..._stages.rows.cache import add_cache
-from ..._stages.rows.chats import Form, add_tokenize_chat
-from ..._stages.rows.columns import add_join, add_rename, add_select, add_tidy_labels
-from ..._stages.rows.masking import add_mask_tokens
-from ..._stages.rows.split import split, split_by
-from ..._stages.rows.subwords import SubwordOptions
-from ..._stages.rows.words import add_to_ids, add_tokenize
+from ..._stages.call import Call
+from ..._stages.rows.chats import Form, tools_for
 from ..._text.chat.tokenizer import ChatTokenizer
+from ..._text.subword import engine_of, is_subword
 from ..vocab import Vocab
-from .base import BasePipe, Names, Side, repeated
+from .base import BasePipe, Names, Side
 
 
 class RowMethods(BasePipe):
-    @repeated
     def map(
         self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
     ) -> Self:
@@ -34,11 +27,8 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable(["ab"]).map(lambda row: {**row, "n": len(row["text"])}))
         [{'text': 'ab', 'n': 2}]
         """
-        if self._recipe.batching and not batched:
-            return self._with(add_map_batch(self._recipe, fn, random, seed))
-        return self._with(functions.add_map(self._recipe, fn, batched, random, seed))
+        return self._then(self.map, locals(), on_rows=False)
 
-    @repeated
     def flat_map(self, fn: Callable[..., Any], *, random: bool = False, seed: int = 0) -> Self:
         """Replace each row with the rows that `fn(row)` returns or yields. See `map` for `random`.
 
@@ -46,7 +36,7 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable(["a b", ""]).flat_map(words))
         [{'word': 'a'}, {'word': 'b'}]
         """
-        return self._with(functions.add_flat_map(self._recipe, fn, random, seed))
+        return self._then(self.flat_map, locals())
 
     def filter(
         self, fn: Callable[..., Any], batched: bool = False, *, random: bool = False, seed: int = 0
@@ -56,7 +46,7 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable(["a", ""]).filter(lambda row: row["text"]))
         [{'text': 'a'}]
         """
-        return self._with(functions.add_filter(self._recipe, fn, batched, random, seed))
+        return self._then(self.filter, locals())
 
     def filter_by_length(
         self, columns: Names, min_length: int = 0, max_length: int | None = None
@@ -66,28 +56,25 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable(["a", "abc"]).filter_by_length("text", max_length=2))
         [{'text': 'a'}]
         """
-        names = as_names(columns)
-        return self._with(lengths.add_filter_by_length(self._recipe, names, min_length, max_length))
+        columns = as_names(columns)
+        return self._then(self.filter_by_length, locals())
 
-    @repeated
     def select(self, columns: Names, *more: str) -> Self:
         """Keep these columns of each row or batch, in this order.
 
         >>> list(st.from_iterable([{"a": 1, "b": 2}]).select("b"))
         [{'b': 2}]
         """
-        return self._with(add_select(self._recipe, as_names([*as_names(columns), *more])))
+        return self._then(self.select, {"columns": as_names([*as_names(columns), *more])})
 
-    @repeated
     def rename(self, mapping: Mapping[str, str] | None = None, /, **names: str) -> Self:
         """Rename columns of each row or batch, from old name to new.
 
         >>> list(st.from_iterable([{"a": 1}]).rename({"a": "b"}))
         [{'b': 1}]
         """
-        return self._with(add_rename(self._recipe, {**(mapping or {}), **names}))
+        return self._with(Call("rename", {"mapping": {**(mapping or {}), **names}}, bare=1))
 
-    @repeated
     def join_columns(
         self, columns: Names, into: str = "text", *, separator: str = " ", keep: bool = False
     ) -> Self:
@@ -96,9 +83,9 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable([{"a": "x", "b": "y"}]).join_columns(["a", "b"], into="text"))
         [{'text': 'x y'}]
         """
-        return self._with(add_join(self._recipe, as_names(columns), into, separator, keep))
+        columns = as_names(columns)
+        return self._then(self.join_columns, locals())
 
-    @repeated
     def tokenize(
         self,
         column: str,
@@ -139,19 +126,10 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable(["A b"]).tokenize("text", "whitespace", lower=True, ngrams=2))
         [{'text': ['a', 'b', 'a b']}]
         """
-        options = SubwordOptions(
-            pair,
-            max_length,
-            add_special_tokens,
-            parse_special_tokens,
-            engine,
-            as_names(align) if align else (),
-            word_index,
-            stride,
-            truncation,
-            offsets,
-        )
-        return self._with(add_tokenize(self._recipe, column, tokenizer, lower, ngrams, options))
+        if is_subword(tokenizer):
+            tokenizer = engine_of(tokenizer, parse_special_tokens)
+        align = as_names(align) if align else None
+        return self._then(self.tokenize, locals())
 
     def tokenize_chat(
         self,
@@ -180,10 +158,19 @@ class RowMethods(BasePipe):
         >>> list(rows.tokenize_chat("chat", "data/tokenizer.json", chat_template=template))
         [{'chat': [64, 511, 65, 511], 'chat_labels': [-100, -100, 65, 511]}]
         """
-        chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
-        chats.check(train_on)
-        options = tools, train_on, max_length, overlong
-        return self._with(add_tokenize_chat(self._recipe, Form.column(column), chats, *options))
+        tokenizer = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
+        tokenizer.check(train_on)
+        return self._tokenize_chat(Form.column(column), locals())
+
+    def _tokenize_chat(self, form: Form, given: Mapping[str, Any]) -> Self:
+        """`given` holds a `ChatTokenizer`, and the options of `tokenize_chat`."""
+        columns = form.needs or form.into
+        options = {
+            name: given[name] for name in given.keys() - {"chat_template", "template_options"}
+        }
+        options["column"] = columns[0] if len(columns) == 1 else columns
+        options["tools"] = tools_for(given["tools"])
+        return self._then(self.tokenize_chat, options, form=form)
 
     def mask_tokens(
         self, column: str, probability: float = 0.15, whole_words: bool = False, *, seed: int = 0
@@ -199,9 +186,9 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable(["a"]).tokenize("text", subword).mask_tokens("text", 1.0))
         [{'text': [512], 'text_labels': [64]}]
         """
-        return self._with(add_mask_tokens(self._recipe, column, probability, whole_words, seed))
+        probability = float(probability)
+        return self._then(self.mask_tokens, locals())
 
-    @repeated
     def to_ids(self, column: str, vocab: Vocab, *, multi_hot: bool = False) -> Self:
         """Look up each token. A column of labels, strings or whole numbers, gets one id a row.
 
@@ -218,9 +205,8 @@ class RowMethods(BasePipe):
             raise TypeError(
                 f"to_ids takes a Vocab, got a {type(vocab).__name__}. Use st.Vocab(tokens)."
             )
-        return self._with(add_to_ids(self._recipe, column, vocab._frozen(), multi_hot))
+        return self._then(self.to_ids, locals() | {"vocab": vocab._frozen()})
 
-    @repeated
     def add_tokens(
         self, column: str, bos: str | int | None = None, eos: str | int | None = None
     ) -> Self:
@@ -229,16 +215,16 @@ class RowMethods(BasePipe):
         >>> list(st.from_iterable(["a"]).tokenize("text").add_tokens("text", "<s>", "</s>"))
         [{'text': ['<s>', 'a', '</s>']}]
         """
-        return self._with(lengths.add_ends(self._recipe, column, bos, eos))
+        return self._then(self.add_tokens, locals())
 
-    @repeated
     def truncate(self, columns: Names, length: int, *, side: Side = "right") -> Self:
         """Cut rows down to `length` tokens, dropping those on `side`.
 
         >>> list(st.from_iterable(["a b c"]).tokenize("text").truncate("text", 2))
         [{'text': ['a', 'b']}]
         """
-        return self._with(lengths.add_truncate(self._recipe, as_names(columns), length, side))
+        columns = as_names(columns)
+        return self._then(self.truncate, locals())
 
     def split(
         self, fractions: Sequence[float], seed: int = 0, *, by: Names | None = None
@@ -255,9 +241,12 @@ class RowMethods(BasePipe):
         >>> [len(list(part)) for part in st.from_iterable(["row"] * 9).split([0.9, 0.1], by="text")]
         [9, 0]
         """
-        if by is not None:
-            return tuple(map(self._with, split_by(self._recipe, fractions, seed, as_names(by))))
-        return tuple(map(self._with, split(self._recipe, fractions, seed)))
+        given = {
+            "fractions": list(fractions),
+            "seed": seed,
+            "by": None if by is None else as_names(by),
+        }
+        return tuple(self._then(self.split, given, part=n) for n in range(len(fractions) or 1))
 
     def cache(
         self, dir: str | os.PathLike[str], *, key: str | None = None, max_size: int = 64 << 30
@@ -271,8 +260,7 @@ class RowMethods(BasePipe):
         >>> list(words) == list(words)
         True
         """
-        return self._with(add_cache(self._recipe, os.fspath(dir), key, max_size))
-
-    @repeated
-    def _tidy_labels(self) -> Self:
-        return self._with(add_tidy_labels(self._recipe))
+        dir = os.fspath(dir)
+        if "://" not in dir:
+            dir = os.path.abspath(os.path.expanduser(dir))
+        return self._then(self.cache, locals())

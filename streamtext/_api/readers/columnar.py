@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..._base.names import call
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.formats.arrow import ArrowSource
 from ..._sources.formats.parquet import ParquetSource
-from ..._stages.recipe import Recipe
 from ..pipe import DataPipe
+from .start import pipe_of
 
 
 def read_parquet(
@@ -31,8 +30,7 @@ def read_parquet(
     [{'text': 'hello'}]
     """
     source = ParquetSource(**locals())
-    label = call("read_parquet", columns=source.columns, partitions=partitions)
-    return DataPipe(Recipe.of(source, label))
+    return pipe_of(source, read_parquet, columns=source.columns, partitions=partitions)
 
 
 def read_arrow(
@@ -51,4 +49,4 @@ def read_arrow(
     [{'id': 7, 'text': 'hello'}]
     """
     source = ArrowSource(**locals())
-    return DataPipe(Recipe.of(source, source.label))
+    return pipe_of(source, read_arrow, columns=source.columns)

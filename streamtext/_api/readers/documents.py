@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..._base.names import call
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.formats.documents import DocumentSource
 from ..._sources.text.source import MAX_RECORD_SIZE
-from ..._stages.recipe import Recipe
 from ..pipe import DataPipe
-from .texts import decoding
+from .start import decoding, pipe_of
 
 
 def read_documents(
@@ -35,5 +33,4 @@ def read_documents(
     [{'text': 'A delight.', 'path': 'pos/1.txt', 'folder': 'pos'}]
     """
     source = DocumentSource(**locals())
-    how = decoding(source.encoding, encoding_errors)
-    return DataPipe(Recipe.of(source, call("read_documents", columns=source.columns, **how)))
+    return pipe_of(source, read_documents, columns=source.columns, **decoding(source))

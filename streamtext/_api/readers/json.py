@@ -1,15 +1,14 @@
 """The readers of JSON."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..._base.names import call
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.formats.jsonl.array import JsonSource
 from ..._sources.formats.jsonl.source import MAX_DEPTH, JsonlSource
 from ..._sources.text.source import MAX_RECORD_SIZE
-from ..._stages.recipe import Recipe
 from ..pipe import DataPipe
+from .start import decoding, pipe_of
 
 
 def read_jsonl(
@@ -36,7 +35,7 @@ def read_jsonl(
     >>> list(st.read_jsonl("posts.jsonl", columns=["text", "meta.year"]))
     [{'text': 'hello', 'meta.year': 1999}]
     """
-    return _pipe(JsonlSource(**locals()))
+    return _pipe(JsonlSource(**locals()), read_jsonl)
 
 
 def read_json(
@@ -61,17 +60,9 @@ def read_json(
     >>> list(st.read_json("squad.json", field="data"))
     [{'title': 'Mill'}]
     """
-    return _pipe(JsonSource(**locals()), field=field)
+    return _pipe(JsonSource(**locals()), read_json, field=field)
 
 
-def _pipe(source: JsonlSource, field: str | None = None) -> DataPipe:
-    label = call(
-        f"read_{source.format}",
-        field=field,
-        columns=source.columns,
-        types=source.types or None,
-        encoding=source.encoding,
-        max_depth=None if source.max_depth == MAX_DEPTH else source.max_depth,
-        encoding_errors=None if source.encoding_errors == "strict" else source.encoding_errors,
-    )
-    return DataPipe(Recipe.of(source, label))
+def _pipe(source: JsonlSource, reader: Callable[..., DataPipe], **options: Any) -> DataPipe:
+    options |= {"columns": source.columns, "types": source.types or None}
+    return pipe_of(source, reader, max_depth=source.max_depth, **options, **decoding(source))

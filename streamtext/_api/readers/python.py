@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, BinaryIO, Literal
 
 from ..._base.errors import DataError, one_of
-from ..._base.names import call
+from ..._recipe.compile import compiled
 from ..._sources.blocks import Item
 from ..._sources.decoded import UserFileSource
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.iterable import WINDOW_ROWS, IterableSource
 from ..._sources.shards import ShardSource
-from ..._stages.recipe import Recipe
-from ..._stages.windows.mix import mixed
+from ..._stages.call import Call
+from ..._stages.windows.mix import weights_for
 from ..pipe import DataPipe
+from .start import pipe_of
 
 
 def read_files(
@@ -37,7 +38,7 @@ def read_files(
     [{'word': 'One', 'file': 'a.txt'}, {'word': 'fish', 'file': 'a.txt'}]
     """
     source = UserFileSource(**locals())
-    return DataPipe(Recipe.of(source, source.label))
+    return pipe_of(source, read_files, decode=decode, columns=source.columns)
 
 
 def from_shards(
@@ -57,7 +58,7 @@ def from_shards(
     [{'id': 0}, {'id': 1}, {'id': 2}]
     """
     source = ShardSource(**locals())
-    return DataPipe(Recipe.of(source, source.label))
+    return pipe_of(source, from_shards, read=read)
 
 
 def from_iterable(
@@ -77,8 +78,7 @@ def from_iterable(
     [{'label': 1, 'text': 'good'}]
     """
     source = IterableSource(iterable, names, sharded, window_size)
-    label = call("from_iterable", names=source.peek_columns(), sharded=sharded)
-    return DataPipe(Recipe.of(source, label))
+    return pipe_of(source, from_iterable, names=source.peek_columns(), sharded=sharded or None)
 
 
 def mix(
@@ -117,6 +117,11 @@ def mix(
         raise TypeError(
             "mix takes a list of pipes or a dict, as in mix([a, b], weights=[0.7, 0.3])"
         )
-    return DataPipe(
-        mixed([pipe._recipe for pipe in each], names, weights, by, column, exhausted, bool(dither))
-    )
+    options = {
+        "pipes": [pipe._recipe.calls for pipe in each],
+        "weights": weights_for(weights, names, len(each)),
+        "exhausted": exhausted,
+        "dither": bool(dither),
+    }
+    call = Call.of(mix, options, tokens_of=column if by == "tokens" else None, names=names)
+    return DataPipe(compiled([call]))

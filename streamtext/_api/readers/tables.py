@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..._base.names import call
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.formats.csv.source import CsvSource
 from ..._sources.text.source import MAX_RECORD_SIZE
-from ..._stages.recipe import Recipe
 from ..pipe import DataPipe
+from .start import decoding, pipe_of
 
 
 def read_csv(
@@ -43,18 +42,17 @@ def read_csv(
     ['label', 'text']
     """
     source = CsvSource(**locals())
-    label = call(
-        "read_csv",
+    return pipe_of(
+        source,
+        read_csv,
         names=source.names,
         columns=source.columns,
         types=source.types or None,
         delimiter=delimiter,
-        quoting=None if quoting is None else int(quoting),
+        quoting=None if quoting is None else bool(quoting),
         skip_lines=skip_lines,
-        encoding=source.encoding,
         sequential=sequential,
-        encoding_errors=None if encoding_errors == "strict" else encoding_errors,
         quotechar=quotechar,
         escapechar=escapechar,
+        **decoding(source),
     )
-    return DataPipe(Recipe.of(source, label))

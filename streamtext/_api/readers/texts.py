@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from ..._base.errors import one_of
-from ..._base.names import call
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.formats.conll import ConllSource
 from ..._sources.formats.fasttext import LABEL_PREFIX, FastTextSource
@@ -12,8 +11,8 @@ from ..._sources.formats.lines import LineSource
 from ..._sources.formats.paragraphs import ParagraphSource
 from ..._sources.formats.parallel import ParallelSource
 from ..._sources.text.source import MAX_RECORD_SIZE
-from ..._stages.recipe import Recipe
 from ..pipe import DataPipe
+from .start import decoding, pipe_of
 
 
 def read_text(
@@ -45,14 +44,9 @@ def read_text(
     if keep_blank and by == "paragraph":
         raise ValueError("read_text: blank lines divide paragraphs, so leave keep_blank out")
     source = (LineSource if by == "line" else ParagraphSource)(**options)
-    label = call(
-        "read_text",
-        keep_blank=keep_blank,
-        keep_ends=keep_ends,
-        by=None if by == "line" else by,
-        **decoding(source.encoding, encoding_errors),
+    return pipe_of(
+        source, read_text, keep_blank=keep_blank, keep_ends=keep_ends, by=by, **decoding(source)
     )
-    return DataPipe(Recipe.of(source, label))
 
 
 def read_parallel(
@@ -78,8 +72,14 @@ def read_parallel(
     options = dict(locals())
     source = ParallelSource(options.pop("paths"), **options)
     chosen = None if columns is None else source.columns
-    how = decoding(source.encoding, encoding_errors)
-    return DataPipe(Recipe.of(source, call("read_parallel", list(paths), columns=chosen, **how)))
+    return pipe_of(
+        source,
+        read_parallel,
+        paths=list(paths),
+        columns=chosen,
+        encoding=source.encoding,
+        encoding_errors=encoding_errors,
+    )
 
 
 def read_conll(
@@ -105,9 +105,9 @@ def read_conll(
     {'tokens': ['Oslo', 'sleeps'], 'tags': ['B-LOC', 'O']}
     """
     source = ConllSource(**locals())
-    how = decoding(source.encoding, encoding_errors)
-    label = call("read_conll", names=source.names, columns=source.columns, **how)
-    return DataPipe(Recipe.of(source, label))
+    return pipe_of(
+        source, read_conll, names=source.names, columns=source.columns, **decoding(source)
+    )
 
 
 def read_fasttext(
@@ -129,15 +129,6 @@ def read_fasttext(
     [{'labels': ['tea', 'milk'], 'text': 'Which goes in first?'}]
     """
     source = FastTextSource(**locals())
-    label = call(
-        "read_fasttext",
-        label_prefix=None if label_prefix == LABEL_PREFIX else label_prefix,
-        columns=source.columns,
-        **decoding(source.encoding, encoding_errors),
+    return pipe_of(
+        source, read_fasttext, label_prefix=label_prefix, columns=source.columns, **decoding(source)
     )
-    return DataPipe(Recipe.of(source, label))
-
-
-def decoding(encoding: str | None, errors: str) -> dict[str, str | None]:
-    """The part of a reader's label that says how bytes become text."""
-    return {"encoding": encoding, "encoding_errors": None if errors == "strict" else errors}

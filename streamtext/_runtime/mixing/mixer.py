@@ -35,7 +35,7 @@ class Mixer:
         self._missed = [0] * len(readers)  # how many of the latest windows had none of its rows
 
     def gather(
-        self, add: Callable[[Chunk], None], has_room: Callable[[list[list[Chunk]]], bool]
+        self, add: Callable[[Chunk], None], has_room: Callable[[], bool]
     ) -> list[list[Chunk]] | None:
         """Read the source that is furthest behind its weight, then cut the others to its level."""
         mix = self._mix
@@ -60,7 +60,7 @@ class Mixer:
         while True:
             behind = min(live, key=lambda i: amounts[i] / mix.weights[i])
             level = amounts[behind] / mix.weights[behind]
-            if full := level > 0 and not has_room(chunks):
+            if full := level > 0 and not has_room():
                 break
             if chunk := readers[behind].take():
                 chunks[behind].append(chunk)

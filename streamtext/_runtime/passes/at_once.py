@@ -13,11 +13,11 @@ from ..._base.arrays import from_rows, snapshot
 from ..._base.errors import StageError, listed, no_such_column
 from ..._base.json_values import has_json
 from ..._base.names import spelling_of
+from ..._recipe.fusing import fuse
 from ..._stages.batches.batch import Batch
 from ..._stages.batches.collate import StoredRows
 from ..._stages.one_type import with_one_type
 from ..._stages.recipe import Recipe
-from ..._stages.rows.fusing import fuse
 from ..._stages.step import Context, Step, new_counts, with_needs
 from ..._stages.windows.window import Chunked, Grouping, Window
 
@@ -29,7 +29,7 @@ class AtOnce:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._row_steps = recipe, fuse(recipe.branches[0].steps)
-        self.labels = [each.label for each in recipe.chain[1:] if each.label != recipe.batching]
+        self.labels = [str(call) for call in recipe.calls[1:] if call is not recipe.batching]
         self._lock = threading.RLock()  # a user's function may not be thread-safe
 
     def __call__(self, given: Sequence[Mapping[str, Any]]) -> Any:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ..._recipe.compile import before
 from ..._sources.base import Source
-from ..._stages.recipe import Limits, Phase, Recipe
+from ..._stages.call import Phase
+from ..._stages.recipe import Limits, Recipe
 from ..._stages.step import new_counts
 from ..._stages.windows.shuffle import SHUFFLE
 from ..driver import Driver
@@ -32,10 +34,12 @@ def count_steps(driver: Driver, start: Position) -> int:
 def count_steps_left(driver: Driver, start: Position) -> int:
     """Run the rest of an epoch, leaving out the work that cannot change the count."""
     limits = Limits(per_epoch=driver.recipe.limits.per_epoch)
-    recipe = replace(driver.recipe, batch_steps=(), pinned=False, device=None, limits=limits)
+    recipe = replace(
+        start.recipe or driver.recipe, batch_steps=(), pinned=False, device=None, limits=limits
+    )
     options = replace(driver.options, persistent_workers=False, progress=True, title="counting")
     counter = Driver(recipe, options)
-    counter.start_at(start)
+    counter.start_at(start._replace(recipe=None))
     return sum(1 for _ in counter.iterate())
 
 
@@ -72,7 +76,7 @@ def _estimated(driver: Driver, recipe: Recipe, sizes: Sizes, epoch: int) -> _Est
     """For one source, read by itself."""
     mix, (size, drop_last) = recipe.mix, recipe.batch_size or (0, False)
     # A sample may hold few batches, so where they have one size, its rows are counted.
-    counted = recipe.before(Phase.BATCHING) if size else recipe
+    counted = before(recipe, Phase.BATCHING) if size else recipe
     shuffled = (SHUFFLE, *counted.window_steps)
     sampled = replace(counted, branches=recipe.branches, mix=None, seed=0, window_steps=shuffled)
     parts = 1 if recipe.has_window_function else _SAMPLES_PER_WINDOW

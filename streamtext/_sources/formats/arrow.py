@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from ..._base.errors import DataError, listed
-from ..._base.names import as_names, call
+from ..._base.names import as_names
 from ..decoded import DecodedSource, opened
 from ..files import FileSource, Listing, Paths, Setting, found_in
 from ..storage import File, is_storage_failure
@@ -23,8 +23,7 @@ _LARGEST_STATE = 64 << 20
 class ArrowSource(DecodedSource):
     def __init__(self, paths: Paths, *, columns: Any, **options: Any) -> None:
         columns = None if columns is None else as_names(columns)
-        label = call("read_arrow", columns=columns)
-        super().__init__(paths, self._batches, label, columns=columns, **options)
+        super().__init__(paths, self._batches, "read_arrow()", columns=columns, **options)
 
     def _list(self) -> Listing:
         return Listing.of(_data_files(found_in(self._stores)))

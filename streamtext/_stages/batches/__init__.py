@@ -1,7 +1,5 @@
 """Stages that make a batch's tensors, or change a finished batch."""
 
-from functools import partial
-
-from ..._pickles import moved
-
-__getattr__ = partial(moved, __name__)
+# Some stored pickles look for these here.
+from .batch import Batch as Batch
+from .batch import _FillerName as _FillerName

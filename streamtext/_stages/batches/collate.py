@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from ..._base.arrays import Array, is_list, is_number, to_arrow
-from ..._base.errors import quoted
+from ..._base.errors import StageError, quoted
 from ..._base.python_values import python_values
 from ..._base.ranges import widened
 from ..._sources.origins import Origin
@@ -133,12 +133,13 @@ class StoredRows(NamedTuple):
         values: dict[str, Sequence[Any]] = {}
         tokens = cells = np.zeros(batches.size, np.int64)
         for name, column in self.columns.items():
-            layout = layouts.get(name) or Step(f"batching column {quoted(name)}", as_stored)
+            layout = layouts.get(name)
             try:
-                made = layout.run(name, column, batches)
+                made = (layout.run if layout else as_stored)(name, column, batches)
                 _add(values, made.values)
             except (TypeError, ValueError) as error:
-                raise layout.failure(error, "a batch") from None
+                stage = layout.label if layout else f"batching column {quoted(name)}"
+                raise StageError._in(stage, "a batch", str(error)) from None
             tokens, cells = tokens + made.tokens, cells + made.cells
         return Collated(values, tokens, cells)
 

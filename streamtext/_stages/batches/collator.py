@@ -11,25 +11,26 @@ import numpy as np
 import torch
 
 from ..._base.randomness import key
-from ..recipe import Phase, Recipe
-from ..step import BatchStep, Context, UserFunction, user_step
+from ..call import Call, Phase
+from ..recipe import Recipe
+from ..step import Context, UserFunction, user_step
 from .functions import map_batch
 
 
-def add_collate(recipe: Recipe, fn: Callable[..., Any], seed: int) -> Recipe:
-    step = collating_step(fn, seed)
-    recipe.allow(step.label, Phase.BATCHES)
-    if maker := next(iter((*recipe.layouts.values(), *recipe.batch_steps)), None):
+def add_collate(
+    recipe: Recipe, call: Call, fn: Callable[..., Any], seed: int, on_rows: bool
+) -> Recipe:
+    """Without `on_rows` it is a trainer's collator, which takes a batch that has been made."""
+    recipe.allow(call, Phase.BATCHES)
+    maker = next(iter((*recipe.layouts.values(), *recipe.batch_steps)), None)
+    if maker and on_rows:
         raise ValueError(
-            f"{step.label} takes rows, and {maker.label} has made a batch of them. Keep one of the"
+            f"{call} takes rows, and {maker.label} has made a batch of them. Keep one of the"
             " two, or use map, whose function takes the batch."
         )
-    return replace(recipe.with_batch_step(step, recipe.columns.blurred()), collated=False)
-
-
-def collating_step(fn: Callable[..., Any], seed: int) -> BatchStep:
-    step = user_step("collate", partial(collate, seed), fn, False, seed)
-    return replace(step, random=True, global_generators=True)
+    step = user_step(call, partial(collate, seed), fn, False, seed)
+    step = replace(step, random=True, global_generators=True)
+    return recipe.with_batch_step(step, recipe.columns.blurred(), collated=not on_rows)
 
 
 def collate(seed: int, user: UserFunction, rows: Any, context: Context) -> Any:

@@ -1,6 +1,6 @@
 """Stages on a finished batch: `map`, `transpose`, and `select` and `rename` after batching."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,18 +8,13 @@ from typing import Any
 import torch
 
 from ..._base.errors import no_such_column, quoted
-from ..._base.names import call, shown
+from ..call import Call, Phase
 from ..columns import Columns
-from ..recipe import Phase, Recipe
-from ..step import Context, Step, UserFunction, renamed, respelt, user_step
+from ..recipe import Recipe
+from ..step import Context, Step, UserFunction, renamed, respelt
 from ..windows.window import Grain, Window
 from .batch import ROW_MASK, Batch, succeeding
 from .collate import StoredRows
-
-
-def add_map_batch(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:
-    step = user_step("map", map_batch, fn, random, seed)
-    return recipe.with_batch_step(step, recipe.columns.blurred())
 
 
 def map_batch(user: UserFunction, batch: Any, context: Context) -> Any:
@@ -29,11 +24,10 @@ def map_batch(user: UserFunction, batch: Any, context: Context) -> Any:
     return succeeding(batch, result) if isinstance(result, Mapping) else result
 
 
-def add_transpose(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
-    label = call("transpose", shown(names))
-    recipe.allow(label, Phase.BATCHES)
-    known = recipe.columns.require(label, names, "matrix", hint="Pad it first.")
-    return recipe.with_batch_step(Step(label, partial(transpose, names)), known)
+def add_transpose(recipe: Recipe, call: Call, columns: tuple[str, ...]) -> Recipe:
+    recipe.allow(call, Phase.BATCHES)
+    known = recipe.columns.require(call, columns, "matrix", hint="Pad it first.")
+    return recipe.with_batch_step(Step(call, partial(transpose, columns)), known)
 
 
 def transpose(columns: Sequence[str], batch: Any, context: Context) -> Any:
@@ -51,14 +45,13 @@ def wanted_of(names: Iterable[str], batch: Any, context: Context) -> list[str]:
 
 
 def add_renaming(
-    recipe: Recipe, label: str, names: Mapping[str, str], only: bool, known: Columns
+    recipe: Recipe, call: Call, names: Mapping[str, str], only: bool, known: Columns
 ) -> Recipe:
     run = Renaming(names, only)
-    packed = any(each.phase == Phase.PACKING for each in recipe.chain)
-    if packed or recipe.layouts or recipe.batch_steps or ROW_MASK in recipe.columns.known:
-        return recipe.with_batch_step(Step(label, run.on_batch), known)
+    if recipe.packing or recipe.layouts or recipe.batch_steps or ROW_MASK in recipe.columns.known:
+        return recipe.with_batch_step(Step(call, run.on_batch), known)
     # No tensor has been made yet, so act on the window, and `pad` may still follow.
-    step = Step(label, run, tuple(names), reshapes=True)
+    step = Step(call, run, tuple(names), reshapes=True)
     return recipe.with_window_step(step, Phase.LAYOUT, columns=known)
 
 

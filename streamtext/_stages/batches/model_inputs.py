@@ -4,15 +4,17 @@ import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..._base.arrays import is_list, is_number
 from ..._base.errors import at_least, one_of, quoted
-from ..._base.names import as_names, call
+from ..._base.names import as_names
 from ..._text.subword import Engine
+from ..call import Call, Phase
 from ..columns import Column, Columns
-from ..recipe import Phase, Recipe
+from ..recipe import Recipe
 from ..rows.aligning import IGNORED, Labels
 from ..rows.subwords import TypeIds
 from ..step import Context, Step
@@ -20,7 +22,7 @@ from ..windows.pack.rows import Pack
 from ..windows.window import Chunked, Collated, Grain, Grouping, Layout, Window
 from .batch import ROW_MASK, Batch
 from .collate import StoredRows, matrices, vectors
-from .pad import Pad, with_budget
+from .pad import Pad
 
 _FLASH = {
     "cu_seq_lens_q": "cu_seqlens",
@@ -32,53 +34,46 @@ _FLASH = {
 
 def add_model_inputs(
     recipe: Recipe,
+    call: Call,
     column: str,
     labels: str | None,
-    side: str | None = None,
-    length: int | None = None,
-    multiple_of: int = 1,
+    side: str | None,
+    length: int | None,
+    multiple_of: int,
 ) -> Recipe:
     at_least(1, length=length, multiple_of=multiple_of)
-    if side is not None:
-        one_of(("left", "right"), side=side)
-    # States that name no side were padded on the right, and load into a pipe that asks for that.
-    shape = {
-        "side": side == "left" and side,
-        "length": length,
-        "multiple_of": multiple_of > 1 and multiple_of,
-    }
-    label = call("model_inputs", column, labels=labels, **shape)
-    packs = [step.run for step in recipe.window_steps if isinstance(step.run, Pack)]
-    if packs and any(shape.values()):
+    one_of(("left", "right"), side=side or "right")
+    pack = next((step.run for step in recipe.window_steps if isinstance(step.run, Pack)), None)
+    if pack and (side == "left" or length or multiple_of > 1):
         raise ValueError(
-            f"{label}: packed rows are not padded again. Leave out side, length and multiple_of,"
+            f"{call}: packed rows are not padded again. Leave out side, length and multiple_of,"
             " and give pack the length that you want."
         )
-    labels = "labels" if any(labels == pack.labels for pack in packs) else labels
-    known = recipe.columns.require(label, as_names([column]))
-    known = known.require(label, [] if labels is None else as_names([labels]))
-    if packs:
-        changes, run = _packed(recipe, label, known, column, labels)
+    labels = "labels" if pack and labels == pack.labels else labels
+    known = recipe.columns.require(call, as_names([column]))
+    known = known.require(call, [] if labels is None else as_names([labels]))
+    if pack:
+        names = _packed_names(call, pack, column, labels or "labels")
     else:
         codec = known[column].codec
         side = side or (codec.padding_side if isinstance(codec, Engine) else "right")
         # The mask hides the padding, so any id will do where none is known.
         pad = Pad((codec and codec.pad_id) or 0, side, length, multiple_of, True, np.int64)
-        changes, run = _padded(recipe, label, known, column, labels, pad)
+        recipe, names = _padded(recipe, call, known, column, labels, pad)
     # `vocab` finds the labels' vocabulary under their own name, and under "labels".
     if labels is not None and isinstance(aligned := known[labels].codec, Labels):
         known = known.updated({labels: Column(codec=aligned.names)})
-    codecs = {new: Column(codec=known[old].codec) for new, old in run.names.items()}
-    columns = known.blurred().updated(codecs)
-    steps = (*recipe.batch_steps, Step(label, run))
-    return recipe.then(label, Phase.BATCHES, batch_steps=steps, columns=columns, **changes)
+    codecs = {new: Column(codec=known[old].codec) for new, old in names.items()}
+    step = Step(call, ModelInputs(names, packed=pack is not None))
+    return recipe.with_batch_step(step, known.blurred().updated(codecs))
 
 
 def _padded(
-    recipe: Recipe, label: str, known: Columns, column: str, labels: str | None, pad: Pad
-) -> tuple[dict[str, object], "ModelInputs"]:
-    recipe.allow(label, Phase.LAYOUT)
-    known.require(label, [column], "ids")
+    recipe: Recipe, call: Call, known: Columns, column: str, labels: str | None, pad: Pad
+) -> tuple[Recipe, dict[str, str]]:
+    """The recipe with the layouts, and the column that each of the model's arguments is."""
+    recipe.allow(call, Phase.LAYOUT)
+    known.require(call, [column], "ids")
     codec = known[column].codec
     names = {"input_ids": column, "attention_mask": f"{column}_mask"}
     layouts: dict[str, Layout] = {column: pad}
@@ -86,26 +81,23 @@ def _padded(
         layouts[types] = partial(padded_beside, pad, 0)
         names |= {"token_type_ids": types} if getattr(codec, "takes_type_ids", True) else {}
     if labels is not None:
-        known.require(label, [labels], "ids", "label", "matrix", hint="Call to_ids first.")
+        known.require(call, [labels], "ids", "label", "matrix", hint="Call to_ids first.")
         names["labels"] = labels
         layouts.setdefault(labels, partial(as_labels, pad, isinstance(known[labels].codec, Labels)))
-    steps = {name: Step(label, layout, (name,)) for name, layout in layouts.items()}
+    steps = {name: Step(call, layout, (name,), padding=pad) for name, layout in layouts.items()}
     # Extras with a value for each token line up with the ids, unless a `map` has dropped them.
     companions = {
-        name: Step(label, partial(padded_beside, pad, each.codec.pad_id))
+        name: Step(call, partial(padded_beside, pad, each.codec.pad_id))
         for name, each in known.known.items()
         if isinstance(each.codec, TypeIds | Labels)
     }
     windows = recipe.window_steps
-    if pad.length is not None or pad.multiple_of > 1:
-        for name in layouts:
-            windows = with_budget(windows, label, name, pad)
     # Text that was tokenized by itself is a decoder's target, however long it happens to be.
     others = [name for name in companions | steps if not isinstance(known[name].codec, Engine)]
     if pad.side == "left" and others:
-        windows = (*windows, Step(label, LiningUp(column, tuple(others)), tuple(steps)))
-    changes = {"layouts": {**companions, **recipe.layouts, **steps}, "window_steps": windows}
-    return dict(changes), ModelInputs(names, packed=False)
+        windows = (*windows, Step(call, LiningUp(column, tuple(others)), tuple(steps)))
+    every: dict[str, Step[Any]] = {**companions, **recipe.layouts, **steps}
+    return replace(recipe, layouts=every, window_steps=windows), names
 
 
 @dataclass(frozen=True)
@@ -140,23 +132,13 @@ def _type_column(known: Columns, column: str) -> str | None:
     return next(iter(own + orphans), None)
 
 
-def _packed(
-    recipe: Recipe, label: str, known: Columns, column: str, labels: str | None
-) -> tuple[dict[str, object], "ModelInputs"]:
-    """Have `pack` make the positions and labels, whether or not it was asked for them."""
-    [(step, pack)] = (
-        (each, each.run) for each in recipe.window_steps if isinstance(each.run, Pack)
-    )
-    labels = labels or "labels"
-    if labels in pack.padding and labels != column:
-        pack = replace(pack, position_ids=True, padding={**pack.padding, labels: IGNORED})
-    elif labels in ("labels", pack.label_column):
-        pack, labels = replace(pack, position_ids=True, labels=pack.labels or True), "labels"
-    else:
-        raise ValueError(f"{label}: pack {quoted(labels)} too, with labels={quoted(labels)}.")
-    steps = tuple(replace(step, run=pack) if each is step else each for each in recipe.window_steps)
+def _packed_names(call: Call, pack: Pack, column: str, labels: str) -> dict[str, str]:
+    is_companion = labels in pack.padding and labels != column
+    if not is_companion and labels not in ("labels", pack.label_column):
+        raise ValueError(f"{call}: pack {quoted(labels)} too, with labels={quoted(labels)}.")
+    labels = labels if is_companion else "labels"
     names = {"input_ids": column, "labels": labels, "position_ids": "position_ids"}
-    return {"window_steps": steps}, ModelInputs(names | (_FLASH if pack.cu_seqlens else {}), True)
+    return names | (_FLASH if pack.cu_seqlens else {})
 
 
 def padded_beside(ids: Pad, value: int, name: str, column: Chunked, batches: Grouping) -> Collated:

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch.nn.functional import pad
 
-from ..recipe import Phase, Recipe
+from ..call import Call, Phase
+from ..recipe import Recipe
 from ..rows.aligning import IGNORED
 from ..step import Context, Step
 from .batch import ROW_MASK, Batch
@@ -15,19 +16,18 @@ from .pad import Pad
 SIDES = ("chosen", "rejected")
 
 
-def add_preference_inputs(recipe: Recipe) -> Recipe:
-    label = "preference_inputs()"
+def add_preference_inputs(recipe: Recipe, call: Call) -> Recipe:
     codec = recipe.columns[SIDES[0]].codec
     value = (codec and codec.pad_id) or 0
     ids = Pad(value, "right", None, 1, True)
     layouts = dict(recipe.layouts)
     for side in SIDES:
-        layouts[side] = Step(label, ids, (side,))
+        layouts[side] = Step(call, ids, (side,))
         labels = f"{side}_labels"
-        layouts[labels] = Step(label, partial(padded_beside, ids, IGNORED), (labels,))
-    steps = (Step(label, partial(stacked, value)),)
+        layouts[labels] = Step(call, partial(padded_beside, ids, IGNORED), (labels,))
+    steps = (Step(call, partial(stacked, value)),)
     known = recipe.columns.blurred()
-    return recipe.then(label, Phase.BATCHES, layouts=layouts, batch_steps=steps, columns=known)
+    return recipe.then(call, Phase.BATCHES, layouts=layouts, batch_steps=steps, columns=known)
 
 
 def stacked(pad_id: int, batch: Batch, context: Context) -> Batch:

@@ -2,23 +2,22 @@
 
 from functools import partial
 
-from ..._base.names import call
+from ..call import Call
 from ..recipe import Recipe
 from ..rows.aligning import IGNORED
 from ..step import Context, Step
 from .batch import ROW_MASK, Batch
 
 
-def add_unlabelling(recipe: Recipe, column: str, pad_id: float | None = None) -> Recipe:
+def add_unlabelling(recipe: Recipe, call: Call, column: str, pad_id: float | None) -> Recipe:
     """`column` holds a class for each row, or else a decoder's targets, padded with `pad_id`."""
-    label = call("unlabel_repeats", column)
     if column in recipe.layouts:
         run = partial(
-            _without_targets, column, recipe.columns[column].pad_value(label, column, pad_id)
+            _without_targets, column, recipe.columns[column].pad_value(call, column, pad_id)
         )
     else:
         run = partial(_without_classes, column)
-    return recipe.with_batch_step(Step(label, run), recipe.columns)
+    return recipe.with_batch_step(Step(call, run), recipe.columns)
 
 
 def _without_classes(column: str, batch: Batch, context: Context) -> Batch:

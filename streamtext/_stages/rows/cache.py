@@ -1,49 +1,46 @@
 """`cache`: marking the point of a chain at which the runtime keeps blocks on disk."""
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
+from ..._base import randomness
 from ..._base.errors import at_least
-from ..._base.names import call
-from ..._base.randomness import key
-from ..recipe import Cache, Phase, Recipe, Written
+from ..call import Call, Phase
+from ..recipe import Cache, Recipe
 
 _DEEPEST = 8  # a closure may hold the function itself
 
 
-def add_cache(recipe: Recipe, folder: str, user_key: str | None, max_size: int) -> Recipe:
+def add_cache(recipe: Recipe, call: Call, dir: str, key: str | None, max_size: int) -> Recipe:
     at_least(0, max_size=max_size)
-    label = call("cache", key=user_key)
-    recipe.allow(label, Phase.ROWS)
-    if "://" in folder:
+    recipe.allow(call, Phase.ROWS)
+    if "://" in dir:
         raise ValueError("cache needs a local or mounted folder, not a URL, to memory-map it.")
-    folder = os.path.abspath(os.path.expanduser(folder))
     branches = []
     for number, branch in enumerate(recipe.branches):
         if not branch.source.cacheable:
             raise ValueError("cache needs files, as it cannot tell when an iterable has changed.")
         if branch.cache:
             raise ValueError("the pipe is cached already. Keep the later cache.")
-        functions = [(step.label, step.function) for step in branch.steps if step.foreign]
-        functions += [(branch.label, branch.source.function)] if branch.source.function else []
+        functions = [(step.call, step.function) for step in branch.steps if step.foreign]
+        functions += [(branch.call, branch.source.function)] if branch.source.function else []
         for step in branch.steps:
             if step.random:
-                raise ValueError(f"cache would freeze {step.label}. Move that after cache.")
-        if functions and user_key is None:
+                raise ValueError(f"cache would freeze {step.call}. Move that after cache.")
+        if functions and key is None:
             raise ValueError(
                 f"cache cannot tell when the function in {functions[0][0]} changes. Pass key=, such"
                 ' as key="v1", and change it whenever the function does.'
             )
         # One key covers all the pipes of a mix, which may differ in their functions alone.
-        marks = tuple(key(number, outline(function)) for _, function in functions)
-        kept = Cache(folder, user_key, max_size, len(branch.steps), marks)
+        marks = tuple(randomness.key(number, outline(function)) for _, function in functions)
+        kept = Cache(dir, key, max_size, len(branch.steps), marks)
         branches.append(replace(branch, cache=kept))
-    chain = (*recipe.chain, Written(label, Phase.ROWS, decisive=False))
-    return replace(recipe, branches=tuple(branches), chain=chain, previous=recipe)
+    hidden = replace(call, defaults=call.defaults | {"dir", "max_size"}, bare=0)
+    return recipe.then(hidden, Phase.ROWS, branches=tuple(branches))
 
 
 def outline(value: Any, depth: int = 0) -> Any:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,20 +12,22 @@ import pyarrow as pa
 from ..._base.arrays import Lists, offsets_of, to_arrow, with_column
 from ..._base.errors import DataWarning, at_least, one_of
 from ..._base.json_values import parts_of
-from ..._base.names import Spellings, as_names, call
+from ..._base.names import Spellings, as_names
 from ..._base.stopping import until_stopped
 from ..._text.chat.forms import BadChat, Message, Plain, Row, messages_of, tools_of, with_system
 from ..._text.chat.ids import Tokens
 from ..._text.chat.tokenizer import ChatText, ChatTokenizer
 from ..._text.chat.turns import OTHER_TEMPLATE
 from ..._text.subword.engine import digest
+from ..call import Call
 from ..columns import Column
 from ..recipe import Recipe
 from ..step import Context, Step
 from .aligning import IGNORED, Labels
 
 
-class Form(NamedTuple):
+@dataclass(frozen=True)
+class Form:
     """Where a row keeps its chats: one, or the two of a preference."""
 
     find: Callable[[Row], Sequence[list[Message] | Plain]]
@@ -42,43 +44,51 @@ def _messages_in(column: str, row: Row) -> list[list[Message]]:
     return [with_system(row, messages_of(row.get(column)))]
 
 
+@dataclass(frozen=True)
+class SharedTools:
+    """The same for every chat."""
+
+    schemas: list[Any]
+
+    def __str__(self) -> str:
+        return f"<{digest(repr(self.schemas))}>"
+
+
+def tools_for(given: str | Sequence[Any] | None) -> str | SharedTools | None:
+    """A column's name stays as it is."""
+    if isinstance(given, str) or not given:
+        return given or None  # type: ignore[return-value]
+    from transformers.utils import get_json_schema
+
+    schemas = tools_of([get_json_schema(each) if callable(each) else each for each in given])
+    return SharedTools(schemas) if schemas else None
+
+
 def add_tokenize_chat(
     recipe: Recipe,
-    form: Form,
+    call: Call,
+    column: str | tuple[str, ...],
     tokenizer: ChatTokenizer,
-    tools: str | Sequence[Any] | None,
+    tools: str | SharedTools | None,
     train_on: str,
     max_length: int | None,
     overlong: str,
+    parse_special_tokens: bool,
+    form: Form,
 ) -> Recipe:
+    """`column` and `parse_special_tokens` are for a state, as `form` and `tokenizer` hold them."""
     one_of(("assistant", "last", "all"), train_on=train_on)
     one_of(("cut", "drop"), overlong=overlong)
     at_least(2, max_length=max_length)
-    tools = tools if isinstance(tools, str) else _schemas(tools or ())
-    label = call(
-        "tokenize_chat",
-        *(form.needs or form.into),
-        tokenizer,
-        tools=f"<{digest(repr(tools))}>" if isinstance(tools, list) else tools,
-        train_on=train_on != "assistant" and train_on,
-        max_length=max_length,
-        overlong=overlong != "cut" and overlong,
-        parse_special_tokens=tokenizer.parses_special_tokens,
-    )
     needs = (*form.needs, tools) if isinstance(tools, str) else form.needs
-    known = recipe.require(label, needs, "unknown", "text", hint="It is tokenized already.")
+    known = recipe.require(call, needs, "unknown", "text", hint="It is tokenized already.")
     for name in form.into:
         labels = Column("ids", Labels(tokenizer.engine))
         known = known.updated({name: Column("ids", tokenizer.engine), f"{name}_labels": labels})
     tokenizer.engine.fastest()  # chosen now, or each forked worker would do it in every epoch
-    run = TokenizeChats(form, tokenizer, tools, train_on, max_length, overlong == "cut")
-    return recipe.with_row_step(Step(label, run, needs, takes_json=True), known)
-
-
-def _schemas(tools: Sequence[Any]) -> list[Any] | None:
-    from transformers.utils import get_json_schema
-
-    return tools_of([get_json_schema(each) if callable(each) else each for each in tools])
+    given = tools.schemas if isinstance(tools, SharedTools) else tools
+    run = TokenizeChats(form, tokenizer, given, train_on, max_length, overlong == "cut")
+    return recipe.with_row_step(Step(call, run, needs, takes_json=True), known)
 
 
 @dataclass(frozen=True)

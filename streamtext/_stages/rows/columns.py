@@ -8,23 +8,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._base.arrays import as_text, is_number, strings, with_column
-from ..._base.names import as_names, call, shown
+from ..._base.names import as_names
 from ..batches.batch import ROW_MASK
 from ..batches.functions import add_renaming
+from ..call import Call
 from ..columns import Column, Columns
 from ..recipe import Recipe
 from ..step import Context, Step, present, renamed
 
 
-def add_select(recipe: Recipe, names: tuple[str, ...]) -> Recipe:
-    label = call("select", shown(names))
-    known = recipe.columns.require(label, names)
+def add_select(recipe: Recipe, call: Call, columns: tuple[str, ...]) -> Recipe:
+    known = recipe.columns.require(call, columns)
     if recipe.batching and ROW_MASK in known.known:  # only that tells repeats from real rows
-        names = tuple(dict.fromkeys([*names, ROW_MASK]))
-    kept = Columns({name: known[name] for name in names}, True)
+        columns = tuple(dict.fromkeys([*columns, ROW_MASK]))
+    kept = Columns({name: known[name] for name in columns}, True)
     if recipe.batching:
-        return add_renaming(recipe, label, dict(zip(names, names, strict=True)), True, kept)
-    return recipe.with_row_step(Step(label, Select(names), names, optional=names), kept)
+        return add_renaming(recipe, call, dict(zip(columns, columns, strict=True)), True, kept)
+    return recipe.with_row_step(Step(call, Select(columns), columns, optional=columns), kept)
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,14 @@ class Select:
         return rows.select(present(self.columns, rows))
 
 
-def add_rename(recipe: Recipe, mapping: Mapping[str, str]) -> Recipe:
-    label = call("rename", mapping)
-    known = recipe.columns.require(label, as_names(mapping))
+def add_rename(recipe: Recipe, call: Call, mapping: Mapping[str, str]) -> Recipe:
+    known = recipe.columns.require(call, as_names(mapping))
     new_names = renamed(list(known.known), mapping)
     known = replace(known, known=dict(zip(new_names, known.known.values(), strict=True)))
     if recipe.batching:
-        return add_renaming(recipe, label, mapping, False, known)
+        return add_renaming(recipe, call, mapping, False, known)
     recipe = recipe.with_row_step(
-        Step(label, partial(rename, mapping), tuple(mapping), optional=tuple(mapping)), known
+        Step(call, partial(rename, mapping), tuple(mapping), optional=tuple(mapping)), known
     )
     if (mix := recipe.mix) and mix.column:  # it is weighed after all the row stages
         return replace(recipe, mix=mix._replace(column=mapping.get(mix.column, mix.column)))
@@ -55,16 +54,14 @@ def rename(mapping: Mapping[str, str], rows: pa.RecordBatch, context: Context) -
 
 
 def add_join(
-    recipe: Recipe, names: tuple[str, ...], into: str, separator: str, keep: bool
+    recipe: Recipe, call: Call, columns: tuple[str, ...], into: str, separator: str, keep: bool
 ) -> Recipe:
     if not isinstance(separator, str):
         raise TypeError(f"separator must be a string, got {separator!r}")
-    label = call("join_columns", names, into=into, separator=separator, keep=keep)
-    known = recipe.require(label, names, "text", hint="Join before tokenizing.")
-    known = known.without(() if keep else names).updated({into: Column("text")})
-    return recipe.with_row_step(
-        Step(label, JoinColumns(names, into, separator, keep), names), known
-    )
+    known = recipe.require(call, columns, "text", hint="Join before tokenizing.")
+    known = known.without(() if keep else columns).updated({into: Column("text")})
+    step = Step(call, JoinColumns(columns, into, separator, keep), columns)
+    return recipe.with_row_step(step, known)
 
 
 @dataclass(frozen=True)
@@ -82,16 +79,3 @@ class JoinColumns:
         if not self.keep:
             rows = rows.drop_columns([name for name in self.columns if name != self.into])
         return with_column(rows, self.into, joined)
-
-
-def add_tidy_labels(recipe: Recipe) -> Recipe:
-    step = Step("tidy_labels()", partial(tidy_labels, "label"), ("label",))
-    return recipe.with_row_step(step, recipe.columns)
-
-
-def tidy_labels(column: str, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-    """Spell " 3" and "3.0" as "3"."""
-    labels = as_text(rows[column]).dictionary_encode()
-    names = pc.utf8_trim_whitespace(labels.dictionary)
-    names = pc.replace_substring_regex(names, r"^(-?\d+)\.0*$", r"\1")
-    return with_column(rows, column, names.take(labels.indices))

@@ -11,26 +11,36 @@ from ..._base.arrays import admitted, from_rows, snapshot, to_arrow
 from ..._base.json_values import exact_array
 from ..._base.stopping import until_stopped
 from ..arrow_functions import as_structs, restored, stayed
+from ..batches.functions import map_batch
+from ..call import Call
 from ..recipe import Recipe
 from ..step import Context, SameColumns, UserFunction, user_step
 
 Function = Callable[..., Any]
 
 
-def add_map(recipe: Recipe, fn: Function, batched: bool, random: bool, seed: int) -> Recipe:
-    step = user_step("map", map_chunk if batched else map_rows, fn, random, seed, batched=batched)
-    return recipe.with_row_step(step, recipe.columns.blurred())
+def add_map(
+    recipe: Recipe, call: Call, fn: Function, batched: bool, random: bool, seed: int, on_rows: bool
+) -> Recipe:
+    """`on_rows` leaves each batch a list of rows, as torch's `collate_fn` takes it."""
+    known = recipe.columns.blurred()
+    if recipe.batching and not batched:
+        step = user_step(call, map_batch, fn, random, seed)
+        return recipe.with_batch_step(step, known, collated=recipe.collated and not on_rows)
+    run = map_chunk if batched else map_rows
+    return recipe.with_row_step(user_step(call, run, fn, random, seed), known)
 
 
-def add_flat_map(recipe: Recipe, fn: Function, random: bool, seed: int) -> Recipe:
-    step = user_step("flat_map", flat_map_rows, fn, random, seed)
+def add_flat_map(recipe: Recipe, call: Call, fn: Function, random: bool, seed: int) -> Recipe:
+    step = user_step(call, flat_map_rows, fn, random, seed)
     return recipe.with_row_step(replace(step, same_columns=True), recipe.columns.blurred())
 
 
-def add_filter(recipe: Recipe, fn: Function, batched: bool, random: bool, seed: int) -> Recipe:
+def add_filter(
+    recipe: Recipe, call: Call, fn: Function, batched: bool, random: bool, seed: int
+) -> Recipe:
     run = filter_chunk if batched else filter_rows
-    step = user_step("filter", run, fn, random, seed, batched=batched)
-    return recipe.with_row_step(step, recipe.columns)
+    return recipe.with_row_step(user_step(call, run, fn, random, seed), recipe.columns)
 
 
 def _on_each(function: Function, rows: pa.RecordBatch) -> list[Any]:

@@ -20,21 +20,21 @@ from ..._base.arrays import (
 )
 from ..._base.errors import DataWarning, at_least, one_of
 from ..._base.json_values import encoded, is_json
-from ..._base.names import call, shown
 from ..._base.ranges import Ranges
+from ..call import Call
 from ..recipe import Recipe
 from ..step import Context, Step, present
 from .functions import keep
 
 
 def add_filter_by_length(
-    recipe: Recipe, names: tuple[str, ...], shortest: int, longest: int | None
+    recipe: Recipe, call: Call, columns: tuple[str, ...], min_length: int, max_length: int | None
 ) -> Recipe:
-    at_least(0, min_length=shortest)
-    at_least(shortest, max_length=longest)
-    label = call("filter_by_length", shown(names), min_length=shortest, max_length=longest)
-    known = recipe.require(label, names, "text", "tokens", "ids")
-    return recipe.with_row_step(Step(label, FilterByLength(names, shortest, longest), names), known)
+    at_least(0, min_length=min_length)
+    at_least(min_length, max_length=max_length)
+    known = recipe.require(call, columns, "text", "tokens", "ids")
+    step = Step(call, FilterByLength(columns, min_length, max_length), columns)
+    return recipe.with_row_step(step, known)
 
 
 @dataclass(frozen=True)
@@ -51,21 +51,21 @@ class FilterByLength:
         return rows if keeps.all() else keep(rows, to_arrow(keeps), context)
 
 
-def add_truncate(recipe: Recipe, names: tuple[str, ...], length: int, side: str) -> Recipe:
+def add_truncate(
+    recipe: Recipe, call: Call, columns: tuple[str, ...], length: int, side: str
+) -> Recipe:
     at_least(1, length=length)
     one_of(("left", "right"), side=side)
-    label = call("truncate", shown(names), length, side=side != "right" and side)
-    known = recipe.require(label, names, "tokens", "ids")
-    if any(side in known[name].special_ends for name in names):
+    known = recipe.require(call, columns, "tokens", "ids")
+    if any(side in known[name].special_ends for name in columns):
         warnings.warn(
-            f"{label} cuts the special token off the {side} end of each long row. Pass"
+            f"{call} cuts the special token off the {side} end of each long row. Pass"
             " max_length to tokenize instead, or truncate before add_tokens.",
             DataWarning,
-            stacklevel=4,
+            stacklevel=7,
         )
-    return recipe.with_row_step(
-        Step(label, Truncate(names, length, side), names, optional=names), known
-    )
+    step = Step(call, Truncate(columns, length, side), columns, optional=columns)
+    return recipe.with_row_step(step, known)
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,16 @@ class Truncate:
         return rows
 
 
-def add_ends(recipe: Recipe, column: str, bos: str | int | None, eos: str | int | None) -> Recipe:
-    label = call("add_tokens", column, bos=bos, eos=eos)
-    known = recipe.require(label, [column], "tokens", "ids")
+def add_ends(
+    recipe: Recipe, call: Call, column: str, bos: str | int | None, eos: str | int | None
+) -> Recipe:
+    known = recipe.require(call, [column], "tokens", "ids")
     sides = ("left",) * (bos is not None) + ("right",) * (eos is not None)
     if not sides:
-        raise ValueError(f"{label}: give bos, eos or both")
-    run = AddTokens(column, *(known[column].spell(label, token) for token in (bos, eos)))
+        raise ValueError(f"{call}: give bos, eos or both")
+    run = AddTokens(column, *(known[column].spell(call, token) for token in (bos, eos)))
     marked = replace(known[column], special_ends=known[column].special_ends + sides)
-    return recipe.with_row_step(Step(label, run, (column,)), known.updated({column: marked}))
+    return recipe.with_row_step(Step(call, run, (column,)), known.updated({column: marked}))
 
 
 @dataclass(frozen=True)

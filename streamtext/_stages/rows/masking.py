@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from ..._base.arrays import Array, Lists, to_arrow, to_numpy, with_column
 from ..._base.errors import listed, quoted
-from ..._base.names import call
 from ..._base.randomness import key, uniform
 from ..._text.subword import Engine
 from ..._text.subword.vocabulary import MASK_NAMES
+from ..call import Call
 from ..columns import Column
 from ..recipe import Recipe
 from ..step import Context, Step
@@ -20,22 +20,20 @@ _MASKED, _REPLACED = 0.8, 0.1  # shares of the chosen tokens. The rest stay as t
 
 
 def add_mask_tokens(
-    recipe: Recipe, column: str, probability: float, whole_words: bool, seed: int
+    recipe: Recipe, call: Call, column: str, probability: float, whole_words: bool, seed: int
 ) -> Recipe:
     if not 0 <= probability <= 1:
         raise ValueError(f"probability must be from 0 to 1, got {probability}")
-    options = {"whole_words": bool(whole_words), "seed": seed or None}
-    label = call("mask_tokens", column, probability=float(probability), **options)
-    known = recipe.require(label, [column], "ids", hint="Give tokenize a subword tokenizer first.")
+    known = recipe.require(call, [column], "ids", hint="Give tokenize a subword tokenizer first.")
     engine = known[column].codec
     if not isinstance(engine, Engine) or (vocabulary := engine.vocabulary()) is None:
         raise ValueError(
-            f"{label}: {quoted(column)} must hold the ids of a tokenizer from tokenizers or"
+            f"{call}: {quoted(column)} must hold the ids of a tokenizer from tokenizers or"
             " transformers. Give tokenize one first."
         )
     if vocabulary.mask_id is None:
         raise ValueError(
-            f"{label}: the tokenizer has no mask token. Add one of {listed(MASK_NAMES)} to its"
+            f"{call}: the tokenizer has no mask token. Add one of {listed(MASK_NAMES)} to its"
             " special tokens."
         )
     ordinary = vocabulary.ordinary()
@@ -43,7 +41,7 @@ def add_mask_tokens(
     pool = np.flatnonzero(ordinary).astype(np.int32)
     run = MaskTokens(column, probability, seed, vocabulary.mask_id, ordinary, pool, opens)
     known = known.updated({run.label_column: Column("ids", Labels(engine))})
-    return recipe.with_row_step(Step(label, run, (column,), random=True), known)
+    return recipe.with_row_step(Step(call, run, (column,), random=True), known)
 
 
 @dataclass(frozen=True, eq=False)

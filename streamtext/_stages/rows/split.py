@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,39 +13,44 @@ import pyarrow.compute as pc
 from ..._base.arrays import Array, Lists, Spans, UInt64s, is_list, strings, to_arrow
 from ..._base.jit import kernel
 from ..._base.json_values import is_json
-from ..._base.names import Label, call, shown
 from ..._base.randomness import key, uniform
 from ..._sources.base import Block, Files
-from ..recipe import Phase, Recipe, Split
+from ..call import Call, Phase
+from ..recipe import Recipe, Split
 from ..step import Context, Step, with_needs
 
 _BETWEEN = "\x1f"  # the parts of a value, when it is spelt out
 _FNV_START = 0xCBF29CE484222325
 
 
-def _ranges(fractions: Sequence[float]) -> list[tuple[float, float]]:
+def add_split(
+    recipe: Recipe,
+    call: Call,
+    fractions: Sequence[float],
+    seed: int,
+    by: tuple[str, ...] | None,
+    part: int,
+) -> Recipe:
     if min(fractions, default=0) <= 0 or not math.isclose(sum(fractions), 1):
         raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
-    return list(pairwise([0, *accumulate(fractions[:-1]), 1]))
-
-
-def split(recipe: Recipe, fractions: Sequence[float], seed: int) -> list[Recipe]:
-    ranges = _ranges(fractions)
+    low, high = [0, *accumulate(fractions[:-1]), 1][part : part + 2]
+    if by is not None:
+        # The depth makes splitting a part again independent. All the pipes of a mix get the same.
+        earlier = [step.run.depth for step in recipe.row_steps if isinstance(step.run, KeepPart)]
+        depth = max(earlier, default=-1) + 1
+        run = KeepPart(by, Split(key(seed, "by", depth), low, high), depth)
+        # It states no needs, as those would force a column of JSON into one type.
+        return recipe.with_row_step(Step(call, run), recipe.require(call, by))
     if any(branch.source.sharded for branch in recipe.branches):
         raise ValueError(
             "split goes by each record's position, which in an iterable with sharded=True changes"
             " with the ranks and workers. Split the iterable itself, or pass by= a column."
         )
-    parts = []
-    for number, (low, high) in enumerate(ranges):
-        # The depth is in the key so that splitting a part again is independent.
-        branches = tuple(
-            replace(b, splits=(*b.splits, Split(key(seed, len(b.splits)), low, high)))
-            for b in recipe.branches
-        )
-        label = f"{call('split', list(fractions), seed=seed)}[{number}]"
-        parts.append(recipe.then(label, Phase.ROWS, branches=branches))
-    return parts
+    branches = tuple(
+        replace(each, splits=(*each.splits, Split(key(seed, len(each.splits)), low, high)))
+        for each in recipe.branches
+    )
+    return recipe.then(call, Phase.ROWS, branches=branches)
 
 
 def own_part(
@@ -57,22 +62,6 @@ def own_part(
         kept = (split.low <= draws) & (draws < split.high)
         rows, positions, keys = rows.filter(to_arrow(kept)), positions[kept], keys[kept]
     return rows, positions
-
-
-def split_by(
-    recipe: Recipe, fractions: Sequence[float], seed: int, names: tuple[str, ...]
-) -> list[Recipe]:
-    # The depth makes splitting a part again independent. All the pipes of a mix get the same.
-    earlier = [step.run.depth for step in recipe.row_steps if isinstance(step.run, KeepPart)]
-    depth, parts = max(earlier, default=-1) + 1, []
-    for number, (low, high) in enumerate(_ranges(fractions)):
-        text = f"{call('split', list(fractions), seed=seed, by=shown(names))}[{number}]"
-        label = Label.of(text, f"{text} at depth {depth}") if depth else text
-        known = recipe.require(label, names)
-        run = KeepPart(names, Split(key(seed, "by", depth), low, high), depth)
-        # It states no needs, as those would force a column of JSON into one type.
-        parts.append(recipe.with_row_step(Step(label, run), known))
-    return parts
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,18 @@
 """The row stage that turns text into a subword tokenizer's ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, is_list, offsets_of, to_arrow, with_column
 from ..._base.errors import at_least, one_of, quoted
-from ..._base.names import Label, as_names, call
+from ..._base.names import as_names
 from ..._text.subword import Engine, SubwordEncoder
-from ..._text.subword.templates import FIRST, SECOND, Template, Templates
+from ..._text.subword.templates import FIRST, SECOND, Template
+from ..call import Call
 from ..columns import Codec, Column, Columns
 from ..recipe import Recipe
 from ..step import Context, Step
@@ -20,38 +21,32 @@ from .fitting import TRUNCATIONS, Placing, shortened, windows
 
 
 class SubwordOptions(NamedTuple):
-    pair: str | None = None
-    max_length: int | None = None
-    add_special_tokens: bool = True
-    parse_special_tokens: bool = False
-    engine: str = "auto"
-    align: tuple[str, ...] = ()
-    word_index: bool = False
-    stride: int | None = None
-    truncation: str = "longest_first"
-    offsets: bool = False
-
-    def changed(self) -> dict[str, Any]:
-        return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+    pair: str | None
+    max_length: int | None
+    add_special_tokens: bool
+    parse_special_tokens: bool
+    engine: str
+    align: tuple[str, ...] | None
+    word_index: bool
+    stride: int | None
+    truncation: str
+    offsets: bool
 
 
-def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOptions) -> Recipe:
-    # `call` leaves out what is False, so the key has 0 for it.
-    given = {name: 0 if value is False else value for name, value in options.changed().items()}
-    automatic = given.pop("engine", None) is None  # it changes no id, so no key holds it
-    key = call("tokenize", column, engine, **given)
+def add_encode(
+    recipe: Recipe, call: Call, column: str, engine: Engine, options: SubwordOptions
+) -> Recipe:
     if options.engine not in ("auto", "reference"):
-        raise ValueError(f'{key}: engine must be "auto" or "reference", got {options.engine!r}')
-    method = engine.fastest().method if automatic and not options.offsets else ""
-    shown = given if automatic else given | {"engine": options.engine}
-    text = call("tokenize", column, engine, **shown)
-    text = text.replace(str(engine), f"<{engine.name}, by {method}>") if method else text
-    label = Label.of(text.replace("add_special_tokens=0", "add_special_tokens=False"), key)
+        raise ValueError(f'{call}: engine must be "auto" or "reference", got {options.engine!r}')
+    automatic = options.engine == "auto"
+    if automatic and not options.offsets and (method := engine.fastest().method):
+        call = replace(call, shown={"tokenizer": f"<{engine.name}, by {method}>"})
+    align = options.align or ()
     names = as_names([column] if options.pair is None else [column, options.pair])
-    needs = as_names([*names, *options.align])
-    _check(label, engine, options)
-    known = recipe.require(label, names, "text", "tokens", hint="It is tokenized already.")
-    known = known.require(label, options.align, "ids")
+    needs = as_names([*names, *align])
+    _check(call, engine, options)
+    known = recipe.require(call, names, "text", "tokens", hint="It is tokenized already.")
+    known = known.require(call, align, "ids")
     templates = (
         engine.templates if options.add_special_tokens else engine.templates.without_specials()
     )
@@ -61,7 +56,7 @@ def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOpti
         templates[len(names) - 1],
         options.max_length,
         automatic,
-        align=options.align,
+        align=align,
         word_index=options.word_index,
         stride=options.stride,
         truncation=options.truncation,
@@ -72,36 +67,22 @@ def add_encode(recipe: Recipe, column: str, engine: Engine, options: SubwordOpti
     special_ends = tuple(side for side, part in ends.items() if part >= 0)
     known = known.without(names[1:]).updated({column: Column("ids", engine, special_ends)})
     known = known.updated(_companions(run, known))
-    wrong = {
-        "truncation side": options.max_length is not None and engine.truncation_side == "left",
-        "type ids": options.pair is not None
-        and (engine.mistyped_pairs if options.add_special_tokens else templates != Templates()),
-    }
-    corrections = tuple(name for name, applies in wrong.items() if applies)
-    step = Step(
-        label,
-        run,
-        needs,
-        engine.content is None,
-        corrections=corrections,
-        tokenizer=engine,
-        optional=options.align,
-    )
+    step = Step(call, run, needs, foreign=engine.content is None, optional=align)
     return recipe.with_row_step(step, known)
 
 
-def _check(label: str, engine: Engine, options: SubwordOptions) -> None:
+def _check(call: Call, engine: Engine, options: SubwordOptions) -> None:
     at_least(0, stride=options.stride)
     one_of(TRUNCATIONS, truncation=options.truncation)
     for name in ("stride", "truncation"):
-        if name in options.changed() and options.max_length is None:
-            raise ValueError(f"{label}: {name} needs max_length")
+        if name not in call.defaults and options.max_length is None:
+            raise ValueError(f"{call}: {name} needs max_length")
     if options.truncation == "only_second" and options.pair is None:
-        raise ValueError(f"{label}: there is no second text to cut. Name one with pair=.")
+        raise ValueError(f"{call}: there is no second text to cut. Name one with pair=.")
     if options.offsets and (options.align or options.word_index):
-        raise ValueError(f"{label}: offsets are for text. For lists of words, use word_index.")
+        raise ValueError(f"{call}: offsets are for text. For lists of words, use word_index.")
     if options.offsets and (lacking := engine.offsets_lacking()):
-        raise ValueError(f"{label}: {lacking}")
+        raise ValueError(f"{call}: {lacking}")
 
 
 def _companions(run: "Encode", known: Columns) -> dict[str, Column]:

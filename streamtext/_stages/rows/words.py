@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from ..._base.arrays import Array, Lists, Spans, is_list, strings, to_arrow, with_column
 from ..._base.errors import RowError, at_least, listed, quoted
-from ..._base.names import call
-from ..._text.subword import engine_of, is_subword
+from ..._text.subword import Engine
 from ..._text.words.counting import TokenCounts
 from ..._text.words.encoder import Encoder, unknown_token
 from ..._text.words.tokenizers import Tokens, UnsplitRows, WordTokenizer
+from ..call import Call
 from ..columns import Column
 from ..recipe import Recipe
 from ..step import Context, Step
@@ -22,21 +22,19 @@ from .subwords import SubwordOptions, add_encode
 
 
 def add_tokenize(
-    recipe: Recipe, column: str, tokenizer: Any, lower: bool, ngrams: int, options: SubwordOptions
+    recipe: Recipe, call: Call, column: str, tokenizer: Any, lower: bool, ngrams: int, **others: Any
 ) -> Recipe:
     at_least(1, ngrams=ngrams)
-    if is_subword(tokenizer):
-        engine = engine_of(tokenizer, options.parse_special_tokens)
+    if isinstance(tokenizer, Engine):
         if lower or ngrams > 1:
             raise ValueError("tokenize: lower and ngrams do not apply to a subword tokenizer")
-        return add_encode(recipe, column, engine, options)
-    label = call("tokenize", column, tokenizer, lower=lower or None, ngrams=ngrams > 1 and ngrams)
-    for name in options.changed():
-        raise ValueError(f"{label}: {name} needs a subword tokenizer")
-    known = recipe.require(label, [column], "text", hint="It is tokenized already.")
-    words = WordTokenizer(tokenizer, lower, ngrams, UnsplitRows(label))
+        return add_encode(recipe, call, column, tokenizer, SubwordOptions(**others))
+    for name in sorted(others.keys() - call.defaults):
+        raise ValueError(f"{call}: {name} needs a subword tokenizer")
+    known = recipe.require(call, [column], "text", hint="It is tokenized already.")
+    words = WordTokenizer(tokenizer, lower, ngrams, UnsplitRows(str(call)))
     foreign, run = callable(tokenizer), Tokenize(column, words)
-    step = Step(label, run, (column,), foreign, function=tokenizer if foreign else None)
+    step = Step(call, run, (column,), foreign, function=tokenizer if foreign else None)
     tokens = Column("unknown" if foreign else "tokens")
     return recipe.with_row_step(step, known.updated({column: tokens}))
 
@@ -50,16 +48,15 @@ class Tokenize:
         return with_column(rows, self.column, self.tokenizer(rows[self.column]))
 
 
-def add_to_ids(recipe: Recipe, column: str, encoder: Encoder, multi_hot: bool = False) -> Recipe:
-    label = call("to_ids", column, encoder, multi_hot=bool(multi_hot))
-    known = recipe.require(label, [column], "text", "tokens", hint="It has ids already.")
-    if multi_hot and (encoder.default or 0) not in range(len(encoder.tokens)):
-        raise ValueError(f"{label}: the vocabulary is empty, or its default index lies outside it")
+def add_to_ids(recipe: Recipe, call: Call, column: str, vocab: Encoder, multi_hot: bool) -> Recipe:
+    known = recipe.require(call, [column], "text", "tokens", hint="It has ids already.")
+    if multi_hot and (vocab.default or 0) not in range(len(vocab.tokens)):
+        raise ValueError(f"{call}: the vocabulary is empty, or its default index lies outside it")
     kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
     kind: Any = "matrix" if multi_hot else kinds[known[column].kind]
-    run = ToIds(column, encoder, multi_hot=multi_hot, words=known[column].kind == "tokens")
-    ids = replace(known[column], kind=kind, codec=encoder)
-    return recipe.with_row_step(Step(label, run, (column,)), known.updated({column: ids}))
+    run = ToIds(column, vocab, multi_hot=multi_hot, words=known[column].kind == "tokens")
+    ids = replace(known[column], kind=kind, codec=vocab)
+    return recipe.with_row_step(Step(call, run, (column,)), known.updated({column: ids}))
 
 
 @dataclass(frozen=True)
@@ -106,10 +103,10 @@ class ToIds:
 
 
 def add_count(recipe: Recipe, names: tuple[str, ...], labels: bool) -> Recipe:
-    label = f"build_vocab({listed(names)})"
-    known = recipe.require(label, names, "text", "tokens", hint="Build it before to_ids.")
+    call = Call("build_vocab", {"columns": names}, bare=1)
+    known = recipe.require(call, names, "text", "tokens", hint="Build it before to_ids.")
     run = CountTokens(dict.fromkeys(names), labels)
-    return recipe.with_row_step(Step(label, run, names), known)
+    return recipe.with_row_step(Step(call, run, names), known)
 
 
 @dataclass(frozen=True)
@@ -127,9 +124,9 @@ class CountTokens:
 
 
 def add_count_values(recipe: Recipe, column: str) -> Recipe:
-    label = call("count", column)
-    known = recipe.require(label, [column])
-    return recipe.with_row_step(Step(label, partial(count_values, column), (column,)), known)
+    call = Call("count", {"column": column}, bare=1)
+    known = recipe.require(call, [column])
+    return recipe.with_row_step(Step(call, partial(count_values, column), (column,)), known)
 
 
 def count_values(column: str, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:

@@ -6,23 +6,22 @@ import numpy as np
 
 from ..._base.arrays import Array, offsets_of
 from ..._base.errors import at_least
-from ..._base.names import call
 from ..batches.batch import ROW_MASK
+from ..call import Call, Phase
 from ..columns import Column, Columns
-from ..recipe import BatchSize, Phase, Recipe
+from ..recipe import BatchSize, Recipe
 from ..step import Context, Step
 from .window import Grain, Grouping, Window
 
 
-def add_batch(recipe: Recipe, size: int, drop_last: bool, fill: bool) -> Recipe:
+def add_batch(recipe: Recipe, call: Call, size: int, drop_last: bool, fill: bool) -> Recipe:
     at_least(1, size=size)
-    label = call("batch", size, drop_last=drop_last, fill=fill)
-    return add_batching(recipe, Step(label, Batching(size, drop_last, fill)), recipe.columns)
+    return add_batching(recipe, Step(call, Batching(size, drop_last, fill)), recipe.columns)
 
 
 def add_batching(recipe: Recipe, step: Step["Batching"], known: Columns) -> Recipe:
     if step.run.drop_last and step.run.fill:
-        raise ValueError(f"{step.label}: choose drop_last or fill, not both")
+        raise ValueError(f"{step.call}: choose drop_last or fill, not both")
     known = known.updated({ROW_MASK: Column("vector")} if step.run.fill else {})
     return recipe.with_window_step(step, Phase.BATCHING, columns=known, batch_size=step.run.fixed)
 

@@ -4,55 +4,61 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
 from ..._base.arrays import Array, Int64s
 from ..._base.errors import at_least, quoted
 from ..._base.jit import kernel
-from ..._base.names import call, shown
-from ..recipe import BatchSize, Phase, Recipe
-from ..step import Context, Step
+from ..call import Call, Phase
+from ..recipe import BatchSize, Recipe
+from ..step import Context, Padding, Step
 from .batch import Batching, add_batching, filled
 from .window import Grouping, Window
 
 
 def add_bucket(
     recipe: Recipe,
-    names: tuple[str, ...],
-    size: int | None,
+    call: Call,
+    columns: tuple[str, ...],
+    batch_size: int | None,
     max_tokens: int | None,
-    lengths: Iterable[int] | None,
+    lengths: tuple[int, ...] | None,
     **flags: bool,
 ) -> Recipe:
-    at_least(1, batch_size=size, max_tokens=max_tokens)
-    widths = None if lengths is None else _ascending(lengths)
-    sizes = {"batch_size": size, "max_tokens": max_tokens, "lengths": widths}
-    label = call("bucket_by_length", shown(names), **sizes, **flags)
-    if size is None and max_tokens is None:
-        raise ValueError(f"{label}: give batch_size, max_tokens or both")
-    columns = dict.fromkeys(names)
-    if widths is None:
+    at_least(1, batch_size=batch_size, max_tokens=max_tokens)
+    if batch_size is None and max_tokens is None:
+        raise ValueError(f"{call}: give batch_size, max_tokens or both")
+    options: dict[str, Any] = {"columns": dict.fromkeys(columns), "max_tokens": max_tokens, **flags}
+    if lengths is None:
         if max_tokens is not None and (flags["drop_last"] or flags["fill"]):
-            raise ValueError(f"{label}: drop_last and fill need a batch_size without max_tokens")
-        run = Bucketing(size, columns=columns, max_tokens=max_tokens, **flags)
+            raise ValueError(f"{call}: drop_last and fill need a batch_size without max_tokens")
+        run = Bucketing(batch_size, **options)
     else:
         if flags["drop_last"]:
-            raise ValueError(f"{label}: lengths completes short batches. Leave out drop_last.")
-        if max_tokens is not None and widths[-1] > max_tokens:
+            raise ValueError(f"{call}: lengths completes short batches. Leave out drop_last.")
+        if max_tokens is not None and lengths[-1] > max_tokens:
             raise ValueError(
-                f"{label}: a row of length {widths[-1]} would not fit in max_tokens. Raise"
-                f" max_tokens to {widths[-1]} or more, or leave that length out."
+                f"{call}: a row of length {lengths[-1]} would not fit in max_tokens. Raise"
+                f" max_tokens to {lengths[-1]} or more, or leave that length out."
             )
-        flags["fill"] = True
-        run = FixedShapes(size, columns=columns, max_tokens=max_tokens, lengths=widths, **flags)
-    recipe.allow(label, Phase.BATCHING)
-    known = recipe.columns.require(label, names, "text", "tokens", "ids")
-    return add_batching(recipe, Step(label, run, names), known)
+        options["fill"] = True
+        run = FixedShapes(batch_size, lengths=lengths, **options)
+    recipe.allow(call, Phase.BATCHING)
+    known = recipe.columns.require(call, columns, "text", "tokens", "ids")
+    return add_batching(recipe, Step(call, run, columns), known)
 
 
-def _ascending(lengths: Iterable[int]) -> tuple[int, ...]:
+def add_batch_by_budget(
+    recipe: Recipe, call: Call, columns: tuple[str, ...], batch_size: int | None, max_tokens: int
+) -> Recipe:
+    at_least(1, batch_size=batch_size, max_tokens=max_tokens)
+    run = InOrder(batch_size, False, False, dict.fromkeys(columns), max_tokens, False)
+    return add_batching(recipe, Step(call, run, columns), recipe.columns)
+
+
+def ascending(lengths: Iterable[int]) -> tuple[int, ...]:
     if isinstance(lengths, str) or not isinstance(lengths, Iterable):
         raise TypeError(f"lengths must be a list such as [32, 64, 128], got {lengths!r}")
     given = list(lengths)
@@ -62,13 +68,9 @@ def _ascending(lengths: Iterable[int]) -> tuple[int, ...]:
     return tuple(sorted(set(map(int, given))))
 
 
-class Padding(Protocol):
-    def widths(self, longest: Array) -> Array: ...
-
-
 @dataclass(frozen=True)
 class Bucketing(Batching):
-    columns: Mapping[str, Padding | None]  # `pad` fills these in, so the budget counts its cells
+    columns: Mapping[str, Padding | None]  # how each is padded, which a budget counts
     max_tokens: int | None
     longest_first: bool
     balance: bool = False
@@ -80,6 +82,11 @@ class Bucketing(Batching):
     @property
     def fixed(self) -> BatchSize | None:
         return None if self.max_tokens else super().fixed
+
+    def padded(self, name: str, padding: Padding, label: str) -> "Bucketing":
+        """Knowing how the stage with this label pads a column."""
+        columns = {**self.columns, name: padding} if name in self.columns else self.columns
+        return replace(self, columns=columns)
 
     def __call__(self, window: Window, context: Context) -> Window:
         return self._ordered(super().__call__(window, context))
@@ -141,6 +148,18 @@ class Bucketing(Batching):
 
 
 @dataclass(frozen=True)
+class InOrder(Bucketing):
+    """Rows keep their order, and a batch ends where the next would go over the budget."""
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        assert self.max_tokens
+        order = window.order
+        lengths = np.stack([window.rows.columns[name].lengths.take(order) for name in self.columns])
+        bounds = self._budget_bounds(lengths, self.max_tokens)
+        return replace(window, batches=Grouping(order, bounds))
+
+
+@dataclass(frozen=True)
 class FixedShapes(Bucketing):
     """A row goes to the least of `lengths` that holds all its columns, and each has one height."""
 
@@ -149,6 +168,20 @@ class FixedShapes(Bucketing):
     @property
     def fixed(self) -> None:
         return None  # each length has a short batch, so the rows do not tell how many there are
+
+    def padded(self, name: str, padding: Padding, label: str) -> "Bucketing":
+        if padding.length is not None and name in self.columns:
+            raise ValueError(
+                f"{label}: the lengths of bucket_by_length already decide how wide {quoted(name)}"
+                " is. Leave out length, or lengths."
+            )
+        if padding.length is None and any(each % padding.multiple_of for each in self.lengths):
+            raise ValueError(
+                f"{label}: the lengths of bucket_by_length, {list(self.lengths)}, are not all"
+                f" multiples of {padding.multiple_of}. Choose some that are, or leave out"
+                " multiple_of."
+            )
+        return self
 
     def __call__(self, window: Window, context: Context) -> Window:
         # Filled last, so that repeats do not count when the sources of a mix are spread.

@@ -12,13 +12,16 @@ from ..._base.arrays import Array, admitted, digest, offsets_of
 from ..._sources.origins import Lost, Origins
 from ..arrow_functions import as_structs, restored, stayed
 from ..batches.collate import StoredRows
-from ..recipe import Phase, Recipe
+from ..call import Call, Phase
+from ..recipe import Recipe
 from ..step import Context, SameColumns, UserFunction, user_step
 from .window import Grouping, Window
 
 
-def add_map_window(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:
-    step = replace(user_step("map_window", MapWindow, fn, random, seed), reshapes=True)
+def add_map_window(
+    recipe: Recipe, call: Call, fn: Callable[..., Any], random: bool, seed: int
+) -> Recipe:
+    step = replace(user_step(call, MapWindow, fn, random, seed), reshapes=True)
     return recipe.with_window_step(step, Phase.WINDOWS, columns=recipe.columns.blurred())
 
 
@@ -54,10 +57,12 @@ class MapWindow:
         )
 
 
-def add_batch_by(recipe: Recipe, fn: Callable[..., Any], random: bool, seed: int) -> Recipe:
-    step = user_step("batch_by", BatchBy, fn, random, seed)
-    if recipe.phase == Phase.PACKING:
-        raise ValueError(f"{step.label} cannot follow pack, whose rows are all alike. Use batch.")
+def add_batch_by(
+    recipe: Recipe, call: Call, fn: Callable[..., Any], random: bool, seed: int
+) -> Recipe:
+    step = user_step(call, BatchBy, fn, random, seed)
+    if recipe.packing and not recipe.batching:
+        raise ValueError(f"{step.call} cannot follow pack, whose rows are all alike. Use batch.")
     return recipe.with_window_step(step, Phase.BATCHING)
 
 

@@ -5,55 +5,53 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..._base.errors import listed, quoted
-from ..._base.names import Label, call, key_of
+from ..call import Call, Phase
 from ..columns import Column, Columns
-from ..recipe import Mix, Phase, Recipe, Written
+from ..recipe import Mix, Recipe
 from ..step import Context, Step
 from .shuffle import SHUFFLE
 from .window import Window, WindowStep
 
 
-def mixed(
-    recipes: Sequence[Recipe],
-    names: tuple[str, ...],
-    weights: Sequence[float] | Mapping[str, float] | None,
-    by: str,
-    column: str,
-    exhausted: str,
-    dither: bool,
-) -> Recipe:
+def weights_for(
+    weights: Sequence[float] | Mapping[str, float] | None, names: Sequence[str], count: int
+) -> list[float]:
+    """One for each of `count` pipes, in their order."""
     weights = _in_order(weights, names) if isinstance(weights, Mapping) else weights
-    given = [1.0] * len(recipes) if weights is None else [float(weight) for weight in weights]
-    if len(given) != len(recipes) or not any(given) or not all(0 <= w < math.inf for w in given):
+    given = [1.0] * count if weights is None else [float(weight) for weight in weights]
+    if len(given) != count or not any(given) or not all(0 <= w < math.inf for w in given):
         raise ValueError(
-            f"mix needs a positive weight for each of {len(recipes)} pipes, or 0 for some of them,"
+            f"mix needs a positive weight for each of {count} pipes, or 0 for some of them,"
             f" got {given}"
         )
+    return given
+
+
+def mixed(
+    recipes: Sequence[Recipe],
+    call: Call,
+    weights: Sequence[float],
+    exhausted: str,
+    dither: bool,
+    tokens_of: str | None,
+    names: tuple[str, ...],
+) -> Recipe:
     for recipe in recipes:
         recipe.allow("mix", Phase.ROWS)
         if recipe.mix:
             raise ValueError("a mix cannot be mixed again. Pass all the pipes to one mix.")
-    weighed = column if by == "tokens" else None
-    options = call("", weights=given, tokens_of=weighed, exhausted=exhausted, dither=dither)[1:]
-    chains = [[each.label for each in recipe.chain if each.decisive] for recipe in recipes]
-    texts, keys = ([".".join(map(spell, chain)) for chain in chains] for spell in (str, key_of))
-    # Names do not affect the batches, so a state fits whether or not the sources have them.
-    text, key = (f"mix([{', '.join(each)}], {options}" for each in (texts, keys))
-    if names:
-        pairs = ", ".join(f"{quoted(n)}: {each}" for n, each in zip(names, texts, strict=True))
-        text = f"mix({{{pairs}}}, {options}"
     columns = _common([recipe.columns for recipe in recipes])
-    if weighed:
-        columns = columns.require("mix", [weighed], "tokens", "ids")
+    if tokens_of:
+        columns = columns.require("mix", [tokens_of], "tokens", "ids")
     seed = next((recipe.seed for recipe in recipes if recipe.seed is not None), None)
+    shares = tuple(weight / sum(weights) for weight in weights)
     return Recipe(
+        calls=(call,),
         branches=tuple(recipe.branches[0] for recipe in recipes),
         columns=columns,
-        chain=(Written(Label.of(text, key), Phase.ROWS),),
-        mix=Mix(tuple(weight / sum(given) for weight in given), weighed, exhausted, names, dither),
+        mix=Mix(shares, tokens_of, exhausted, names, dither),
         seed=seed,
-        calls=recipes[0].calls,
-        window_steps=(SHUFFLE,) * (seed is not None) + (INTERLEAVE,),
+        window_steps=(INTERLEAVE,) if seed is None else (SHUFFLE, INTERLEAVE),
     )
 
 
@@ -95,4 +93,4 @@ class Interleave:
         return replace(window, order=window.blend.interleaved(window.order, window.key("merge")))
 
 
-INTERLEAVE: WindowStep = Step("mix", Interleave())
+INTERLEAVE: WindowStep = Step(Call("mix"), Interleave())

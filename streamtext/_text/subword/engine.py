@@ -64,7 +64,7 @@ class Engine(ABC):
     truncation_side = "right"
     padding_side = "right"
     other_names: tuple[str, ...] = ()  # that it has under other versions of its library
-    mistyped_pairs = False  # release 0.1.0 gave all of a pair the type id 0
+    mistyped_pairs = False  # its library's quick call gives all of a pair the type id 0
     method = ""
     matched: tuple[str, ...] = ()  # the added tokens that it looks for in text
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,10 +10,8 @@ from transformers.utils import find_labels
 
 from ..._api.pipe import DataPipe
 from ..._stages.batches.batch import ROW_MASK, Batch
-from ..._stages.batches.collator import add_collate, collating_step
-from ..._stages.recipe import Limits, Phase, Recipe
+from ..._stages.recipe import Limits
 from ..._stages.rows.aligning import IGNORED
-from ..._stages.windows.batch import add_batch
 
 Collator = Callable[[list[dict[str, Any]]], Any]
 
@@ -22,42 +20,36 @@ def collated(
     pipe: DataPipe, size: int, drop_last: bool, collator: Collator, chosen: bool, seed: int
 ) -> DataPipe:
     """Add the stages that the pipe lacks. A collator that was not `chosen` is only a default."""
-    recipe = pipe._recipe
-    # The delivery is kept in other fields, so stages may come before it.
-    chain = tuple(each for each in recipe.chain if each.phase != Phase.DELIVERY)
-    recipe = replace(recipe, chain=chain)
-    if not recipe.batching:
-        if recipe.limits != Limits():
+    pipe = DataPipe(pipe._recipe.without_delivery())
+    if not pipe._recipe.batching:
+        if pipe._recipe.limits != Limits():
             raise ValueError("take and repeat count steps. Call batch on the pipe before them.")
-        recipe = add_batch(recipe, size, drop_last, False)
-    packed = any(each.phase == Phase.PACKING for each in chain)
-    if not (packed or recipe.layouts or recipe.batch_steps):
-        return DataPipe(add_collate(recipe, _named(_collate_rows, collator), seed))
-    return DataPipe(_collated_again(recipe, collator, seed) if chosen else recipe)
+        pipe = pipe.batch(size, drop_last=drop_last)
+    recipe = pipe._recipe
+    if not (recipe.packing or recipe.layouts or recipe.batch_steps):
+        return pipe.collate(_named(_collate_rows, collator), seed=seed)
+    if not chosen:
+        return pipe
+    if not recipe.collated:
+        raise ValueError(
+            "the pipe has a collate stage, and the Trainer has a data_collator. Keep one."
+        )
+    options = {"fn": _named(_collate_batch, collator), "seed": seed}
+    return pipe._then(pipe.collate, options, on_rows=False)
 
 
 def _named(run: Callable[..., Any], collator: Collator) -> Callable[[Any], Any]:
     """States and errors know the stage by the Trainer's word for it."""
 
-    def data_collator(batch: Any) -> Any:
-        return run(collator, batch)
-
-    return data_collator
+    function: Any = partial(run, collator)
+    function.__name__ = "data_collator"
+    return function
 
 
 def _collate_rows(collator: Collator, rows: list[dict[str, Any]]) -> Any:
     real = [row.pop(ROW_MASK) for row in rows if ROW_MASK in row]
     batch = collator(rows)
     return {**batch, ROW_MASK: torch.tensor(real)} if real else batch
-
-
-def _collated_again(recipe: Recipe, collator: Collator, seed: int) -> Recipe:
-    if not recipe.collated:
-        raise ValueError(
-            "the pipe has a collate stage, and the Trainer has a data_collator. Keep one."
-        )
-    step = collating_step(_named(_collate_batch, collator), seed)
-    return recipe.with_batch_step(step, recipe.columns.blurred())
 
 
 def _collate_batch(collator: Collator, batch: Mapping[str, Any]) -> Any:

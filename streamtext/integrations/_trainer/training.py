@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 from transformers.trainer_callback import ExportableState
 
 from ..._api.loader import DataLoader
+from ..._runtime.changes import Unfit
 from ..._runtime.passes.length import Length
 from ..._stages.batches.batch import Batch
 
@@ -41,11 +42,14 @@ class TrainingBatches:
         except ValueError as error:
             if may_restart:
                 return
+            cause = str(error)
+            if isinstance(error, Unfit):
+                cause += " The Trainer takes on_change in loader_options."
             raise ValueError(
-                f"{checkpoint} cannot be resumed exactly; {remedy}. The cause: {error}"
-                + " The Trainer takes on_change in loader_options." * ("on_change" in str(error))
+                f"{checkpoint} cannot be resumed exactly; {remedy}. The cause: {cause}"
             ) from None
-        self._taken, self._resumed = place["step"], True
+        self._taken = self.loader._driver.upcoming().step
+        self._resumed = True
 
     def count_steps(self, epochs: float, accumulation: int) -> int:
         """The optimizer's steps when so many epochs are done. Every rank must call this."""

@@ -16,6 +16,7 @@ from streamtext._sources.storage import remote
 from tests.cli.test_command import ESCAPES, _in_a_folder, pasted, run, write  # noqa: F401
 from tests.server import Server
 from tests.sources.storage.test_remote import told
+from tests.support import inside
 
 # ruff: noqa: F811
 
@@ -182,7 +183,7 @@ def test_a_chained_url_leaves_no_secret_in_a_state(server, cache):
     url = f"{cache}::{signed(server).replace('%2F', '')}"
     loader = st.DataLoader(st.read_csv(url))
     state = loader.state_dict()
-    assert state["sources"][0]["first"] == {"a.csv": len(CSV)}
+    assert inside(state)["sources"][0]["first"] == {"a.csv": len(CSV)}
     assert "s3cr3t" not in repr([state, loader, loader.dataset])
 
 

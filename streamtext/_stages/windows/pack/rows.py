@@ -13,70 +13,63 @@ import torch
 
 from ...._base.arrays import Array, lengths_of, offsets_of
 from ...._base.errors import DataWarning, at_least, one_of, quoted
-from ...._base.names import as_names, call
+from ...._base.names import as_names
 from ...._base.ranges import Ranges
 from ...batches.collate import check_padding, matrices, vectors
+from ...call import Call, Phase
 from ...columns import Column, Columns
-from ...recipe import Phase, Recipe
+from ...recipe import Recipe
 from ...rows.aligning import IGNORED, Labels
 from ...step import Context, Step
 from ..window import Chunked, Collated, Contents, Grain, Grouping, Layout, Window, numbers_in
 from .fitting import Placements, best_fit, end_to_end
 
 
+def padding_of(
+    known: Columns, companions: str | Iterable[str] | Mapping[str, float]
+) -> Mapping[str, float]:
+    if isinstance(companions, Mapping):
+        return companions
+    names = as_names(companions)
+    return {name: IGNORED if isinstance(known[name].codec, Labels) else 0 for name in names}
+
+
 def add_pack(
     recipe: Recipe,
+    call: Call,
     column: str,
     length: int,
     mode: str,
     value: int | None,
-    companions: str | Iterable[str] | Mapping[str, float],
+    companions: Mapping[str, float],
     max_documents: int | None,
-    extras: Mapping[str, Any],
+    **extras: Any,
 ) -> Recipe:
     at_least(1, length=length, max_documents=max_documents)
     one_of(("concat", "best_fit"), mode=mode)
-    if not isinstance(companions, Mapping):
-        codecs = (
-            {name: recipe.columns[name].codec for name in as_names(companions)}
-            if companions
-            else {}
-        )
-        companions = {
-            name: IGNORED if isinstance(codec, Labels) else 0 for name, codec in codecs.items()
-        }
-    label = call(
-        "pack",
-        column,
-        length,
-        mode=mode != "concat" and mode,
-        value=value,
-        companions=companions or None,
-        max_documents=max_documents,
-        **extras,
-    )
-    recipe.allow(label, Phase.PACKING)
+    companions = dict(companions)
+    recipe.allow(call, Phase.PACKING)
     names = as_names([column, *companions])
     own = extras["labels"] if isinstance(extras["labels"], str) else None
     read = names if own is None or own in names else (*names, own)
-    known = recipe.columns.require(label, read, "ids")
+    known = recipe.columns.require(call, read, "ids")
     added = {name: Column("matrix") for name, wanted in extras.items() if wanted}
     added[f"{column}_lengths"] = Column("vector")
     if extras["cu_seqlens"]:
         added |= dict.fromkeys(["cu_seqlens", "max_seqlen"], Column("vector"))
     for name in added.keys() & names:
-        raise ValueError(f"{label}: two columns would be named {quoted(name)}. Rename yours.")
-    padding = {column: known[column].pad_value(label, column, value), **companions}
+        raise ValueError(f"{call}: two columns would be named {quoted(name)}. Rename yours.")
+    padding = {column: known[column].pad_value(call, column, value), **companions}
     run = Pack(column, int(length), padding, mode, max_documents, **extras)
     run.warn_of_replacing(known.known)
     needed = [name for step in recipe.window_steps for name in step.needs]
     kept = tuple(dict.fromkeys([*read, *needed, (recipe.mix and recipe.mix.column) or column]))
-    check = Step(label, partial(run.check, kept), kept)
+    check = Step(call, partial(run.check, kept), kept)
     columns = Columns({name: Column("matrix", known[name].codec) for name in names} | added, True)
     branches = recipe.branches
     if not any(step.reshapes for step in recipe.window_steps):
         branches = tuple(replace(each, steps=(*each.steps, check)) for each in branches)
-    step = Step(label, run, read, reshapes=True)
+    step = Step(call, run, read, reshapes=True)
     return recipe.with_window_step(step, Phase.PACKING, branches=branches, columns=columns)
 
 
@@ -105,6 +98,12 @@ class Pack:
     def reads(self) -> Mapping[str, float]:
         """Each column that is packed, and its padding."""
         return {self.label_column: IGNORED, **self.padding}
+
+    def for_a_model(self, labels: str) -> "Pack":
+        """Making the positions, and the labels unless they are a companion."""
+        if labels in self.padding and labels != self.column:
+            return replace(self, position_ids=True, padding={**self.padding, labels: IGNORED})
+        return replace(self, position_ids=True, labels=self.labels or True)
 
     def warn_of_replacing(self, present: Collection[str]) -> None:
         for name in ("labels", "position_ids", "document_ids", "cu_seqlens"):

@@ -1,0 +1,87 @@
+"""How every builder starts: its source as a pipe of rows, and its tokenizer."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from ..._base.errors import quoted
+from ..._base.names import as_names
+from ..._sources.files import Paths, stores_for
+from ..._sources.huggingface import is_streaming
+from ..._sources.sniffing import format_of
+from ..._stages.call import Call
+from ..._text.subword import Engine, engine_of, is_subword
+from ..pipe import DataPipe
+from ..readers.choosing import read_any
+from ..readers.python import from_iterable
+
+
+class Table(Protocol):
+    """A pandas or Polars frame, an Arrow table or a `datasets` dataset."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+
+Rows = Paths | DataPipe | Table
+
+
+def rows_of(
+    source: Any, columns: Sequence[str | None], options: dict[str, Any], lists: bool = False
+) -> DataPipe:
+    """Just these columns, but for any that is None. `lists` says that they hold lists."""
+    names = [name for name in columns if name is not None]
+    if (rows := _at_hand(source, options)) is not None:
+        return rows.select(names)
+    stores = stores_for(source, options.get("storage_options"))
+    format = options.get("format") or format_of(stores, options | {"columns": names})
+    if lists and format in ("csv", "text") and not options.get("format"):
+        format = "conll"  # the one plain text that holds lists, under whatever suffix
+    options = options | {"format": format}
+    if format == "fasttext" and "label" in names:
+        return read_any(stores, **options)._with(Call("only_label")).select(names)
+    return read_any(stores, columns=names, **options)
+
+
+def whole_rows_of(source: Any, rare: Iterable[str], options: dict[str, Any]) -> DataPipe:
+    """All the columns, and the `rare` fields of JSON too, though its first records lack them."""
+    if (rows := _at_hand(source, options)) is not None:
+        return rows
+    stores = stores_for(source, options.get("storage_options"))
+    options = options | {"format": options.get("format") or format_of(stores, options)}
+    if options["format"] in ("json", "jsonl") and not options.get("columns"):
+        options["types"] = {**dict.fromkeys(rare, object), **(options.get("types") or {})}
+    return read_any(stores, **options)
+
+
+def _at_hand(source: Any, options: dict[str, Any]) -> DataPipe | None:
+    """None for paths."""
+    shape = getattr(source, "shape", None)
+    if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):
+        return from_iterable(source, **options)
+    if isinstance(source, DataPipe) and options:
+        raise TypeError(f"unexpected arguments {list(options)}: a pipe needs no reading options")
+    return source if isinstance(source, DataPipe) else None
+
+
+def kept(keep: str | Iterable[str], *changed: str | None) -> tuple[str, ...]:
+    names = as_names(keep) if keep else ()
+    for name in set(names) & set(changed):
+        raise ValueError(
+            f"keep cannot name {quoted(name)}, which the builder changes. Pass a pipe that copies"
+            " it to another name with map."
+        )
+    return names
+
+
+def subword(builder: str, tokenizer: Any, parse_special_tokens: bool) -> Engine:
+    if not is_subword(tokenizer):
+        raise TypeError(f"{builder} needs a subword tokenizer, got {tokenizer!r}")
+    return engine_of(tokenizer, parse_special_tokens)
+
+
+def pair_of(name: str, value: Any) -> Sequence[Any]:
+    """An option for the source and the target, which may be given once for both."""
+    each = value if isinstance(value, tuple | list) else [value]
+    if len(each) not in (1, 2):
+        raise ValueError(f"{name} must be one for both sides or a pair, got {len(each)} items")
+    return each[0], each[-1]

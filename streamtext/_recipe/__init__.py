@@ -1,0 +1,1 @@
+"""From a list of calls to the recipe that runs them."""

@@ -1,0 +1,53 @@
+"""What decides a cache entry's name, and whether one from an earlier release may be used."""
+
+import hashlib
+import json
+import os
+import unicodedata
+from typing import Any
+
+import pyarrow as pa
+
+from .._base.json_values import has_json_text, parts_of
+from .._sources.base import Source
+from .._sources.formats.jsonl.source import JsonlSource
+from .._stages.recipe import Branch, Cache
+from .._stages.rows.split import KeepPart
+from .._stages.step import RowStep
+from .corrections import corrections
+from .spelling import text_of
+
+VERSION = 1
+
+NO_POSITIONS = "a cache that an earlier release wrote"
+
+
+def folder_of(branch: Branch, cache: Cache) -> str:
+    steps = list(map(_key, branch.steps[: cache.steps]))
+    # Python's own Unicode version decides what lower-casing does.
+    stages = [VERSION, unicodedata.unidata_version, text_of(branch.call), branch.splits, steps]
+    return os.path.join(cache.directory, hashed([*stages, cache.key, *cache.marks]))
+
+
+def _key(step: RowStep) -> str:
+    nested = isinstance(step.run, KeepPart) and step.run.depth
+    depth = [f"at depth {nested}"] if nested else []
+    return " ".join([text_of(step.call), *depth, *corrections(step.call)])
+
+
+def hashed(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def is_altered(
+    rows: pa.RecordBatch, notes: dict[str, Any], source: Source, run: int, block_size: int
+) -> bool:
+    """Whether the entry may hold JSON that release 0.1.0 forced into one type."""
+    if "met_json" in notes:
+        return False
+    parts = [part for kind in rows.schema.types for part in parts_of(kind)]
+    if any(pa.types.is_struct(part) or has_json_text(part) for part in parts):
+        return True
+    return isinstance(source, JsonlSource) and (
+        bool(notes["problems"]) or source.starts_with_json(source.locate(run, block_size)[0])
+    )

@@ -1,0 +1,22 @@
+"""Results that an earlier release got wrong, and that its states and caches may hold."""
+
+from .._stages.call import Call
+from .._text.subword import Engine
+from .._text.subword.templates import Templates
+
+
+def corrections(call: Call) -> list[str]:
+    """The names of those that this call gave."""
+    options = call.options
+    engine = options.get("tokenizer")
+    if call.name != "tokenize" or not isinstance(engine, Engine):
+        return []
+    if options["add_special_tokens"]:
+        mistyped = engine.mistyped_pairs
+    else:
+        mistyped = engine.templates.without_specials() != Templates()
+    wrong = {
+        "truncation side": options["max_length"] is not None and engine.truncation_side == "left",
+        "type ids": options["pair"] is not None and mistyped,
+    }
+    return [name for name, applies in wrong.items() if applies]

@@ -1,0 +1,133 @@
+"""Upgrading states of version 1, from release 0.1.0 or 0.2.0, and of version 2, from 0.2.0."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._recipe.matching import agree, builder_of, choices_of
+from .._stages.call import Call, Named, Phase, chains_of
+from .corrections import corrections
+from .spelling import bound, parsed
+
+_COUNTS = ("epoch", "step", "dealt", "taken", "repeats")
+_DIGEST = 3  # the place of a window's digest among a lane's numbers
+_DIGEST_BITS = 40  # version 2 marked a window that had held JSON above these
+
+# What cannot give JSON, of which 0.1.0 digested another form.
+_READS_NO_JSON = {"read_csv", "read_text", "read_parallel"}
+
+_OWN_FUNCTIONS = ("only_label", "float_labels")  # builders gave them to `map`
+_MODEL_INPUTS = (Named("model_inputs"), Named("masked_inputs"), Named("flash_inputs"))
+
+
+def fields_of(state: Mapping[str, Any]) -> dict[str, Any]:
+    number, of, *noted = state["part"]
+    notes = {**state, "sources": {}, **(json.loads(noted[0]) if noted else {})}
+    lanes = [_with_digest(lane, 2**_DIGEST_BITS) for lane in state["lanes"]]
+    begun = any(lane != _with_digest(lane, 1) for lane in lanes)
+    first_release = begun and "ends" not in notes
+    sources = []
+    sizes = []
+    for place, source in enumerate(state["sources"]):
+        source = {**source, **notes["sources"].get(str(place), {})}
+        sizes.append(
+            {
+                "block": source.pop("block_size"),
+                "window": source.pop("window_size"),
+                "bundle": source.pop("bundle_size", 1),
+                "small": bool(source.pop("small", False)),
+                "number": source.pop("number", None),
+                "limits_rows": not first_release,
+            }
+        )
+        sources.append(source)
+    return {
+        "calls": tuple(map(parsed, state["recipe"])),
+        "tokenizers": state.get("tokenizers", {}),
+        "sources": sources,
+        "names": notes.get("names", []),
+        "part": [number, of],
+        **{name: state[name] for name in _COUNTS},
+        "sizes": sizes,
+        "lanes": lanes,
+        "ends": notes.get("ends") or [""] * len(lanes),
+        "corrections": notes.get("corrections", []),
+        "first_release": first_release,
+    }
+
+
+def upgraded(fields: dict[str, Any], calls: Sequence[Call]) -> dict[str, Any]:
+    """What `fields_of` gave, made to fit today's calls for the same program."""
+    every = [call for own in chains_of(calls) for call in own]
+    corrected = {name for call in every for name in corrections(call)} - {
+        *fields.pop("corrections")
+    }
+    if (fields.pop("first_release") and any(map(_may_give_json, every))) or corrected:
+        # The windows keep their place, but hold better rows than those that were digested.
+        fields["lanes"] = [_with_digest(lane, 1) for lane in fields["lanes"]]
+    if builder := builder_of(calls):
+        fields["calls"] = _as_built(fields["calls"], [c for c in calls if c.decisive], builder)
+    return fields
+
+
+def _with_digest(lane: str, modulus: int) -> str:
+    head, slash, cursors = lane.partition("/")
+    numbers = head.split()
+    numbers[_DIGEST] = str(int(numbers[_DIGEST]) % modulus)
+    return " ".join(numbers) + slash + cursors
+
+
+def _may_give_json(call: Call) -> bool:
+    return call.name not in _READS_NO_JSON if call.source else "fn" in call.options
+
+
+def _as_built(saved: Sequence[Call], calls: Sequence[Call], builder: Call) -> tuple[Call, ...]:
+    """Those states do not say what a builder made. This does, if it made them of these options."""
+    saved = [new for call in saved for new in _renamed(call, calls)]
+    then = list(_as_released(calls, builder))
+    if not agree(saved, then):
+        return tuple(saved)
+    chosen = Call(builder.name, choices_of(builder))
+    pairs = zip(saved, then, strict=True)
+    return tuple(replace(call, builder=own.builder and chosen) for call, own in pairs)
+
+
+def _renamed(call: Call, calls: Sequence[Call]) -> list[Call]:
+    function = call.options["fn"] if call.name == "map" else None
+    if str(function) in _OWN_FUNCTIONS:
+        return [Call(str(function))]
+    if function in _MODEL_INPUTS:  # the options of `pack` tell these apart
+        own = (each for each in calls if each.builder and each.phase == Phase.BATCHES)
+        return [replace(each, options=each.stored, builder=None) for each in own]
+    return [call]
+
+
+def _as_released(calls: Sequence[Call], builder: Call) -> Iterator[Call]:
+    """Today's calls, with the choices that 0.2.0 made for the same options."""
+    options = builder.options
+    padded = next((c.options["columns"] for c in calls if c.builder and c.name == "pad"), None)
+    labelled = options.get("label") or options.get("trg")
+    sorts = padded and labelled and options["keep_order"] is None
+    drops = builder.name == "translation_pipeline" and "overlong" in builder.defaults
+    limit = options["max_length"] if drops else None
+    for call in calls:
+        if not call.builder:
+            yield call
+            continue
+        if limit and (call.name == "shuffle" or call.phase == Phase.BATCHING):
+            yield replace(bound("filter_by_length", [padded, 0, limit], {}), builder=builder)
+            limit = None
+        if call.phase == Phase.BATCHING and (sorts or (padded and "balance" in call.options)):
+            size = call.options.get("size", call.options.get("batch_size"))
+            sizes = [padded, size, call.options.get("max_tokens")]
+            yield replace(bound("bucket_by_length", sizes, {}), builder=builder)
+        elif call.name == "tokenize" and _is_uncut_target(call, builder):
+            yield call.changed(max_length=None)
+        elif not (drops and call.name == "truncate"):
+            yield call
+
+
+def _is_uncut_target(call: Call, builder: Call) -> bool:
+    unset = builder.name == "seq2seq_pipeline" and "max_target_length" in builder.defaults
+    return unset and call.options["column"] == builder.options["trg"]
