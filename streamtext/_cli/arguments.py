@@ -108,25 +108,26 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 Add = Callable[..., Any]
 
 
-def _add_text(add: Add, default: str) -> None:
+def _add_text(add: Add) -> None:
     add("--text", type=_names, metavar="A,B", help="the text columns (default: guessed)")
     add(
         "--tokenizer",
         choices=["basic_english", "whitespace", "characters"],
+        default="basic_english",
         metavar="NAME",
-        help=f"basic_english, whitespace or characters (default: {default})",
+        help="basic_english (the default), whitespace or characters",
     )
 
 
 def _add_inspect(add: Add) -> None:
-    _add_text(add, "one that suits the text")
+    _add_text(add)
     add("--batch-size", type=_number(1), metavar="N", help="rows in a batch (64)")
     add("--rows", type=_number(0), default=3, metavar="N", help="first rows to show (3)")
     add("--plot", metavar="FILE", help="draw lengths and padding in a .png, .svg or .pdf file")
 
 
 def _add_vocab(add: Add) -> None:
-    _add_text(add, "basic_english")
+    _add_text(add)
     add("-o", "--output", metavar="FILE", help="a path or URL to save to (vocab.json)")
     add("--min-freq", type=_number(1), default=1, metavar="N", help="leave out rarer tokens")
     add("--max-tokens", type=_number(1), metavar="N", help="the largest size, with the specials")

@@ -7,22 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from .._api.builders.profiles import Columns, label_columns, profiles_of, single_types, text_columns
+from .._api.builders.profiles import Columns, single_types
 from .._api.builders.recognising import Fit, parallel, recognise
 from .._api.pipe import DataPipe
 from .._api.readers.choosing import options_of, read_any
 from .._api.readers.texts import read_parallel
-from .._base.errors import DataError, listed, no_such_column
+from .._base.errors import listed, no_such_column
 from .._sources.base import Source
 from .._sources.files import stores_for
-from .._sources.formats.csv.table import NoHeader
+from .._sources.sniffing import format_of
 from .._sources.storage import Store
 from .arguments import READ_OPTIONS
-from .guessing import guess, numbered
-from .sampling import SAMPLE_SIZE, Sample, sample_of
-from .terminal import note
-
-GLANCE = SAMPLE_SIZE // 8  # enough to tell which column is which
+from .sampling import Sample, sample_of
 
 _NAMED_PATH = re.compile(r"(\w+)=(.+)", re.DOTALL)
 
@@ -33,7 +29,7 @@ class Corpus:
     paths: list[str] | dict[str, str]
     options: dict[str, Any]
     stores: Sequence[Store] = ()  # for a list of paths, so that the files are listed only once
-    doubts: Sequence[str] = ()  # about what was guessed
+    doubts: Sequence[str] = ()  # about the options that were added
 
     @cached_property
     def pipe(self) -> DataPipe:
@@ -64,16 +60,12 @@ def open_corpus(arguments: Namespace) -> Corpus:
         corpus = Corpus("parallel", _sides(arguments.paths), options)
     else:
         stores = stores_for(arguments.paths, arguments.storage_options)
-        form, guessed, doubt = guess(stores, arguments.format, options)
-        corpus = Corpus(form, arguments.paths, guessed | options, stores, [doubt] if doubt else [])
+        format = arguments.format or format_of(stores, options)
+        corpus = Corpus(format, arguments.paths, options, stores)
     try:
         corpus.pipe  # noqa: B018
     except TypeError as error:  # an option that this format does not have
         raise ValueError(str(error)) from None
-    unnamed = corpus.format == "csv" and corpus.options.get("names") != options.get("names")
-    corpus = _named(corpus) if unnamed or _lacks_header(corpus) else corpus
-    for doubt in corpus.doubts:
-        note(doubt)
     return corpus
 
 
@@ -109,30 +101,3 @@ def _sides(paths: list[str]) -> dict[str, str]:
     if len(sides) < max(len(paths), 2):
         raise ValueError("--parallel takes two or more paths, as in: de=train.de en=train.en")
     return sides
-
-
-def _lacks_header(corpus: Corpus) -> bool:
-    """The reader judges this, and refuses to go on without names."""
-    if corpus.format != "csv" or corpus.options.keys() & {"names", "columns", "types"}:
-        return False
-    try:
-        corpus.source.describe()
-    except DataError as error:
-        return isinstance(error, NoHeader)
-    return False
-
-
-def _named(corpus: Corpus) -> Corpus:
-    """Name the columns for what they seem to hold."""
-    names = numbered(len(corpus.with_options(skip_lines=0).source.describe()["columns"]))
-    if rows := sample_of(corpus.with_options(names=names).source, GLANCE).rows:
-        columns = profiles_of(rows)
-        texts = text_columns(columns)
-        better = {name: f"text_{n}" if texts[1:] else "text" for n, name in enumerate(texts, 1)}
-        better |= dict.fromkeys(label_columns(columns, texts)[:1], "label")
-        names = [better.get(name, name) for name in names]
-    doubt = (
-        f"The first row looks like data, so this assumes --names {','.join(names)}."
-        " For a header, pass --skip-lines 0."
-    )
-    return replace(corpus.with_options(names=names), doubts=[*corpus.doubts, doubt])

@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._api.builders.profiles import profiles_of, text_in, tokenizer_for
+from .._api.builders.profiles import profiles_of, text_in
 from .._api.builders.recognising import Fit
 from .._api.readers.choosing import options_of
-from .._base.errors import DataError, DataWarning, quoted
+from .._base.errors import DataError, DataWarning
 from .._base.redaction import shown
 from .arguments import FORMATS, in_flags
 from .corpus import Corpus, fit_of, open_corpus, sampled
@@ -69,13 +69,13 @@ def run(arguments: Namespace) -> int:
     facts["first_rows"] = [_jsonable(row) for row in rows.slice(0, arguments.rows).to_pylist()]
     texts = _texts(fit, rows)
     size = arguments.batch_size or _BATCH_SIZE
-    tokenizers, unsuited = _tokenizers(fit, texts, arguments.tokenizer)
-    lengths, batches = measure(texts, tokenizers, size) if fit.texts else ({}, {})
-    facts["tokenizer"] = next(iter(tokenizers.values()), arguments.tokenizer or "basic_english")
+    tokenizer = None if fit.is_tokenized else arguments.tokenizer
+    lengths, batches = measure(texts, tokenizer, size) if fit.texts else ({}, {})
+    facts["tokenizer"] = tokenizer
     facts["batch_size"] = size
-    facts["lengths"] = {n: summary(v) | {"tokenizer": tokenizers[n]} for n, v in lengths.items()}
+    facts["lengths"] = {n: summary(v) | {"tokenizer": tokenizer} for n, v in lengths.items()}
     facts["padding"] = {way: round(padding_share(each), 4) for way, each in batches.items()}
-    facts["unsure"] = [*corpus.doubts, *told, *fit.doubts, *unsuited]
+    facts["unsure"] = [*corpus.doubts, *told, *fit.doubts]
     if sample.bad_records:
         share = sample.bad_records / (sample.bad_records + len(rows))
         facts["unsure"].append(
@@ -84,8 +84,7 @@ def run(arguments: Namespace) -> int:
         )
         corpus = corpus.with_options(on_error="skip")
     options = dict(fit.options)
-    if words := list(tokenizers.values()):
-        options.setdefault("tokenizer", words if len(set(words)) > 1 else words[0])
+    options.setdefault("tokenizer", tokenizer)
     if arguments.batch_size:
         options["batch_size"] = size
     facts["pipeline"] = pipeline_for(corpus, fit._replace(options=options))
@@ -121,22 +120,6 @@ def _texts(fit: Fit, rows: pa.Table) -> pa.Table:
     if fit.kind in ("pairs", "parallel", "preferences"):
         return pa.table({name: list(map(text_in, rows[name].to_pylist())) for name in fit.texts})
     return pa.table({" + ".join(fit.texts): list(map(text_in, rows.to_pylist()))})
-
-
-def _tokenizers(fit: Fit, texts: pa.Table, asked: str | None) -> tuple[dict[str, Any], list[str]]:
-    """Each column's, and the doubts about them."""
-    if fit.is_tokenized:
-        return dict.fromkeys(fit.texts), []
-    tokenizers = {}
-    doubts = []
-    for name in texts.column_names:
-        tokenizers[name], finding = (asked, None) if asked else tokenizer_for(texts[name])
-        if finding and "tokenizer" not in fit.options:
-            doubts.append(
-                f"{quoted(name)} {finding}. The pipeline uses {tokenizers[name]}, but a subword"
-                " tokenizer would suit it better."
-            )
-    return tokenizers, doubts
 
 
 def _about_files(corpus: Corpus, sample: Sample) -> dict[str, Any]:

@@ -31,17 +31,17 @@ _STYLE: Any = {
 
 
 def measure(
-    rows: pa.Table, tokenizers: Mapping[str, str | None], batch_size: int
+    rows: pa.Table, tokenizer: str | None, batch_size: int
 ) -> tuple[dict[str, Array], dict[str, list[Array]]]:
     """Each column's lengths, and by way of batching, the lengths in each column of each batch.
 
-    The real stages are run. A column with no tokenizer holds tokens.
+    The real stages are run. With no tokenizer, the columns hold tokens.
     """
-    names = list(tokenizers)
-    pipe = from_iterable(rows.select(names), window_size=len(rows) + 1)
+    names = rows.column_names
+    pipe = from_iterable(rows, window_size=len(rows) + 1)
     nothing = Vocab([UNK])
     nothing.set_default_index(0)
-    for name, tokenizer in tokenizers.items():
+    for name in names:
         pipe = (pipe.tokenize(name, tokenizer) if tokenizer else pipe).to_ids(name, nothing)
     pipe = pipe.shuffle()
     batches = {
@@ -129,8 +129,7 @@ def draw_plot(
         warnings.filterwarnings("ignore", "Glyph")  # names in scripts that the font lacks
         figure = Figure(figsize=(13, 4.4), layout="constrained")
         first, *others = figure.subplots(1, 3, width_ratios=[1.25, 1, 1])
-        used = (each["tokenizer"] or "stored" for each in facts["lengths"].values())
-        _draw_lengths(first, lengths, " and ".join(dict.fromkeys(used)))
+        _draw_lengths(first, lengths, facts["tokenizer"] or "stored")
         others[1].sharex(others[0])
         for axes, (way, each) in zip(others, batches.items(), strict=True):
             _draw_batches(axes, each, fitted(next(iter(lengths)), 30))

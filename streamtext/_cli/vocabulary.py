@@ -9,17 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._api.builders.profiles import profiles_of, text_in, tokenizer_for
+from .._api.builders.profiles import profiles_of, text_in
 from .._api.builders.recognising import Fit
 from .._api.vocab import Vocab
-from .._base.errors import DataError, listed, quoted
+from .._base.errors import DataError, listed
 from .._base.redaction import shown
 from .._runtime.passes.counting import count_tokens
 from .._text.words.counting import TokenCounts
-from .corpus import GLANCE, Corpus, fit_of, open_corpus, sampled
-from .terminal import counted, fitted, note, present, screen_width, table
+from .corpus import Corpus, fit_of, open_corpus, sampled
+from .terminal import counted, fitted, present, screen_width, table
 
 _DEFAULT_OUTPUT = "vocab.json"
+_GLANCE = 1 << 20  # bytes: enough to tell which column is which
 _MIN_FREQS = (1, 2, 5, 10, 100)
 
 
@@ -32,7 +33,7 @@ def run(arguments: Namespace) -> int:
     corpus = open_corpus(arguments)
     if arguments.on_error == "skip":
         corpus = corpus.with_options(on_error="skip")
-    corpus, sample = sampled(corpus, GLANCE)
+    corpus, sample = sampled(corpus, _GLANCE)
     if not len(rows := sample.rows):
         raise DataError("the corpus has no sound rows. streamtext check lists any bad ones.")
     columns = profiles_of(rows)
@@ -40,13 +41,8 @@ def run(arguments: Namespace) -> int:
     if not fit.texts:
         raise DataError(f"no column holds text; the columns are {listed(rows.column_names)}")
     flat = [name for name in fit.texts if columns[name].type == "string"]
-    # The saved file does not name its tokenizer, so the default must not depend on the text.
-    tokenizer = None if fit.is_tokenized else arguments.tokenizer or "basic_english"
+    tokenizer = None if fit.is_tokenized else arguments.tokenizer
     counts = _count(corpus, fit, tokenizer, nested=flat != [*fit.texts])
-    for name in flat if tokenizer and not arguments.tokenizer else ():
-        better, finding = tokenizer_for(rows[name])
-        if better != tokenizer:
-            note(f"warning: {quoted(name)} {finding}. Try --tokenizer {better}.")
     vocab = Vocab(counts.ranked(arguments.min_freq, most, specials, True).to_pylist())
     facts = {"output": shown(output), "columns": fit.texts, "tokenizer": tokenizer}
     facts |= _coverage(counts, vocab, specials)

@@ -87,7 +87,10 @@ def pasted(report):
 
 CORPORA = {
     "csv": lambda: [write_csv("a.csv", ROWS)],
-    "headerless": lambda: [write_rows("a.csv", [(r["id"] % 4, r["text"]) for r in ROWS])],
+    "headerless": lambda: [
+        write_rows("a.csv", [(r["id"] % 4, r["text"]) for r in ROWS]),
+        "--names=label,text",
+    ],
     "utf-16": lambda: [
         write_rows("a.csv", [ROWS[0], *map(dict.values, ROWS)], delimiter=";", encoding="utf-16")
     ],
@@ -141,18 +144,13 @@ def test_parallel_files(run):
 
 def test_a_headerless_file_keeps_its_first_row_and_joins_its_texts(run):
     rows = [(n % 4 + 1, f"title number {n}", f"the body of item {n}.") for n in range(40)]
-    out, err = run("inspect", write_rows("news.csv", rows, quoting=csv.QUOTE_ALL))
-    assert "--names label,text_1,text_2" in err
-    (batch,) = pasted(out)
+    write_rows("news.csv", rows, quoting=csv.QUOTE_ALL)
+    assert "--names" in run("inspect", "news.csv", status=1)[1]
+    (batch,) = pasted(run("inspect", "news.csv", "--names", "label,title,body")[0])
     assert batch["text"].shape == (40, 9)
     assert sorted(batch["label"].tolist()) == sorted(row[0] - 1 for row in rows)
     facts = run("inspect", "news.csv", "--names", "y,title,body", "--text", "body", "--json")
     assert [each["role"] for each in facts["columns"]] == ["label", None, "text"]
-
-
-def test_ag_news(run, shared):
-    facts = run("inspect", shared / "data/ag_news/test.csv", "--json")
-    assert (facts["rows"], facts["header"], facts["columns"][0]["distinct"]) == (7600, False, 4)
 
 
 def test_a_table_without_text(run):

@@ -183,62 +183,26 @@ def test_each_kind_of_data(name, suffix, run):
         pq.write_table(pa.Table.from_pylist(rows), path)
     else:
         write(path, jsonl(rows) if suffix == "jsonl" else json.dumps({"v": [1], "rows": rows}))
-    facts = run("inspect", path, "--json")
+    flags = ["--field", "rows"] if suffix == "json" else []
+    facts = run("inspect", path, *flags, "--json")
     assert (facts["kind"], roles(facts, "text"), roles(facts, "label")) == (kind, texts, labels)
     assert (called(facts), examples_in(facts)) == (builder, COUNT)
-    counted = run("vocab", path, "--json")["tokens"]
+    counted = run("vocab", path, *flags, "--json")["tokens"]
     assert counted == sum(each["mean"] for each in facts["lengths"].values()) * COUNT
 
 
-@pytest.mark.parametrize(
-    ("line", "tokenizer"),
-    [
-        ("今天的天气很好，我们去公园散步。", "characters"),
-        ("私は毎朝 iPhone でニュースを読みます。", "characters"),
-        ("วันนี้อากาศดีมาก เราไปเดินเล่นที่สวน", "characters"),
-        ("今天 的 天气 很 好", "whitespace"),
-        ("आज मौसम बहुत अच्छा है।", "whitespace"),
-        ("if (a[i] == b_c) { x = 1; }", "whitespace"),
-        ("MKTAYIAKQRQISFVKSHFSRQ", "characters"),
-        ("Сегодня хорошая погода.", "basic_english"),
-        ("The sign read 北京, in red.", "basic_english"),
-    ],
-)
-def test_the_tokenizer_suits_the_text(line, tokenizer, run):
-    facts = run("inspect", write("a.csv", "label,text\n" + f'x,"{line}"\n' * 9), "--json")
-    assert facts["tokenizer"] == tokenizer
-    assert f'"{tokenizer}"' in facts["pipeline"]
-    assert bool(facts["unsure"]) == (tokenizer != "basic_english")
-    assert (f"--tokenizer {tokenizer}" in run("vocab", "a.csv")[1]) == bool(facts["unsure"])
-    asked = run("inspect", "a.csv", "--tokenizer", "basic_english", "--json")
-    assert (asked["tokenizer"], asked["unsure"]) == ("basic_english", [])
+def test_the_tokenizer_asked_for_measures_and_is_printed(run):
+    write("a.csv", "label,text\n" + "x,今天的天气很好\n" * 9)
+    facts = run("inspect", "a.csv", "--tokenizer", "characters", "--json")
+    assert facts["lengths"]["text"]["max"] == 7
+    assert 'tokenizer="characters"' in facts["pipeline"]
 
 
-def test_each_side_has_its_own_tokenizer(run):
-    sides = [f"{side}={SAMPLES}/parallel/phrases.{side}" for side in ("en", "zh")]
-    lengths = run("inspect", "--parallel", *sides, "--json")["lengths"]
-    assert [each["tokenizer"] for each in lengths.values()] == ["basic_english", "characters"]
-
-
-@pytest.mark.parametrize(
-    ("header", "line", "kind"),
-    [
-        ("", lambda n: f"{say(n)}\t{n % 2}", "labelled"),
-        ("", lambda n: f"{'ham' if n % 3 else 'spam'}\t{say(n)}", "labelled"),
-        ("", lambda n: f"{say(n)}\t{say(n, 9)}", "parallel"),
-        ("", lambda n: f"{say(n, 2)}\t{say(n, 3)}\tCC-BY 2.0, with thanks to #{n}", "parallel"),
-        ("Quality\t#1 String\t#2 String\n", lambda n: f"{n % 2}\t{say(n)}\t{say(n, 9)}", "pairs"),
-        ("", lambda n: f"\t{say(n)}", "texts"),
-        ("", lambda n: say(n) + "\tand so on" * (n % 2), "texts"),
-    ],
-)
-def test_tabs_in_a_txt_file(header, line, kind, run):
-    write("a.txt", header + "".join(f"{line(n)}\n" for n in range(COUNT)))
-    facts = run("inspect", "a.txt", "--json")
-    assert (facts["kind"], facts["rows"]) == (kind, COUNT)
-    assert examples_in(facts) == COUNT
-    assert ("--format text" in " ".join(facts["unsure"])) == (kind != "texts")
-    assert run("inspect", "a.txt", "--format", "text", "--json")["kind"] == "texts"
+def test_tabs_in_a_txt_file_divide_columns_once_they_are_named(run):
+    write("a.txt", "".join(f"{say(n)}\t{n % 2}\n" for n in range(COUNT)))
+    assert run("inspect", "a.txt", "--json")["format"] == "text"
+    facts = run("inspect", "a.txt", "--names", "text,label", "--json")
+    assert (facts["kind"], examples_in(facts)) == ("labelled", COUNT)
 
 
 def test_doubts_are_in_the_report_and_the_json(run):
@@ -280,15 +244,11 @@ def test_a_text_that_is_once_a_number_is_still_the_text(run):
     assert examples_in(facts) == COUNT
 
 
-def test_files_that_look_aligned_are_pointed_out(run):
-    assert "--parallel" in run("inspect", SAMPLES / "parallel", "--json")["unsure"][0]
-
-
 def test_check_names_the_document_that_is_bad(run):
     for name in ("a/1", "a/2", "b/1", "b/2"):
         Path(name).parent.mkdir(exist_ok=True)
         write(name, b"fine\ncaf\xe9" if name == "a/2" else b"fine")
-    (problem,) = run("check", ".", "--json", status=1)["problems"]
+    (problem,) = run("check", ".", "--format", "documents", "--json", status=1)["problems"]
     assert (problem["file"], problem["line"]) == ("a/2", 2)
 
 
@@ -306,7 +266,7 @@ def flags_for(options):
 )
 def test_every_awkward_file(case, run):
     format, flags = case["reader"].removeprefix("read_"), list(flags_for(case["options"]))
-    flags += ["--format", "csv"] if case["name"] == "tabs_with_lone_quotes" else []
+    flags += ["--format", format]
     facts = run("inspect", FOLDER / case["path"], *flags, "--rows", "99", "--json")
     assert (facts["format"], facts["first_rows"]) == (format, case["rows"])
     assert 0 < examples_in(facts) <= len(case["rows"])
@@ -315,39 +275,25 @@ def test_every_awkward_file(case, run):
 
 
 @pytest.mark.parametrize(
-    ("path", "kind", "rows", "doubt"),
-    [
-        ("array_under_a_key.json", "nested", 2, "--field"),
-        ("bilingual.txt", "parallel", 5, "--names"),
-        ("double_colon.dat", "texts", 3, '"::"'),
-        ("single_quotes_everywhere.csv", "texts", 3, """--quotechar "'\""""),
-        ("docstart.txt", "tagged", 3, "--names tokens,column_2,tags"),
-        ("tagged.conll", "tagged", 3, "--names tokens,tags"),
-        ("treebank.conllu", "tagged", 2, '"upos"'),
-        ("reviews", "labelled", 4, "--format text"),
-        ("paragraphs.txt", "texts", 5, "--by paragraph"),
-        ("partitioned", "texts", 4, "--partitions"),
-    ],
+    ("path", "remedy"),
+    [("array_under_a_key.json", "--field"), ("tagged.conll", "--names")],
 )
-def test_awkward_files_with_no_flags(path, kind, rows, doubt, run):
-    facts = run("inspect", FOLDER / path, "--json")
-    assert (facts["kind"], facts["rows"]) == (kind, rows)
-    assert doubt in " ".join(facts["unsure"])
-    assert examples_in(facts) == rows
+def test_what_a_reader_cannot_tell_is_asked_for(path, remedy, run):
+    assert remedy in run("inspect", FOLDER / path, status=1)[1]
 
 
 @pytest.mark.parametrize(
     ("paths", "kind", "rows", "examples"),
     [
-        ("ag_news/test.csv", "labelled", 7600, 7600),
-        ("multi30k/val.de.gz multi30k/val.en.gz", "parallel", 1014, 1014),
-        ("wnut17/emerging.dev.conll.gz", "tagged", 1009, 1009),
-        ("xquad/xquad.en.json.gz", "nested", 48, 48),
+        ("ag_news/test.csv --names=label,title,body", "labelled", 7600, 7600),
+        ("multi30k/val.de.gz multi30k/val.en.gz --parallel", "parallel", 1014, 1014),
+        ("wnut17/emerging.dev.conll.gz --format=conll --names=tokens,tags", "tagged", 1009, 1009),
+        ("xquad/xquad.en.json.gz --field=data", "nested", 48, 48),
     ],
 )
 def test_public_data(paths, kind, rows, examples, run, shared):
-    files = [Path(shared, "data", path) for path in paths.split()]
-    facts = run("inspect", *files, *["--parallel"] * (len(files) - 1), "--json")
+    given = [each if each[0] == "-" else Path(shared, "data", each) for each in paths.split()]
+    facts = run("inspect", *given, "--json")
     assert (facts["kind"], facts["rows"]) == (kind, rows)
     assert examples_in(facts) == examples
 

@@ -1,6 +1,5 @@
 """What each column of a sample holds, and which are its texts and its labels."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -125,8 +124,8 @@ def _spread(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return values.take(np.linspace(0, len(values) - 1, min(len(values), _LOOKED_AT), dtype=int))
 
 
-def _filled(strings: pa.ChunkedArray) -> pa.ChunkedArray:
-    some = pc.utf8_slice_codeunits(_spread(strings.cast(pa.string())), 0, _LONGEST_LOOK)
+def _filled(strings: pa.Array) -> pa.ChunkedArray:
+    some = pc.utf8_slice_codeunits(strings, 0, _LONGEST_LOOK)
     return some.filter(pc.not_equal(pc.utf8_trim_whitespace(some), ""))
 
 
@@ -139,7 +138,6 @@ def text_columns(columns: Columns) -> list[str]:
     named = [c for c in columns.values() if c.name.lower() in _TEXT_NAMES and c.type == "string"]
     texts = [each for each in columns.values() if each.is_text]
     texts = [each for each in texts if each.is_prose or not is_named_label(each.name)]
-    texts = [each for each in texts if not _is_boilerplate(each)] or texts
     longest = sorted(texts, key=lambda each: -each.characters)[:1]
     # A category or an author's name may have several words too.
     prose = [
@@ -151,12 +149,6 @@ def text_columns(columns: Columns) -> list[str]:
     ]
     chosen = [each for each in named if each.is_text][:1] or prose or named[:1] or longest
     return [each.name for each in chosen]
-
-
-def _is_boilerplate(column: Profile) -> bool:
-    """As a licence or a credit is, whose first part is always the same."""
-    shared = os.path.commonprefix([each for each in column.some if each])  # noqa: RUF071
-    return len(shared) >= max(column.characters / 3, 20)
 
 
 def single_types(rows: pa.Table) -> dict[str, type]:
@@ -195,28 +187,3 @@ def label_columns(columns: Columns, texts: Sequence[str]) -> list[str]:
     few = [each for each in fitting if each.repeats and 2 <= (each.distinct or 0) <= _MOST_LABELS]
     few.sort(key=lambda each: each.name.lower() not in ("score", "overall"))
     return list(dict.fromkeys(each.name for each in (*named, *few)))
-
-
-def tokenizer_for(texts: pa.ChunkedArray) -> tuple[str, str | None]:
-    """The built-in tokenizer that suits best, and what speaks against basic_english."""
-    some = _filled(texts)
-    if not len(some):
-        return "basic_english", None
-    words, letters = _count(some, r"\S+"), _count(some, r"\pL")
-    in_script = _count(some, _UNSPACED) > letters / 3
-    divided = (words >= 3) & (letters < 3.5 * words) | (words >= 8) & (letters < 7 * words)
-    unspaced = np.mean(in_script & ~divided)
-    european = _count(some, r"[\p{Latin}\p{Cyrillic}\p{Greek}]").sum() >= letters.sum() / 2
-    signs = _count(some, r"[][{}=_;\\]").sum() / _count(some, r"\S").sum()
-    findings = [
-        (unspaced > 0.3, "characters", "is written without spaces"),
-        (np.mean(words == 1) > 0.8, "characters", "has one word to a row"),
-        (signs > 0.03, "whitespace", "looks like code or markup"),
-        (not european, "whitespace", "is in a script with its own punctuation"),
-        (
-            unspaced > 0.02,
-            "basic_english",
-            f"has {unspaced:.0%} of its rows written without spaces",
-        ),
-    ]
-    return next(((name, why) for holds, name, why in findings if holds), ("basic_english", None))

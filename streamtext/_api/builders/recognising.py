@@ -31,7 +31,6 @@ _LABEL_LISTS = ("labels", "label", "tags", "categories", "classes", "topics", "g
 _SCORES = ("label", "score", "similarity", "similarity_score", "relatedness_score")
 _YES_NO = {"0", "1", "True", "False"}
 _SIDE = re.compile(r"(?<![a-z])[ab]$|[12]")  # as in sentence1, text_a and "#1 String"
-_UNNAMED = re.compile(r"(column|text)_\d+")
 _LANGUAGE = re.compile(r"(\w+\.)?[a-z]{2}([_-][A-Za-z]{2,4})?")
 
 
@@ -175,27 +174,19 @@ def _two_texts(columns: Columns) -> Fit | None:
     sides = _group(_SOURCES_AND_TARGETS, usable)
     languages = usable if len(usable) == 2 and all(map(_LANGUAGE.fullmatch, usable)) else []
     texts = pair or sides or languages
-    doubts = []
-    if not texts or all(map(_UNNAMED.fullmatch, texts)):
-        # With no names to go by, a short text and a long one are taken for a title and a body.
-        if len(texts := text_columns(columns)) != 2:
-            return None
-        short, long = sorted(columns[name].words for name in texts)
-        pair = texts if label_columns(columns, texts) else []
-        if long > 1.4 * short and (pair or not all(map(_UNNAMED.fullmatch, texts))):
-            return None
-        doubts = [f"{listed(texts)} are taken for a pair. To join them, name them in --text."]
-    elif any(columns[name].repeats and not columns[name].is_prose for name in texts):
+    if not texts:
+        return None
+    if any(columns[name].repeats and not columns[name].is_prose for name in texts):
         return None  # an answer or a target that is a class, or a source that is a site
     fit = _labelled(columns, texts)
     options: dict[str, Any] = {"tokenizer": _ENCODER, "text": texts[0], "pair": texts[1]}
     if pair or any(is_named_label(name) or name in _SCORES for name in fit.labels):
         options = {"label": None, **fit.options, **options}
-        return Fit("pairs", texts, fit.labels, "classification_pipeline", options, doubts)
+        return Fit("pairs", texts, fit.labels, "classification_pipeline", options)
     if sides:
         options = {"tokenizer": _ENCODER_DECODER, "src": texts[0], "trg": texts[1]}
         return Fit("parallel", texts, (), "seq2seq_pipeline", options)
-    return parallel(texts)._replace(doubts=doubts)
+    return parallel(texts)
 
 
 def _twins(names: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import IO, Any
 
 from torch.utils.data import Dataset
+from torch.utils.data.datapipes.map import SequenceWrapper
 
 from ..._sources.text.streams import one_file
 
@@ -44,17 +45,6 @@ _MARKUP = [
 ]
 
 
-class _Rows(Dataset[Any]):
-    def __init__(self, rows: list[Any]) -> None:
-        self._rows = rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._rows[index]
-
-
 def to_map_style_dataset(iter_data: Iterable[Any]) -> Dataset[Any]:
     """Read all the rows into memory.
 
@@ -62,7 +52,7 @@ def to_map_style_dataset(iter_data: Iterable[Any]) -> Dataset[Any]:
     >>> to_map_style_dataset(iter("abc"))[1]
     'b'
     """
-    return _Rows(list(iter(iter_data)))
+    return SequenceWrapper(list(iter(iter_data)), deepcopy=False)
 
 
 def custom_replace(

@@ -29,10 +29,6 @@ _SEP_LINE = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n?|\n|\Z)', re.I
 TSV_NAME = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
 
 
-class NoHeader(DataError):
-    """The first row looks like data, so the columns need names."""
-
-
 @dataclass(frozen=True)
 class CsvLayout(Layout):
     """A column that has no name, and nothing in the first rows, is named ""."""
@@ -113,7 +109,7 @@ def _with_header(file: str, table: FirstRows, line: int) -> CsvLayout:
         remedy = (
             f"If the file has none, name its columns with names=. If that is the header, {skip}."
         )
-        raise NoHeader._at(file, place, cause, remedy)
+        raise DataError._at(file, place, cause, remedy)
     if table.is_doubtful:
         cause = f"this row ({shown}) could be a header below a title, or a record."
         remedy = f"If it is the header, {skip}. If the first row is, pass skip_lines=0."
