@@ -43,11 +43,12 @@ def as_saved(saved: Sequence[Call], calls: Sequence[Call]) -> tuple[Call, ...]:
 
 
 def agree(saved: Sequence[Call], calls: Sequence[Call]) -> bool:
-    """Whether they are the same in all that decides the batches."""
+    """Whether they differ only where the user chose nothing."""
     try:
-        return as_saved(saved, calls) == tuple(c for c in calls if c.phase != Phase.DELIVERY)
+        as_saved(saved, calls)
     except Difference:
         return False
+    return True
 
 
 def builder_of(calls: Sequence[Call]) -> Call | None:

@@ -1,7 +1,7 @@
 """One call of a reader or a stage. A pipe is a list of these, and all else is derived from it."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from functools import cached_property
@@ -68,10 +68,10 @@ class Call:
         """
         parameters = dict(inspect.signature(function).parameters)
         parameters.pop("self", None)
-        options = {name: _snapshot(given[name]) for name in parameters if name in given}
+        options = {name: snapshot(given[name]) for name in parameters if name in given}
         defaults = {name for name in options if same(options[name], parameters[name].default)}
         required = [n for n in options if parameters[n].default is inspect.Parameter.empty]
-        options |= _snapshot(more)
+        options |= snapshot(more)
         defaults |= {name for name, value in more.items() if value is None or value is False}
         return cls(function.__name__, options, frozenset(defaults), bare_among(options, required))
 
@@ -125,14 +125,16 @@ def chains_of(calls: Sequence[Call]) -> list[tuple[Call, ...]]:
     return [(*own, *rest) for own in first.options["pipes"]] if first.name == "mix" else [(*calls,)]
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """An argument as it stands, though the caller may change it, or it can be read only once."""
-    if type(value).__module__ == "numpy":
+    if callable(value):
+        return value
+    if hasattr(value, "tolist"):  # of NumPy, pandas, Arrow or torch
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {name: _snapshot(each) for name, each in value.items()}
-    if isinstance(value, list | range | Iterator | Set) or type(value) is tuple:
-        return tuple(map(_snapshot, value))
+        return {name: snapshot(each) for name, each in value.items()}
+    if isinstance(value, list | range | Iterator | Set | ValuesView) or type(value) is tuple:
+        return tuple(map(snapshot, value))
     return value
 
 
@@ -140,16 +142,22 @@ def named(value: Any, describe: Callable[[Any], str] = str) -> Any:
     """Plain data stays as it is, and any other value becomes a `Named`."""
     if isinstance(value, str | int | float | Named | Call | None):
         return value
+    if callable(value):
+        return Named(name_of(value))
     if isinstance(value, Mapping):
         return {name: named(each, describe) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return tuple(named(each, describe) for each in value)
-    return Named(name_of(value) if callable(value) else describe(value))
+    return Named(describe(value))
 
 
 def same(one: Any, other: Any) -> bool:
     """Of two options' values. NaN is the same as NaN."""
-    if not isinstance(one, str | int | float | tuple | dict | Named | None):
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same(one[name], other[name]) for name in one)
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(same, one, other))
+    if not isinstance(one, str | int | float | Named | None):
         return one is other
     return bool(one == other) or (one != one and other != other)
 

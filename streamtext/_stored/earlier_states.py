@@ -84,7 +84,11 @@ def _may_give_json(call: Call) -> bool:
 
 def _as_built(saved: Sequence[Call], calls: Sequence[Call], builder: Call) -> tuple[Call, ...]:
     """Those states do not say what a builder made. This does, if it made them of these options."""
-    saved = [new for call in saved for new in _renamed(call, calls)]
+    built = [place for place, call in enumerate(calls) if call.builder]
+    start = built[0]
+    end = max(start, len(saved) - len(calls[built[-1] + 1 :]))  # the user's calls lie outside
+    renamed = (new for call in saved[start:end] for new in _renamed(call, calls))
+    saved = [*saved[:start], *renamed, *saved[end:]]
     then = list(_as_released(calls, builder))
     if not agree(saved, then):
         return tuple(saved)

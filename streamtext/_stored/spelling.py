@@ -63,7 +63,15 @@ _ALWAYS_WRITTEN = {"min_length", "into", "separator"}
 _REQUIRED = object()
 
 _STRING = r'"(?:\\.|[^"\\])*"'
-_OBJECT = re.compile(rf"({_STRING})|(<[^>]*>)| at depth \d+")
+_BEFORE_FUNCTION = (
+    r"\b(?:map|flat_map|filter|map_window|batch_by|collate|read_files|from_shards)\("
+    rf'|\btokenize\({_STRING}, (?!["<])'
+)
+_FUNCTION = r"(?:\([^()]*\)|[^(])+?(?=, \w+=|\)(?:$|[.,\]]))"  # a `__name__` need not be a word
+_NOT_PYTHON = re.compile(
+    rf"(?P<string>{_STRING})|(?P<object><[^>]*>)| at depth \d+"
+    rf"|(?P<before>{_BEFORE_FUNCTION})(?P<function>{_FUNCTION})"
+)
 
 
 @cache
@@ -90,9 +98,15 @@ def bound(name: str, arguments: list[Any], options: dict[str, Any]) -> Call:
 
 
 def parsed(text: str) -> Call:
-    python = _OBJECT.sub(lambda found: found[1] or (f"b{found[2]!a}" if found[2] else ""), text)
-    [call] = _chain(ast.parse(python, mode="eval").body)
+    [call] = _chain(ast.parse(_NOT_PYTHON.sub(_as_python, text), mode="eval").body)
     return call
+
+
+def _as_python(found: re.Match[str]) -> str:
+    """The name of an object becomes a literal of bytes."""
+    if name := found["object"] or found["function"]:
+        return f"{found['before'] or ''}{name.encode()!r}"
+    return found["string"] or ""
 
 
 def _chain(node: Any) -> list[Call]:

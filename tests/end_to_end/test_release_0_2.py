@@ -94,6 +94,22 @@ def test_a_state_goes_on_to_its_batches(name):
     assert found == recorded("batches", name)
 
 
+def test_a_builders_state_outlives_the_default_of_a_stage(monkeypatch):
+    monkeypatch.setitem(st.DataPipe.pad.__kwdefaults__, "multiple_of", 8)
+    test_a_state_goes_on_to_its_batches("classification")
+
+
+def test_a_users_function_may_have_the_name_of_a_builders_own():
+    def model_inputs(batch):
+        return batch
+
+    state = recorded("states", "classification")
+    state["recipe"].append("map(model_inputs)")
+    loader = st.DataLoader(v020_builders.classification().map(model_inputs))
+    loader.load_state_dict(state)
+    assert summaries(loader) == recorded("batches", "classification")
+
+
 @pytest.mark.parametrize("name", v020_stored.BETWEEN_EPOCHS)
 def test_a_state_from_between_epochs_goes_on_to_the_next(name):
     expected = recorded("between-epochs", name)

@@ -3,11 +3,14 @@
 import pickle
 from itertools import islice
 
+import numpy as np
 import pytest
 
 import streamtext as st
 from streamtext._api.builders import classification, tail
+from streamtext._stages.call import Named
 from streamtext._stages.rows import labels
+from streamtext._stored.spelling import parsed
 from tests.recipes import through_json
 from tests.support import batches_of
 
@@ -97,6 +100,9 @@ def test_a_stages_default_may_change_too(monkeypatch):
         ({}, {"batch_size": 20}),
         ({"batch_size": 20}, {}),
         ({}, {"max_length": 4}),
+        ({"batch_size": np.int64(8)}, {"batch_size": np.int64(16)}),
+        ({"lengths": range(16, 33, 16)}, {"lengths": range(8, 33, 8)}),
+        ({"lengths": iter([32])}, {"lengths": iter([16, 32])}),
         ({}, {"tokenizer": "whitespace"}),
         ({"vocab": st.Vocab(["<unk>", "<pad>"])}, {"vocab": st.Vocab(["<unk>", "<pad>", "a"])}),
     ],
@@ -104,3 +110,35 @@ def test_a_stages_default_may_change_too(monkeypatch):
 def test_a_users_own_change_is_still_refused(before, after):
     with pytest.raises(ValueError, match="does not fit this pipe"):
         resumed(built(**after), stopped(built(**before))[0])
+
+
+class Lookup(dict):
+    def __call__(self, row):
+        return row
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda rows: rows.pack("a", 4, value=0, companions={"x": float("nan")}).batch(2),
+        lambda rows: rows.map(Lookup()).batch(2),
+        lambda rows: rows.batch(2).collate(np.atleast_1d).map(len),
+        lambda rows: rows.select({1: "a"}.values()).batch(2),
+    ],
+)
+def test_an_unusual_argument_is_no_change(finish):
+    def pipe():
+        return finish(st.from_iterable([{"a": [n, n], "x": [0.5, 1.5]} for n in range(40)]))
+
+    state, rest = stopped(pipe())
+    assert rest
+    found = batches_of(resumed(pickle.loads(pickle.dumps(pipe())), state))
+    assert repr(found) == repr(rest)  # as NaN is not equal to itself
+
+
+@pytest.mark.parametrize("name", ["<lambda>", "my fn", "a.b", "class", "nan", "f(x)", "<é>", "ﬁx"])
+def test_an_earlier_state_may_name_a_function_in_any_way(name):
+    assert parsed(f"map({name}, batched=True)").options["fn"] == Named(name)
+    mix = parsed(f'mix([read_text().tokenize("text", {name}), from_shards({name})])')
+    first, second = mix.options["pipes"]
+    assert first[1].options["tokenizer"] == second[0].options["read"] == Named(name)

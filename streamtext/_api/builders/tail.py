@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any, Literal, ParamSpec
@@ -11,7 +11,7 @@ import torch
 
 from ..._base.errors import at_least, one_of
 from ..._base.names import name_of
-from ..._stages.call import Call, named
+from ..._stages.call import Call, named, snapshot
 from ..pipe import DataPipe
 from ..readers.choosing import READERS, options_of
 
@@ -34,11 +34,16 @@ def builder(build: Callable[P, DataPipe]) -> Callable[P, DataPipe]:
     def marking(*arguments: P.args, **options: P.kwargs) -> DataPipe:
         signature = inspect.signature(build)
         _check_names(build.__name__, options, signature.parameters)
+        for name, value in options.items():
+            if isinstance(value, Iterator):  # the mark reads it too
+                options[name] = snapshot(value)
         recipe = build(*arguments, **options)._recipe
         bound = signature.bind(*arguments, **options)
         bound.apply_defaults()
         given = bound.arguments | bound.arguments.pop("read_options")
-        values = {name: named(given[name], name_of) for name in given.keys() - _UNRECORDED}
+        values = {
+            name: named(snapshot(given[name]), name_of) for name in given.keys() - _UNRECORDED
+        }
         for_reader = {name: values[name] for name in values.keys() - signature.parameters.keys()}
         mark = Call.of(build, values, **for_reader)
         source = given["source"]
