@@ -29,6 +29,7 @@ from .._base.arrays import Array
 from .._base.threads import Memo
 from .._base.writing import PARTIAL, write_whole
 from .._sources.base import Block, Records
+from .._sources.files import FileSource
 from .._stages.lineage import Lineage
 from .._stages.recipe import Branch, Cache
 from .._stored import caches
@@ -104,9 +105,12 @@ def through_cache(
     read_from: Callable[[int], Generator[Marked, None, None]],
 ) -> Generator[Marked, None, None]:
     """A bundle's blocks from `start` on. No file is opened until the cache lacks one."""
+    source = branch.source
     assert branch.cache
+    assert isinstance(source, FileSource)
     (identity, (facts, implied)), *others = (
-        branch.source.cache_identity(run, block_size) for run in runs
+        (source.run_identity(run, block_size), caches.setting_of(source, run, block_size))
+        for run in runs
     )
     identity = [*identity, *others]
     stem = os.path.join(
@@ -122,7 +126,7 @@ def through_cache(
             if (
                 hit
                 and fits
-                and not caches.is_altered(hit.rows, hit.notes, branch.source, runs[0], block_size)
+                and not caches.is_altered(hit.rows, hit.notes, source, runs[0], block_size)
             ):
                 file, size, stored = hit.notes["block"]
                 block: Block | None = Block(file, size, stored, hit, hit.notes.get("files", ()))

@@ -9,15 +9,15 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
 from importlib import import_module
 from stat import S_ISLNK
 from typing import IO, Any, NamedTuple
 
 from .._base.errors import DataError
-from .storage import File, is_storage_failure
-from .unpacking import Unpacked, unreadable
+from .storage import File
+from .unpacking import Unpacked, damage_named
 
 _NAMES = re.compile(r"(?i)\.(?:(?P<zip>zip)|(?P<tar>tar(?:\.\w+)?|tgz|tbz2?|txz|tzst))(?:#\d+)?$")
 _BUFFER = 256 << 10
@@ -181,12 +181,5 @@ def zip_members(file: File, entries: Sequence[ZipEntry]) -> Generator[Member, No
             yield Member(number, name, info.file_size, is_file, opener, lambda: stored)  # noqa: B023
 
 
-@contextmanager
-def read_as(file: File, kind: str) -> Iterator[None]:
-    """Turn what a damaged archive raises into a `DataError`."""
-    try:
-        yield
-    except _DAMAGE as error:
-        if isinstance(error, DataError) or is_storage_failure(error):
-            raise
-        raise unreadable(file, f"a {kind} archive", str(error) or "it is cut short") from None
+def read_as(file: File, kind: str) -> AbstractContextManager[None]:
+    return damage_named(file, f"a {kind} archive", _DAMAGE)

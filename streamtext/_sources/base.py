@@ -79,13 +79,6 @@ class Block(NamedTuple):
                 yield Block(name, 0, 0, partial(Records, *own))
 
 
-class Setting(NamedTuple):
-    """What decides a file's records, apart from the file itself and the reader's label."""
-
-    facts: dict[str, Any]  # JSON values
-    implied: bool  # the run's identity vouches for a cache entry that does not record the facts
-
-
 class Source(ABC):
     """A run can be entered only at its start. A plain text file is many runs of one block."""
 
@@ -96,7 +89,7 @@ class Source(ABC):
     sharded = False  # it divides itself among ranks and workers
     unit = " rows"  # of its sizes, as a progress bar shows it
     local = False  # its runs are files on this machine, which take no time to open
-    cacheable = False  # it has a `cache_identity`
+    cacheable = False  # it is a `FileSource`, with a `run_identity` and a `setting`
     function: Callable[..., Any] | None = None  # the user's, which its label cannot pin down
 
     @abstractmethod
@@ -135,10 +128,6 @@ class Source(ABC):
     @abstractmethod
     def readers(self) -> int:
         """How many threads should read."""
-
-    def cache_identity(self, run: int, block_size: int) -> tuple[list[Any], Setting]:
-        """JSON values that name a run and its data's version, and what else decides its records."""
-        raise NotImplementedError
 
     def peek_columns(self) -> Sequence[str] | None:
         """The column names if they can be had at once, to check a chain as it is built."""

@@ -6,8 +6,8 @@ from contextlib import closing
 from functools import partial
 from typing import Any, BinaryIO
 
-from .._base.names import as_names, name_of
-from .base import Block, Setting
+from .._base.names import name_of
+from .base import Block
 from .blocks import Blocks
 from .files import FileSource, Paths
 from .storage import File
@@ -26,8 +26,8 @@ class DecodedSource(FileSource):
         self._decode, self.label = decode, label
         self._blocks = Blocks(label, self.columns, files=True)
 
-    def setting(self, file: File) -> Setting:
-        return Setting({}, True)
+    def setting(self, file: File) -> dict[str, Any]:
+        return {}
 
     def _names_in(self, file: File) -> Sequence[str] | None:
         return self.columns  # only decoding would tell
@@ -57,12 +57,10 @@ class DecodedSource(FileSource):
 
 
 class UserFileSource(DecodedSource):
-    def __init__(self, paths: Paths, decode: Decode, columns: Any, **options: Any) -> None:
+    def __init__(self, paths: Paths, decode: Decode, **options: Any) -> None:
         if not callable(decode):
             raise TypeError(f"read_files: decode must be a function, got a {type(decode).__name__}")
-        columns = None if columns is None else as_names(columns)
-        label = f"read_files({name_of(decode)})"
-        super().__init__(paths, decode, label, columns=columns, **options)
+        super().__init__(paths, decode, f"read_files({name_of(decode)})", **options)
         self.function = decode
 
     def readers(self) -> int:

@@ -18,7 +18,6 @@ from .._base.names import Spellings, as_names, spelling_of
 from .._base.stopping import Helpers
 from .._base.threads import Memo
 from .base import Block, Source
-from .base import Setting as Setting
 from .storage import File, Store, store_for
 
 T = TypeVar("T")
@@ -61,6 +60,7 @@ class Listing(NamedTuple):
 
 class FileSource(Source):
     smallest_block, unit, cacheable = 1024, "B", True
+    _fixed: Mapping[str, str] = {}  # see `_fix_columns`
 
     def __init__(
         self,
@@ -138,9 +138,6 @@ class FileSource(Source):
         index = int(first.searchsorted(run, "right")) - 1
         return self.files[index], run - int(first[index])
 
-    def cache_identity(self, run: int, block_size: int) -> tuple[list[Any], Setting]:
-        return self.run_identity(run, block_size), self.setting(self.locate(run, block_size)[0])
-
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         """JSON values that name the run and its file's version, to key a cache. See `setting`."""
         file, part = self.locate(run, block_size)
@@ -158,13 +155,11 @@ class FileSource(Source):
             raise DataError._of(cause, cause, remedy, file=file.name)
         return [file.path, file.name, file.size, file.version]
 
-    def setting(self, file: File) -> Setting:
-        """The part that other files play. A cache entry holds only while it stays the same."""
-        if self.columns or len(self.files) == 1:
-            return Setting({}, True)
-        names = self._memo.get("names", self._first_names)
-        first_has_them = self._memo.get("named", lambda: bool(self._names_in(self.files[0])))
-        return Setting({"names": list(names)}, first_has_them)
+    def setting(self, file: File) -> dict[str, Any]:
+        """What else decides its records, as JSON values. A cache entry holds while that stays."""
+        if self.columns or self._fixed or len(self.files) == 1:
+            return {}
+        return {"names": list(self._memo.get("names", self._first_names))}
 
     def _run_table(self, block_size: int) -> _RunTable:
         def build() -> _RunTable:
@@ -176,8 +171,8 @@ class FileSource(Source):
         return self._memo.get(("runs", block_size), build)
 
     def peek_columns(self) -> Sequence[str] | None:
-        if self.columns is not None or not self.local:
-            return self.columns
+        if self.columns or self._fixed or not self.local:
+            return self.columns or list(self._fixed) or None
         try:
             return self._names_in(self._first_file())
         except (OSError, DataError):
@@ -207,14 +202,13 @@ class FileSource(Source):
             raise DataError._about(file.name, cause, advice)
         return chosen
 
-    def _among(self, reader: str, names: Sequence[str]) -> dict[str, str]:
-        """The same, for a format whose columns are fixed."""
-        chosen = {}
+    def _fix_columns(self, reader: str, names: Sequence[str]) -> None:
+        """The same, once for all, for a format whose columns no file can change."""
+        self._fixed = {}
         for name in self.columns or names:
             if (spelling := spelling_of(name, names)) is None:
                 raise ValueError(f"{reader}: {no_such_column(name, names)}")
-            chosen[name] = spelling
-        return chosen
+            self._fixed[name] = spelling
 
     def _first_names(self) -> Sequence[str]:
         return next((names for file in self.files if (names := self._names_in(file))), ())

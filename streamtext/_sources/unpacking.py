@@ -3,7 +3,8 @@
 import lzma
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -31,12 +32,23 @@ def codec_of(start: bytes) -> str | None:
     return found.lastgroup if found else None
 
 
-def unreadable(file: File, kind: str, reason: object) -> DataError:
-    """The error for a file that is not of a binary format, or not all of it."""
-    if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
-        return DataError._about(file.name, "is a Git LFS pointer.", "Run git lfs pull.")
-    cause = f"cannot be read as {kind} ({str(reason).strip()})."
-    return DataError._about(file.name, cause, "Check its format, and that it was copied whole.")
+@contextmanager
+def damage_named(
+    file: File, kind: str, damage: tuple[type[Exception], ...], unsaid: str = "it is cut short"
+) -> Iterator[None]:
+    """Turn what a binary format's library raises, for a file of another or a cut one, into ours."""
+    try:
+        yield
+    except damage as error:
+        if isinstance(error, DataError) or is_storage_failure(error):
+            raise
+        if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
+            raise DataError._about(
+                file.name, "is a Git LFS pointer.", "Run git lfs pull."
+            ) from None
+        cause = f"cannot be read as {kind} ({str(error).strip() or unsaid})."
+        remedy = "Check its format, and that it was copied whole."
+        raise DataError._about(file.name, cause, remedy) from None
 
 
 class Unpacked:

@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from .._base.json_values import has_json_text, parts_of
 from .._sources.base import Source
+from .._sources.files import FileSource
 from .._sources.formats.jsonl.source import JsonlSource
+from .._sources.text.source import MAX_RECORD_SIZE
 from .._stages.recipe import Branch, Cache
 from .._stages.rows.split import KeepPart
 from .._stages.step import RowStep
@@ -37,6 +39,21 @@ def _key(step: RowStep) -> str:
 
 def hashed(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def setting_of(source: FileSource, run: int, block_size: int) -> tuple[dict[str, Any], bool]:
+    """The run's setting, and whether an entry of release 0.1.0, which records none, must fit it.
+
+    Both are part of a bundle's name.
+    """
+    file, first = source.locate(run, block_size)[0], source.files[0]
+    facts = source.setting(file)
+    if facts.get("limit", MAX_RECORD_SIZE) < MAX_RECORD_SIZE or "quotes" in facts:
+        return facts, False
+    if "names" not in facts and "types" not in facts:
+        return facts, True
+    named = source._memo.get("named", lambda: bool(source._names_in(first)))
+    return facts, named and (not source.columns or file is first)
 
 
 def is_altered(

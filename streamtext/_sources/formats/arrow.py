@@ -3,17 +3,16 @@
 import json
 import posixpath
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from ..._base.errors import DataError, listed
-from ..._base.names import as_names
 from ..decoded import DecodedSource, opened
-from ..files import FileSource, Listing, Paths, Setting, found_in
-from ..storage import File, is_storage_failure
-from ..unpacking import codec_of, unreadable
+from ..files import FileSource, Listing, Paths, found_in
+from ..storage import File
+from ..unpacking import codec_of, damage_named
 
 _FILE_MAGIC = b"ARROW1\0\0"
 _STATE, _SPLITS = "state.json", "dataset_dict.json"
@@ -21,9 +20,8 @@ _LARGEST_STATE = 64 << 20
 
 
 class ArrowSource(DecodedSource):
-    def __init__(self, paths: Paths, *, columns: Any, **options: Any) -> None:
-        columns = None if columns is None else as_names(columns)
-        super().__init__(paths, self._batches, "read_arrow()", columns=columns, **options)
+    def __init__(self, paths: Paths, **options: Any) -> None:
+        super().__init__(paths, self._batches, "read_arrow()", **options)
 
     def _list(self) -> Listing:
         return Listing.of(_data_files(found_in(self._stores)))
@@ -31,7 +29,7 @@ class ArrowSource(DecodedSource):
     def _first_file(self) -> File:
         return self._list().files[0]
 
-    def setting(self, file: File) -> Setting:
+    def setting(self, file: File) -> dict[str, Any]:
         return FileSource.setting(self, file)  # the first file names the columns
 
     def describe(self) -> dict[str, Any]:
@@ -54,15 +52,10 @@ class ArrowSource(DecodedSource):
                     yield batch
 
 
-@contextmanager
-def _read_as_arrow(file: File) -> Iterator[None]:
-    try:
-        yield
+def _read_as_arrow(file: File) -> AbstractContextManager[None]:
     # A damaged length can ask for any amount of memory.
-    except (pa.ArrowException, OSError, EOFError, MemoryError, UnicodeError) as error:
-        if is_storage_failure(error):
-            raise
-        raise unreadable(file, "Arrow", str(error) or "a length is too large") from None
+    damage = (pa.ArrowException, OSError, EOFError, MemoryError, UnicodeError)
+    return damage_named(file, "Arrow", damage, "a length is too large")
 
 
 def _tables(data: Any) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:

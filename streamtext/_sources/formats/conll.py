@@ -1,7 +1,7 @@
 """CoNLL: a token and its tags on each line, and a blank line after each sentence."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from ..._base.errors import DataError, Fault
 from ..._base.jit import find, kernel
 from ..._base.names import as_names
 from ..base import Records
-from ..files import Paths, Setting
+from ..files import Paths
 from ..storage import File
 from ..text.boundaries import SPACE, TAB
 from ..text.parsing import Parser, encoding_faults
@@ -43,14 +43,8 @@ class ConllSource(MultilineSource):
         super().__init__(paths, **options)
         self.names = None if names is None else as_names(names)
         self._fields = self.names or CONLLU
-        chosen = self._among("read_conll", self._fields)
-        self._places = {ours: self._fields.index(theirs) for ours, theirs in chosen.items()}
-
-    def peek_columns(self) -> Sequence[str]:
-        return list(self._places)
-
-    def _shared_setting(self, file: File) -> Setting:
-        return Setting({}, True)
+        self._fix_columns("read_conll", self._fields)
+        self._places = {ours: self._fields.index(theirs) for ours, theirs in self._fixed.items()}
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
         lines = (line.rstrip(b" \t") for line in start.splitlines()[: None if whole else -1])

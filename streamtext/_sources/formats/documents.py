@@ -18,15 +18,16 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import strings
-from ..._base.errors import DataError, at_least, quoted
+from ..._base.errors import DataError, quoted
 from ..._base.stopping import Helpers, until_stopped
 from .. import archives
-from ..base import Block, Place, Problem, Records, Setting
-from ..files import FEW_FILES, FileSource, Paths
+from ..base import Block, Place, Problem, Records
+from ..files import FEW_FILES, Paths
 from ..storage import File, Store
 from ..storage.base import split_pattern
 from ..text.parsing import NAME_ENCODING, not_utf8
-from ..text.streams import TextStream, checked_errors
+from ..text.source import EncodedSource
+from ..text.streams import TextStream
 from ..unpacking import LFS_POINTER, Unpacked, codec_of
 
 T = TypeVar("T")
@@ -49,29 +50,12 @@ class _Document(NamedTuple):
     stored: int  # of its run, up to its end
 
 
-class DocumentSource(FileSource):
+class DocumentSource(EncodedSource):
     """The first file of a run of loose files stands for them all. The others have no runs."""
 
-    def __init__(
-        self,
-        paths: Paths,
-        *,
-        encoding: str | None,
-        encoding_errors: str,
-        max_record_size: int,
-        **options: Any,
-    ) -> None:
+    def __init__(self, paths: Paths, **options: Any) -> None:
         super().__init__(paths, **options)
-        self.encoding = encoding and codecs.lookup(encoding).name
-        self.encoding_errors = checked_errors(encoding_errors)
-        self.max_record_size = max_record_size
-        at_least(1, max_record_size=max_record_size)
-        if max_record_size > 1 << 30:
-            raise ValueError(f"max_record_size must be at most 2**30, got {max_record_size}")
-        self._chosen = self._among("read_documents", _COLUMNS)
-
-    def peek_columns(self) -> Sequence[str]:
-        return list(self._chosen)
+        self._fix_columns("read_documents", _COLUMNS)
 
     def _names_in(self, file: File) -> Sequence[str]:
         return _COLUMNS
@@ -80,9 +64,6 @@ class DocumentSource(FileSource):
         codec, encoding = codec_of(self.files[0].read(0, 16)), self.encoding or "utf-8"
         columns = self.peek_columns()
         return {"format": "documents", "codec": codec, "encoding": encoding, "columns": columns}
-
-    def setting(self, file: File) -> Setting:
-        return Setting({"limit": self.max_record_size}, False)
 
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         file, part = self.locate(run, block_size)
@@ -256,9 +237,9 @@ class DocumentSource(FileSource):
             "path": (_printable(each.path) for each, _ in good),
             "folder": (_printable(each.folder) for each, _ in good),
         }
-        columns = {theirs: strings(values[theirs]) for theirs in set(self._chosen.values())}
-        arrays = [columns[theirs] for theirs in self._chosen.values()]
-        rows = pa.RecordBatch.from_arrays(arrays, list(self._chosen))
+        columns = {theirs: strings(values[theirs]) for theirs in set(self._fixed.values())}
+        arrays = [columns[theirs] for theirs in self._fixed.values()]
+        rows = pa.RecordBatch.from_arrays(arrays, list(self._fixed))
         positions = np.array([each.number for each, _ in good], np.int64)
         keys = np.array([each.key for each, _ in good], np.int64)
         return Block(name, size, stored, partial(Records, rows, positions, problems), keys=keys)

@@ -1,6 +1,6 @@
 """fastText's format: a text on each line, in which some words are labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Lists, Spans, offsets_of, strings, to_arrow, to_numpy
 from ..base import Records
-from ..files import Paths, Setting
+from ..files import Paths
 from ..storage import File
 from ..text.boundaries import CR, LF, SPACE, TAB
 from ..text.parsing import Parser, encoding_faults, sound_records
@@ -28,19 +28,14 @@ class FastTextSource(TextSource):
         super().__init__(paths, **options)
         if label_prefix.split() != [label_prefix]:
             raise ValueError(f"label_prefix must be the start of a word, got {label_prefix!r}")
-        self._prefix, self._chosen = label_prefix.encode(), self._among("read_fasttext", _COLUMNS)
-
-    def peek_columns(self) -> Sequence[str]:
-        return list(self._chosen)
-
-    def _shared_setting(self, file: File) -> Setting:
-        return Setting({}, True)
+        self._prefix = label_prefix.encode()
+        self._fix_columns("read_fasttext", _COLUMNS)
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout:
         return Layout(0, _COLUMNS)
 
     def _parser(self, file: File, layout: Layout) -> Parser:
-        return partial(_parse, self._prefix, self._chosen)
+        return partial(_parse, self._prefix, self._fixed)
 
 
 def _parse(prefix: bytes, chosen: Mapping[str, str], data: Array) -> Records:

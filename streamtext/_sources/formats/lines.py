@@ -1,7 +1,6 @@
 """Plain text: a row for each line."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 from ..._base.arrays import Array, Bools, Bytes, Int32s, Spans
 from ..._base.jit import find, kernel
 from ..base import Records
-from ..files import Paths, Setting
+from ..files import Paths
 from ..storage import File
 from ..text.boundaries import CR, LF, SPACE, TAB, after_mark
 from ..text.bundles import BundledSource
@@ -25,36 +24,24 @@ class LineSource(BundledSource):
         self, paths: Paths, *, keep_blank: bool, keep_ends: bool = False, **options: Any
     ) -> None:
         super().__init__(paths, **options)
-        self._among("read_text", ["text"])
+        self._fix_columns("read_text", ["text"])
         self.keep_blank, self.keep_ends = keep_blank, keep_ends
-
-    def peek_columns(self) -> Sequence[str]:
-        return self.columns or ("text",)
-
-    def _shared_setting(self, file: File) -> Setting:
-        return Setting({}, True)
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout:
         return Layout(0, ["text"])
 
     def _parser(self, file: File, layout: Layout) -> Parser:
-        return LineParser(self.peek_columns()[0], self.keep_blank, self.keep_ends)
+        return partial(_parse, next(iter(self._fixed)), self.keep_blank, self.keep_ends)
 
     def _is_like(self, file: File, data: bytes, layout: Layout, head: bytes) -> bool:
         return not self.keep_ends or data.endswith(b"\n")  # or one would be added
 
 
-@dataclass(frozen=True)
-class LineParser:
-    column: str
-    keep_blank: bool
-    keep_ends: bool = False
-
-    def __call__(self, data: Array) -> Records:
-        lines = Lines.of(data)
-        numbers = np.flatnonzero(lines.filled | self.keep_blank)
-        columns = {self.column: lines.text(data, numbers, self.keep_ends)}
-        return sound_records(columns, numbers, lines.starts, encoding_faults(data, lines.starts))
+def _parse(column: str, keep_blank: bool, keep_ends: bool, data: Array) -> Records:
+    lines = Lines.of(data)
+    numbers = np.flatnonzero(lines.filled | keep_blank)
+    columns = {column: lines.text(data, numbers, keep_ends)}
+    return sound_records(columns, numbers, lines.starts, encoding_faults(data, lines.starts))
 
 
 class Lines(NamedTuple):

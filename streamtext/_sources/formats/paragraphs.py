@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Lists, offsets_of, strings
-from ..._base.errors import DataError, Fault
+from ..._base.errors import Fault
 from ..base import Block, Records
 from ..storage import File
 from ..text.boundaries import RecordTooLong, as_array
@@ -59,6 +59,8 @@ class Paragraphs(NamedTuple):
 
 class MultilineSource(TextSource):
     """A block runs from the first cut in its range of bytes to the first cut after that range."""
+
+    too_long = "Look for missing blank lines, or pass a larger max_record_size."
 
     def _read_piece(self, file: File, low: int, block_size: int) -> Generator[Block, None, None]:
         layout = self._head(file).layout
@@ -110,17 +112,12 @@ class MultilineSource(TextSource):
                 raise RecordTooLong(offset + int(long[0]))
         return super()._block(file, layout, parser, offset, data, stored)
 
-    def _too_long(self, file: File, offset: int) -> DataError:
-        cause = f"the record is longer than {self.max_record_size:,} bytes."
-        remedy = "Look for missing blank lines, or pass a larger max_record_size."
-        return DataError._at(file.name, self._place(file, offset, False), cause, remedy)
-
 
 class ParagraphSource(MultilineSource, LineSource):
     joins_files = False
 
     def _parser(self, file: File, layout: Layout) -> Parser:
-        return partial(_parse, self.peek_columns()[0], self.keep_ends)
+        return partial(_parse, next(iter(self._fixed)), self.keep_ends)
 
 
 def _parse(column: str, keep_ends: bool, data: Array) -> Records:

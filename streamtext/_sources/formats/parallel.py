@@ -12,41 +12,31 @@ from ..._base.arrays import Array
 from ..._base.errors import DataError, no_such_column, quoted
 from ..._base.names import as_names
 from ..base import Block, Place, Records
-from ..files import FileSource, Paths, Setting, stores_for
+from ..files import Paths, stores_for
 from ..storage import File
 from ..text.boundaries import as_array
 from ..text.parsing import encoding_faults, sound_records
+from ..text.source import EncodedSource
 from ..text.streams import TextStream
 from .lines import Lines, LineSource
 
 
-class ParallelSource(FileSource):
+class ParallelSource(EncodedSource):
     """`files` are those of the first side. Each stands for itself and its partners."""
 
-    def __init__(
-        self,
-        sides: Mapping[str, Paths],
-        *,
-        columns: Any,
-        encoding: str | None,
-        max_record_size: int,
-        encoding_errors: str = "strict",
-        **options: Any,
-    ) -> None:
+    def __init__(self, sides: Mapping[str, Paths], *, columns: Any, **options: Any) -> None:
         if not isinstance(sides, Mapping):
             raise TypeError('read_parallel takes a path for each column: {"src": ..., "trg": ...}')
         paths = {
             name: stores_for(sides[name], options["storage_options"]) for name in as_names(sides)
         }
         super().__init__(next(iter(paths.values())), columns=columns or paths, **options)
-        options |= {"encoding": encoding, "max_record_size": max_record_size, "sequential": True}
-        options["encoding_errors"] = encoding_errors
         self._sides = {
             name: LineSource(each, columns=None, keep_blank=True, **options)
             for name, each in paths.items()
         }
-        self._first = next(iter(self._sides.values()))
-        self.encoding = self._first.encoding
+        for side in self._sides.values():
+            side.sequential = True
         self.local = all(side.local for side in self._sides.values())
         for name in self.columns or ():
             if name not in sides:
@@ -54,7 +44,7 @@ class ParallelSource(FileSource):
 
     @property
     def files(self) -> Sequence[File]:
-        return self._first.files
+        return next(iter(self._sides.values())).files
 
     def _partners(self, file: File) -> dict[str, File]:
         return self._memo.get("partners", self._pair)[file.name]
@@ -74,9 +64,6 @@ class ParallelSource(FileSource):
 
     def unpacked_size(self) -> int:
         return sum(side.unpacked_size() for side in self._sides.values())
-
-    def setting(self, file: File) -> Setting:
-        return self._first.setting(file)
 
     def identity(self) -> dict[str, Any]:
         sides = [side.identity() for side in self._sides.values()]
@@ -104,8 +91,8 @@ class ParallelSource(FileSource):
         with ExitStack() as stack:
             sides = {}
             for name, each in self._partners(file).items():
-                stream = stack.enter_context(closing(self._first._stream(each)))
-                sides[name] = _Side(each.name, stream, self._first.max_record_size)
+                stream = stack.enter_context(closing(self._stream(each)))
+                sides[name] = _Side(each.name, stream, self.max_record_size)
             line = counted = 0
             while count := _lines_in_block(list(sides.values()), block_size):
                 parts = {name: side.take(count) for name, side in sides.items()}

@@ -19,9 +19,9 @@ from ..._base.json_values import decoded
 from ..._base.names import spelling_of
 from ..base import Block, Records
 from ..files import FEW_FILES, FileSource, Paths
-from ..storage import File, Reader, is_storage_failure
+from ..storage import File, Reader
 from ..text.parsing import is_valid, sound_records
-from ..unpacking import unreadable
+from ..unpacking import damage_named
 
 # A footer gives encoded sizes, and dictionary-encoded rows can be far larger once decoded.
 _MAX_BLOCK_ROWS = 4096
@@ -169,17 +169,12 @@ def _parquet(
 
 @contextmanager
 def _opened(file: File, footer: pq.FileMetaData | None) -> Iterator[tuple[pq.ParquetFile, Reader]]:
-    with _Reader(file) as reader:
-        try:
-            parquet = _parquet(reader, footer)
-            # Asked about an encrypted column's chunk, pyarrow would abort the process.
-            if reader.footer_size == parquet.metadata.serialized_size + _SIGNATURE_SIZE:
-                raise DataError._about(file.name, "has encrypted columns.", _DECRYPT)
-            yield parquet, reader
-        except (pa.ArrowException, OSError) as error:
-            if is_storage_failure(error):
-                raise
-            raise unreadable(file, "Parquet", error) from None
+    with _Reader(file) as reader, damage_named(file, "Parquet", (pa.ArrowException, OSError)):
+        parquet = _parquet(reader, footer)
+        # Asked about an encrypted column's chunk, pyarrow would abort the process.
+        if reader.footer_size == parquet.metadata.serialized_size + _SIGNATURE_SIZE:
+            raise DataError._about(file.name, "has encrypted columns.", _DECRYPT)
+        yield parquet, reader
 
 
 def _constant(value: str | None, is_text: bool) -> pa.Scalar:

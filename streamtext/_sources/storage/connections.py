@@ -127,7 +127,7 @@ class _Scratch:
 _scratches = weakref.WeakValueDictionary[int, _Scratch]()
 
 
-class Download:
+class Spool:
     """Ranges from a server that has none: the file is copied to disk, as far as it is needed.
 
     Each call is one attempt. After a failure the next starts the request again.

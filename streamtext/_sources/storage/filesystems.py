@@ -215,12 +215,7 @@ class S3Store(FsspecStore):
             finally:
                 response["Body"].close()
 
-        try:
-            return self._wait(fetch())
-        except OSError as error:
-            if self._diagnose(error).status != 416:
-                raise
-        raise file.changed()  # it has shrunk
+        return self._wait(fetch())
 
 
 @cache

@@ -17,7 +17,7 @@ from ..._base.errors import causes, listed
 from ..._base.redaction import shown
 from ..._base.threads import Memo
 from .base import File
-from .connections import Client, Download
+from .connections import Client, Spool
 from .remote import Failure, RemoteStore
 
 _OPTIONS = ("auth", "cert", "headers", "proxies", "retries", "timeout", "verify")
@@ -67,9 +67,9 @@ class HttpStore(RemoteStore):
                 raise Failure("the file has another size or encoding than was listed", passing=True)
         return response
 
-    def _download(self, file: File | None) -> Download:
+    def _download(self, file: File | None) -> Spool:
         request = partial(self._get, None, file)
-        return self._memo.get(os.getpid(), lambda: Download(request, bool(self._plain)))
+        return self._memo.get(os.getpid(), lambda: Spool(request, bool(self._plain)))
 
     def _list(self) -> Sequence[File]:
         # Not HEAD, which a URL that is signed for GET refuses.

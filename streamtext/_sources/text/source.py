@@ -13,7 +13,7 @@ import numpy as np
 from ..._base.arrays import Array, frozen
 from ..._base.errors import DataError, at_least
 from ..base import Block, Place, Records
-from ..files import FEW_FILES, FileSource, Paths, Setting
+from ..files import FEW_FILES, FileSource, Paths
 from ..storage import File
 from .boundaries import (
     LINES,
@@ -55,10 +55,8 @@ class Head(NamedTuple):
     verbatim: bool
 
 
-class TextSource(FileSource):
-    """A plain UTF-8 file is a run for each block. Any other file is one run."""
-
-    format: str
+class EncodedSource(FileSource):
+    """The options of every reader that decodes text."""
 
     def __init__(
         self,
@@ -66,7 +64,6 @@ class TextSource(FileSource):
         *,
         encoding: str | None,
         max_record_size: int,
-        sequential: bool = False,
         encoding_errors: str = "strict",
         **options: Any,
     ) -> None:
@@ -76,7 +73,25 @@ class TextSource(FileSource):
             raise ValueError(f"max_record_size must be at most 2**30, got {max_record_size}")
         self.encoding = encoding and codecs.lookup(encoding).name
         self.encoding_errors = checked_errors(encoding_errors)
-        self.max_record_size, self.sequential = max_record_size, sequential
+        self.max_record_size = max_record_size
+
+    def setting(self, file: File) -> dict[str, Any]:
+        return {**self._shared_setting(file), "limit": self.max_record_size}
+
+    def _shared_setting(self, file: File) -> dict[str, Any]:
+        return super().setting(file)
+
+    def _stream(self, file: File, *, read_ahead: bool = True) -> TextStream:
+        return TextStream(file, self.encoding, errors=self.encoding_errors, read_ahead=read_ahead)
+
+
+class TextSource(EncodedSource):
+    """A plain UTF-8 file is a run for each block. Any other file is one run."""
+
+    format: str
+    sequential = False  # every file is one run
+    record = "record"  # what a message calls one
+    too_long = "Look for missing line ends, or pass a larger max_record_size."
 
     @abstractmethod
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
@@ -119,14 +134,6 @@ class TextSource(FileSource):
             if text >= _PROBE_TEXT:
                 return self.size() * text // stream.consumed
         return self.size()
-
-    def setting(self, file: File) -> Setting:
-        facts, implied = self._shared_setting(file)
-        limit = self.max_record_size
-        return Setting({**facts, "limit": limit}, implied and limit >= MAX_RECORD_SIZE)
-
-    def _shared_setting(self, file: File) -> Setting:
-        return super().setting(file)
 
     @property
     def _scans(self) -> bool:
@@ -215,9 +222,6 @@ class TextSource(FileSource):
             at += step
         return Block(file.name, len(data), stored, partial(_parse, parser, data, offset))
 
-    def _stream(self, file: File, *, read_ahead: bool = True) -> TextStream:
-        return TextStream(file, self.encoding, errors=self.encoding_errors, read_ahead=read_ahead)
-
     def _head(self, file: File) -> Head:
         return self._memo.get(("head", file.name), partial(self._read_head, file))
 
@@ -241,16 +245,11 @@ class TextSource(FileSource):
         raise self._too_long(file, 0)
 
     def _too_long(self, file: File, offset: int) -> DataError:
-        suspect = "a quote that is never closed" if self.format == "csv" else "missing line ends"
-        cause = f"the record is longer than {self.max_record_size:,} bytes."
-        remedy = f"Look for {suspect}, or pass a larger max_record_size."
-        if self.format == "csv":
-            remedy += " If quotes are ordinary text, pass quoting=False."
-        return DataError._at(file.name, self._place(file, offset, False), cause, remedy)
+        cause = f"the {self.record} is longer than {self.max_record_size:,} bytes."
+        return DataError._at(file.name, self._place(file, offset, False), cause, self.too_long)
 
     def place(self, file: str, position: int, *, quick: bool = False) -> Place:
-        by_name = self._memo.get("by name", lambda: {each.name: each for each in self.files})
-        return Place(file, self._place(by_name[file], position, quick))
+        return Place(file, self._place(self._named(file), position, quick))
 
     def _place(self, file: File, offset: int, quick: bool) -> str:
         if offset > (_QUICK_COUNT if quick else _LOCAL_COUNT if self.local else _REMOTE_COUNT):

@@ -29,10 +29,6 @@ _PARALLELISM = "TOKENIZERS_PARALLELISM"
 class Tokenizers(Engine):
     """A private copy, built from the text of a tokenizer.json by whichever version is installed."""
 
-    _vocabulary: str | None = None  # a digest
-    _text = ""
-    _shortcut: Memo[SubwordEncoder] | None = None
-
     def __init__(
         self,
         text: str | bytes,
@@ -51,8 +47,8 @@ class Tokenizers(Engine):
         self.truncation_side = side or (config.get("truncation") or {}).get("direction", "right")
         self.truncation_side = self.truncation_side.lower()
         self.padding_side = (config.get("padding") or {}).get("direction", "right").lower()
-        if from_object:  # each generation writes other JSON for it
-            self._vocabulary = _digest_of_tokens(config)
+        # Each generation writes other JSON for an object.
+        self._vocabulary = _digest_of_tokens(config) if from_object else None
         # transformers changes these two on each call, and the pipe has stages for both.
         config |= {"padding": None, "truncation": None}
         specials = {each["content"] for each in config.get("added_tokens") or () if each["special"]}
@@ -62,7 +58,8 @@ class Tokenizers(Engine):
         text = json.dumps(config)
         # Without the renaming, so that pipes can be mixed whether or not they parse.
         self.content = digest(text.replace(json.dumps(UNSPELLABLE).strip('"'), ""))
-        self._text, self._parse_special, self._shortcut = text, parse_special, Memo()
+        self._text, self._parse_special = text, parse_special
+        self._shortcut = Memo[SubwordEncoder]()
         self._native = Native(partial(_build, text, parse_special))
         self._compiled = not hasattr(self._native.get(), "encode_batch_fast")
         self.name_roles(specials, pad, eos)
@@ -82,8 +79,6 @@ class Tokenizers(Engine):
         return self._vocabulary and digest(repr(facts) + self._vocabulary)
 
     def fastest(self) -> SubwordEncoder:
-        if self._shortcut is None:
-            return self
         choose = partial(shortcut_for, self, self._text, self._parse_special, _plain_encoder)
         return self._shortcut.get(None, choose)
 
@@ -132,9 +127,7 @@ class Tokenizers(Engine):
         config["added_tokens"] += [each | {"id": next(ids), "special": False} for each in tokens]
         return Tokenizers(json.dumps(config), parse_special=False)
 
-    def vocabulary(self) -> Vocabulary | None:
-        if not self._text:
-            return None
+    def vocabulary(self) -> Vocabulary:
         config = json.loads(self._text)
         specials = {each["id"] for each in config.get("added_tokens") or () if each["special"]}
         specials |= {part for part, _ in chain(*self.templates) if part >= 0}

@@ -11,7 +11,7 @@ from ...._base.arrays import Array
 from ...._base.errors import DataError, DataWarning, at_least, no_such_column
 from ...._base.names import Spellings, as_names
 from ...base import Records
-from ...files import Paths, Setting
+from ...files import Paths
 from ...storage import File
 from ...text.bundles import BundledSource
 from ...text.dialects import BLANK, Dialect
@@ -20,7 +20,7 @@ from ...text.source import Layout
 from .fields import Fields
 from .likeness import is_surely_like, may_warn
 from .parser import CsvParser
-from .quoting import NAME_QUOTE
+from .quoting import NAME_QUOTE, QUOTES_AS_TEXT
 from .table import CsvLayout, Hints, find_table
 
 _OTHER_HEADER = "If the file has no header, pass names=; if it has titles above, skip_lines=."
@@ -28,6 +28,9 @@ _OTHER_HEADER = "If the file has no header, pass names=; if it has titles above,
 
 class CsvSource(BundledSource):
     format = "csv"
+    too_long = (
+        f"Look for a quote that is never closed, or pass a larger max_record_size. {QUOTES_AS_TEXT}"
+    )
 
     def __init__(
         self,
@@ -40,12 +43,12 @@ class CsvSource(BundledSource):
         skip_lines: int | None,
         quotechar: str | None = None,
         escapechar: str | None = None,
+        sequential: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(paths, **options)
         _check_signs(delimiter, quoting, quotechar, escapechar)
-        if escapechar or len((delimiter or "").encode()) > 1:
-            self.sequential = True
+        self.sequential = sequential or bool(escapechar) or len((delimiter or "").encode()) > 1
         self.names = None if names is None else as_names(names)
         self.types = checked_types(types)
         at_least(0, skip_lines=skip_lines)
@@ -59,13 +62,10 @@ class CsvSource(BundledSource):
     def peek_columns(self) -> Sequence[str] | None:
         return self.columns or self.names or super().peek_columns()
 
-    def _shared_setting(self, file: File) -> Setting:
+    def _shared_setting(self, file: File) -> dict[str, Any]:
         # An assumed cut is checked by the block before it, so both must have been cut alike.
-        facts, implied = super()._shared_setting(file)
-        facts = {**facts, "scanned": self._scans}
-        if self._may_have_joined_lines(file):
-            return Setting({**facts, "quotes": "checked"}, False)
-        return Setting(facts, implied)
+        facts = {**super()._shared_setting(file), "scanned": self._scans}
+        return {**facts, "quotes": "checked"} if self._may_have_joined_lines(file) else facts
 
     def _may_have_joined_lines(self, file: File) -> bool:
         """Whether a cache entry that lacks the check for that is in doubt.

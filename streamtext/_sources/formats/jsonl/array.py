@@ -27,11 +27,14 @@ class JsonSource(JsonlSource):
     format = "json"
     joins_files = False
     form = "read_json needs an array of objects."
+    sequential = True
+    record = "item"
+    too_long = "Look for a quote or bracket that is not closed, or pass a larger max_record_size."
 
     def __init__(self, paths: Paths, *, field: str | None, **options: Any) -> None:
         if not isinstance(field, str | None):
             raise TypeError(f"field must be the name of one field, got {field!r}")
-        super().__init__(paths, sequential=True, **options)
+        super().__init__(paths, **options)
         self.field = field
 
     def _stream(self, file: File, *, read_ahead: bool = True) -> TextStream:
@@ -44,11 +47,6 @@ class JsonSource(JsonlSource):
     def _place(self, file: File, offset: int, quick: bool) -> str:
         unit, number = super()._place(file, offset, quick).split()
         return f"item {number}" if unit == "line" else f"byte {number} of the array"
-
-    def _too_long(self, file: File, offset: int) -> DataError:
-        cause = f"the item is longer than {self.max_record_size:,} bytes."
-        remedy = "Look for a quote or bracket that is not closed, or pass a larger max_record_size."
-        return DataError._at(file.name, self._place(file, offset, False), cause, remedy)
 
 
 class _Items:

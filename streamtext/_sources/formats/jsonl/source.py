@@ -16,7 +16,7 @@ from ...._base.errors import DataError, DataWarning, Fault, at_least, listed, qu
 from ...._base.json_values import has_json
 from ...._base.names import spelling_of
 from ...base import Records
-from ...files import Paths, Setting
+from ...files import Paths
 from ...storage import File
 from ...text.boundaries import as_array
 from ...text.bundles import BundledSource
@@ -104,14 +104,12 @@ class JsonlSource(BundledSource):
     def _first_types(self) -> dict[str, pa.DataType]:
         return next(filter(None, map(self._types_in, self.files)), {})
 
-    def _shared_setting(self, file: File) -> Setting:
+    def _shared_setting(self, file: File) -> dict[str, Any]:
         typed = self.columns and all(name in self.types for name in self.columns)
         if typed or len(self.files) == 1:
-            return Setting({}, True)
+            return {}
         types = self._memo.get("types", self._first_types)
-        first_has_them = self._memo.get("named", lambda: bool(self._types_in(self.files[0])))
-        implied = first_has_them and (not self.columns or file is self.files[0])
-        return Setting({"types": [[name, str(kind)] for name, kind in types.items()]}, implied)
+        return {"types": [[name, str(kind)] for name, kind in types.items()]}
 
     def _parser(self, file: File, layout: Layout) -> "JsonParser":
         assert isinstance(layout, JsonLayout)
