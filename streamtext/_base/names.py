@@ -18,13 +18,18 @@ class Spellings:
         """`name` itself if present, else the only name that differs in case or outer spaces."""
         return name if name in self._exact else self._alike.get(name.strip().casefold())
 
-    def changes(self, names: Iterable[str]) -> dict[str, str]:
-        """What to rename so that these names, which must all be found, are spelt as given."""
-        changes = {}
+    def matched(self, names: Iterable[str], prefix: str = "") -> dict[str, str]:
+        """The spelling of each. If one has none, the error starts with `prefix`."""
+        found = {}
         for name in names:
             if (spelling := self.of(name)) is None:
-                raise ValueError(no_such_column(name, self._present))
-            changes[spelling] = name
+                raise ValueError(prefix + no_such_column(name, self._present))
+            found[name] = spelling
+        return found
+
+    def changes(self, names: Iterable[str]) -> dict[str, str]:
+        """What to rename so that these names, which must all be found, are spelt as given."""
+        changes = {old: new for new, old in self.matched(names).items()}
         return {old: new for old, new in changes.items() if old != new}
 
     @cached_property

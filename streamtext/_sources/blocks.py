@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from .._base.arrays import admitted, from_rows, snapshot
-from .._base.errors import DataError, StageError, listed, no_such_column
-from .._base.names import as_names, spelling_of
+from .._base.errors import DataError, StageError, listed
+from .._base.names import Spellings, as_names
 from .._base.stopping import pause, until_stopped
 from .._base.threads import Memo
 from .base import Block, Problem, Records
@@ -93,12 +93,7 @@ class Blocks:
                 f"it gave the columns {listed(names)}, after {listed(expected)} in {first}. Give"
                 " every row the same columns, with None for a missing value."
             )
-        chosen = {}
-        for column in self._columns or names:
-            if (spelling := spelling_of(column, names)) is None:
-                raise ValueError(no_such_column(column, names))
-            chosen[column] = spelling
-        return chosen
+        return Spellings(names).matched(self._columns or names)
 
 
 def _started(produce: Callable[[], Iterable[Any]]) -> Generator[Any, None, None]:

@@ -29,9 +29,6 @@ class DecodedSource(FileSource):
     def setting(self, file: File) -> dict[str, Any]:
         return {}
 
-    def _names_in(self, file: File) -> Sequence[str] | None:
-        return self.columns  # only decoding would tell
-
     def _divide(self, file: File, block_size: int) -> Sequence[int]:
         return [file.size]
 

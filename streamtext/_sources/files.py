@@ -14,7 +14,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import DataError, at_least, escaped, no_such_column, one_of
-from .._base.names import Spellings, as_names, spelling_of
+from .._base.names import Spellings, as_names
 from .._base.stopping import Helpers
 from .._base.threads import Memo
 from .base import Block, Source
@@ -88,9 +88,9 @@ class FileSource(Source):
     def _read(self, file: File, part: int, block_size: int) -> Generator[Block, None, None]:
         """The blocks of the file's run number `part`."""
 
-    @abstractmethod
     def _names_in(self, file: File) -> Sequence[str] | None:
-        """The file's columns, as it spells them; None if it is empty."""
+        """The file's columns, as it spells them; None if it is empty, or only decoding tells."""
+        return self.columns
 
     @property
     def files(self) -> Sequence[File]:
@@ -204,11 +204,7 @@ class FileSource(Source):
 
     def _fix_columns(self, reader: str, names: Sequence[str]) -> None:
         """The same, once for all, for a format whose columns no file can change."""
-        self._fixed = {}
-        for name in self.columns or names:
-            if (spelling := spelling_of(name, names)) is None:
-                raise ValueError(f"{reader}: {no_such_column(name, names)}")
-            self._fixed[name] = spelling
+        self._fixed = Spellings(names).matched(self.columns or names, f"{reader}: ")
 
     def _first_names(self) -> Sequence[str]:
         return next((names for file in self.files if (names := self._names_in(file))), ())

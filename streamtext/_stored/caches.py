@@ -4,14 +4,18 @@ import hashlib
 import json
 import os
 import unicodedata
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from .._base.json_values import has_json_text, parts_of
+from .._base.json_values import has_json, has_json_text, parts_of
 from .._sources.base import Source
 from .._sources.files import FileSource
 from .._sources.formats.jsonl.source import JsonlSource
+from .._sources.storage import File
+from .._sources.text.boundaries import as_array
 from .._sources.text.source import MAX_RECORD_SIZE
 from .._stages.recipe import Branch, Cache
 from .._stages.rows.split import KeepPart
@@ -65,6 +69,15 @@ def is_altered(
     parts = [part for kind in rows.schema.types for part in parts_of(kind)]
     if any(pa.types.is_struct(part) or has_json_text(part) for part in parts):
         return True
-    return isinstance(source, JsonlSource) and (
-        bool(notes["problems"]) or source.starts_with_json(source.locate(run, block_size)[0])
-    )
+    if not isinstance(source, JsonlSource):
+        return False
+    file = source.locate(run, block_size)[0]
+    look = partial(_starts_with_json, source, file)
+    return bool(notes["problems"] or source._memo.get(("starts with JSON", file.name), look))
+
+
+def _starts_with_json(source: JsonlSource, file: File) -> bool:
+    """Whether the file's first records have values that only a column of JSON holds exactly."""
+    layout, start = source.sample(file)
+    parser = layout.names and replace(source._parser(file, layout), chosen=True)
+    return bool(parser and has_json(parser(as_array(start)).rows))

@@ -57,9 +57,6 @@ class DocumentSource(EncodedSource):
         super().__init__(paths, **options)
         self._fix_columns("read_documents", _COLUMNS)
 
-    def _names_in(self, file: File) -> Sequence[str]:
-        return _COLUMNS
-
     def describe(self) -> dict[str, Any]:
         codec, encoding = codec_of(self.files[0].read(0, 16)), self.encoding or "utf-8"
         columns = self.peek_columns()

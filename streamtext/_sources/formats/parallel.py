@@ -81,9 +81,6 @@ class ParallelSource(EncodedSource):
         partners = self._memo.get("partners", self._pair)[file]
         return Place(" and ".join(each.name for each in partners.values()), f"line {position + 1}")
 
-    def _names_in(self, file: File) -> Sequence[str] | None:
-        return self.columns
-
     def _divide(self, file: File, block_size: int) -> Sequence[int]:
         return [sum(each.size for each in self._partners(file).values())]
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from ...._base.arrays import Array
 from ...._base.errors import DataError, DataWarning, Fault, at_least, listed, quoted
-from ...._base.json_values import has_json
 from ...._base.names import spelling_of
 from ...base import Records
 from ...files import Paths
@@ -72,25 +71,16 @@ class JsonlSource(BundledSource):
             cause = "starts with a JSON array, but JSON Lines has one whole object on each line."
             raise DataError._about(file.name, cause, "Read it with read_json.")
 
-    def starts_with_json(self, file: File) -> bool:
-        """Whether the file's first records have values that only a column of JSON holds exactly."""
-
-        def look() -> bool:
-            with closing(self._stream(file)) as stream:
-                layout, start = self._read_layout(file, stream, _SAMPLE)
-            parser = layout.names and replace(self._parser(file, layout), chosen=True)
-            return bool(parser and has_json(parser(as_array(start)).rows))
-
-        return self._memo.get(("starts with JSON", file.name), look)
+    def sample(self, file: File) -> tuple[Layout, bytes]:
+        with closing(self._stream(file)) as stream:
+            return self._read_layout(file, stream, _SAMPLE)
 
     def _names_in(self, file: File) -> Sequence[str] | None:
         return list(self._types_in(file)) or None
 
     def _types_in(self, file: File) -> dict[str, pa.DataType]:
         """The columns and their types, as the start of this file shows them."""
-        with closing(self._stream(file)) as stream:
-            start = self._read_layout(file, stream, _SAMPLE)[1]
-        records, types = _records(as_array(start), self.max_depth)[0], {}
+        records, types = _records(as_array(self.sample(file)[1]), self.max_depth)[0], {}
         if not records.keys:
             return {}
         for name in self.columns or records.keys:
