@@ -32,23 +32,25 @@ def codec_of(start: bytes) -> str | None:
     return found.lastgroup if found else None
 
 
+def unreadable(file: File, kind: str, reason: str) -> DataError:
+    """The error for a file that is not of a binary format, or not all of it."""
+    if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
+        return DataError._about(file.name, "is a Git LFS pointer.", "Run git lfs pull.")
+    cause = f"cannot be read as {kind} ({reason})."
+    return DataError._about(file.name, cause, "Check its format, and that it was copied whole.")
+
+
 @contextmanager
 def damage_named(
     file: File, kind: str, damage: tuple[type[Exception], ...], unsaid: str = "it is cut short"
 ) -> Iterator[None]:
-    """Turn what a binary format's library raises, for a file of another or a cut one, into ours."""
+    """Turn the `damage` that a binary format's library raises into a `DataError`."""
     try:
         yield
     except damage as error:
         if isinstance(error, DataError) or is_storage_failure(error):
             raise
-        if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
-            raise DataError._about(
-                file.name, "is a Git LFS pointer.", "Run git lfs pull."
-            ) from None
-        cause = f"cannot be read as {kind} ({str(error).strip() or unsaid})."
-        remedy = "Check its format, and that it was copied whole."
-        raise DataError._about(file.name, cause, remedy) from None
+        raise unreadable(file, kind, str(error).strip() or unsaid) from None
 
 
 class Unpacked:
