@@ -42,7 +42,7 @@ def measure(path: str, vocabulary: str, sources: int, lanes: int, steps: int) ->
     warnings.simplefilter("ignore")
     vocab = st.Vocab.load(vocabulary)
     pipes = [corpora.read(path).tokenize("text").to_ids("text", vocab) for _ in range(sources)]
-    mixed = st.mix(pipes, [1 / (n + 1) for n in range(sources)], by="tokens")
+    mixed = st.mix(pipes, [1 / (n + 1) for n in range(sources)], by="tokens", exhausted="drain")
     list(
         st.from_iterable(["a"])
         .tokenize("text")

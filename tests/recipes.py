@@ -65,7 +65,7 @@ def augmented(pipe):
 
 def mixed(folder, **options):
     pipes = [as_ids(read(folder, "first.csv")), as_ids(read(folder, "second.csv.gz"))]
-    return st.mix(pipes, [3, 1], **options).shuffle().batch(12).pad("text")
+    return st.mix(pipes, [3, 1], **{"exhausted": "drain"} | options).shuffle().batch(12).pad("text")
 
 
 def own_functions(pipe):

@@ -151,7 +151,7 @@ def every_row_stage(root):
 
 def mixed(root, **options):
     shards = st.read_jsonl(f"{root}/shard-*.jsonl.gz", **WINDOW)
-    return st.mix([ids(rows(root)), ids(shards)], [2, 1], **options)
+    return st.mix([ids(rows(root)), ids(shards)], [2, 1], **{"exhausted": "drain"} | options)
 
 
 PIPES = {
@@ -164,7 +164,9 @@ PIPES = {
     "packed-then-shuffled": lambda root: (
         ids(rows(root)).pack("text", 16, max_documents=2, document_ids=True).shuffle(2)
     ),
-    "split": lambda root: rows(root).split([0.7, 0.3], seed=3)[0].select("id").shuffle().batch(8),
+    "split": lambda root: (
+        rows(root).split([0.7, 0.3], seed=3, by_place=True)[0].select("id").shuffle().batch(8)
+    ),
     "nested": lambda root: st.read_jsonl(f"{root}/nested.jsonl", **WINDOW).shuffle(1).batch(8),
     "nested-and-ragged": lambda root: (
         st.read_jsonl(f"{root}/ragged.jsonl", **WINDOW).shuffle(1).batch(8)
@@ -226,7 +228,9 @@ PIPES = {
 
 CACHED = {
     "jsonl": lambda root: ids(st.read_jsonl(f"{root}/shard-0.jsonl.gz")),
-    "parquet": lambda root: st.read_parquet(f"{root}/rows.parquet").split([0.2, 0.8])[0],
+    "parquet": lambda root: st.read_parquet(f"{root}/rows.parquet").split(
+        [0.2, 0.8], by_place=True
+    )[0],
     "word-piece": lambda root: st.read_text(f"{root}/lines.en").tokenize(
         "text", str(CORPUS / "word-piece.json")
     ),

@@ -23,6 +23,7 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 
 from .._base.pickling import ByValue
+from .._base.randomness import GOLDEN
 from .._base.stopping import call_users
 
 _GRACE = 0.5  # seconds for a worker to finish its task, before it is killed
@@ -124,7 +125,7 @@ def base_seed(epoch: int) -> int:
     """The seed that torch would draw. The model's own draws must not depend on `num_workers`."""
     copy = torch.Generator().set_state(torch.get_rng_state())
     drawn = int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=copy))
-    return (drawn + (epoch << 32)) % 2**63
+    return (drawn + epoch * GOLDEN) % 2**63  # torch's generator keeps only the low 32 bits
 
 
 def plain_worker_info() -> Any:

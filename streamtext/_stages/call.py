@@ -21,7 +21,7 @@ _INCIDENTAL_OPTIONS = {
     "collate": {"on_rows"},
 }
 
-_SHOWN_AT_DEFAULT = {"shuffle": {"seed"}, "split": {"seed"}, "mix": {"exhausted"}}
+_SHOWN_AT_DEFAULT = {"shuffle": {"seed"}, "split": {"seed"}}
 
 
 class Phase(IntEnum):

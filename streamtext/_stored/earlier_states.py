@@ -126,6 +126,8 @@ def _as_released(calls: Sequence[Call], builder: Call) -> Iterator[Call]:
             size = call.options.get("size", call.options.get("batch_size"))
             sizes = [padded, size, call.options.get("max_tokens")]
             yield replace(bound("bucket_by_length", sizes, {}), builder=builder)
+        elif call.name == "pack" and call.options["mode"] == "next_fit":
+            yield call.changed(mode="best_fit")
         elif call.name == "tokenize" and _is_uncut_target(call, builder):
             yield call.changed(max_length=None)
         elif not (drops and call.name == "truncate"):

@@ -7,7 +7,6 @@ import runpy
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import pyarrow as pa
@@ -215,20 +214,13 @@ class TestOrder:
         ids = [(batch.extras or batch)["id"] for batch in st.DataLoader(pipe)]
         assert torch.cat(ids).tolist() == list(range(len(rows)))
 
-    @pytest.mark.parametrize(
-        ("build", "arguments", "options"),
-        [
-            (st.language_model_pipeline, [TOPICS, BPE], {"mode": "best_fit"}),
-        ],
-    )
-    def test_an_unshuffled_builder_that_reorders_says_so(self, build, arguments, options):
-        with pytest.warns(UserWarning, match="keep_order") as caught:
-            warned = build(*arguments, shuffle=False, **options)
-        assert caught[0].filename == __file__
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            quiet = build(*arguments, shuffle=False, keep_order=False, **options)
-        assert batches_of(warned) == batches_of(quiet)
+    def test_whole_documents_are_packed_in_it(self):
+        def ids(mode):
+            pipe = st.language_model_pipeline(TOPICS, BPE, length=64, mode=mode, shuffle=False)
+            every = torch.cat([batch["input_ids"].flatten() for batch in pipe])
+            return every[every != 511].tolist()  # the end token also pads
+
+        assert ids("best_fit") == ids("concat")
 
     def test_fixed_shapes_cannot_keep_it(self):
         with pytest.raises(ValueError, match="keep_order=False"):

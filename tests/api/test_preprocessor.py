@@ -65,7 +65,12 @@ def test_it_gives_the_pipes_own_batch_before_and_after_saving(name, tmp_path):
 
 
 def test_what_only_training_does_is_left_out():
-    rows = st.read_csv(TOPICS).filter(never).split([0.5, 0.5])[0].map(never, random=True)
+    rows = (
+        st.read_csv(TOPICS)
+        .filter(never)
+        .split([0.5, 0.5], by_place=True)[0]
+        .map(never, random=True)
+    )
     pipe = rows.tokenize("text", BPE).filter_by_length("text", 99).shuffle().map_window(never)
     pipe = pipe.bucket_by_length("text", 2).pad("text").map(never, random=True).to("cpu").take(1)
     [expected] = st.from_iterable(TEXTS).tokenize("text", BPE).batch(6).pad("text")

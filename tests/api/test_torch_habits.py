@@ -84,3 +84,11 @@ def test_a_copy_of_a_batch_keeps_its_attributes():
     batch.note, batch.is_filler = "mine", True
     copied = copy.deepcopy(batch)
     assert (type(copied), copied, copied.note, copied.is_filler) == (st.Batch, batch, "mine", True)
+
+
+def test_workers_draw_anew_in_each_epoch():
+    def draws(row):
+        return {"draws": [random.random(), np.random.rand(), torch.rand(1).item()]}
+
+    loader = st.DataLoader(st.from_iterable(["a"] * 8).map(draws), num_workers=1)
+    assert len({each for _ in range(3) for row in loader for each in row["draws"]}) == 3 * 8 * 3

@@ -24,7 +24,7 @@ def loader_of(urls, **options):
     for url in urls:
         read = st.read_parquet if url.endswith(".parquet") else st.read_jsonl
         pipes.append(read(url, window_size=1 << 16).select("ids"))
-    mixed = st.mix(pipes, range(1, len(pipes) + 1), by="tokens", column="ids")
+    mixed = st.mix(pipes, range(1, len(pipes) + 1), by="tokens", column="ids", exhausted="drain")
     return st.DataLoader(
         mixed.shuffle(1).pack("ids", 128, value=0).batch(4), lanes=LANES, rank_timeout=60, **options
     )

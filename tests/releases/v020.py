@@ -204,8 +204,10 @@ STAGES = {
     "chats-plain": lambda: shuffled(
         st.read_jsonl(CORPUS / "chats.jsonl").tokenize_chat("messages", CHAT), 8
     ),
-    "split": lambda: shuffled(rows().split([0.7, 0.3])[0]),
-    "split-twice": lambda: shuffled(rows().split([0.2, 0.8], seed=3)[1].split([0.5, 0.5])[0], 8),
+    "split": lambda: shuffled(rows().split([0.7, 0.3], by_place=True)[0]),
+    "split-twice": lambda: shuffled(
+        rows().split([0.2, 0.8], seed=3, by_place=True)[1].split([0.5, 0.5], by_place=True)[0], 8
+    ),
     "split-by": lambda: shuffled(rows().split([0.7, 0.3], by="id")[0]),
     "split-by-two": lambda: shuffled(rows().split([0.3, 0.7], seed=2, by=["id", "text"])[1]),
     "buckets": lambda: bucketed(16),
@@ -243,12 +245,17 @@ STAGES = {
 
 
 def mixed(weights=None, **options):
-    return st.mix([ids(rows()), ids(shards())], weights, **options)
+    return st.mix([ids(rows()), ids(shards())], weights, **{"exhausted": "drain"} | options)
 
 
 def named(weights, **options):
     pipes = {"table": rows(), "shards": shards(), "few": few()}
-    return shuffled(st.mix({name: pipes[name] for name in weights}, weights, **options), 32)
+    return shuffled(
+        st.mix(
+            {name: pipes[name] for name in weights}, weights, **{"exhausted": "drain"} | options
+        ),
+        32,
+    )
 
 
 MIXES = {
@@ -261,7 +268,11 @@ MIXES = {
     "mix-dither": lambda: named({"table": 0.99, "few": 0.01}, exhausted="stop", dither=True),
     "mix-named": lambda: named({"table": 2, "shards": 1, "few": 0}),
     "mix-of-splits": lambda: shuffled(
-        st.mix([rows().split([0.5, 0.5])[0], shards().split([0.5, 0.5], by="id")[1]], [1, 1])
+        st.mix(
+            [rows().split([0.5, 0.5], by_place=True)[0], shards().split([0.5, 0.5], by="id")[1]],
+            [1, 1],
+            exhausted="drain",
+        )
     ),
     "mix-balanced": lambda: (
         mixed([1, 1]).shuffle().bucket_by_length("text", 24, balance=True).pad("text")

@@ -82,7 +82,7 @@ BUILDERS = {
     "classification-fasttext": lambda: classification(CORPUS / "topics.ft", batch_size=16),
     "classification-compressed": lambda: classification(CORPUS / "topics.csv.gz", **WINDOW),
     "classification-of-a-split": lambda: classification(
-        st.read_csv(TOPICS).split([0.8, 0.2])[0], batch_size=32
+        st.read_csv(TOPICS).split([0.8, 0.2], by_place=True)[0], batch_size=32
     ),
     "subword-classification-pairs": lambda: subword_classification(
         pair="other", max_length=12, batch_size=32, keep="id"

@@ -94,7 +94,7 @@ def _cached_function(folder):
 
 
 def _cached_split(folder):
-    pipe = st.read_parquet(_frozen("rows.parquet")).split([0.2, 0.8])[0]
+    pipe = st.read_parquet(_frozen("rows.parquet")).split([0.2, 0.8], by_place=True)[0]
     return pipe.cache(folder)
 
 

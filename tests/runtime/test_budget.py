@@ -41,7 +41,7 @@ class Counted:
 
 def windows_read_by_a_mix():
     counted = Counted()
-    mixed = st.mix([counted.source(n) for n in range(16)], [15] + [1] * 15)
+    mixed = st.mix([counted.source(n) for n in range(16)], [15] + [1] * 15, exhausted="drain")
     # Large batches would not do, as the batching thread keeps 256 ready.
     windows = counted.after_one_step(st.DataLoader(mixed.shuffle().batch(1)))
     return windows, counted.shards.count(0) / counted.shards.count(1)

@@ -77,7 +77,7 @@ def test_no_change_gets_stale_data(path, folder):
         ids(path, tokenizer="whitespace"),
         ids(path).truncate("text", 3),
         ids(path, columns="text"),
-        *ids(path).split([0.5, 0.5]),
+        *ids(path).split([0.5, 0.5], by_place=True),
     ]
     for pipe in changed:
         assert list(pipe.cache(folder)) == list(pipe)

@@ -33,7 +33,9 @@ def source(name):
 
 def mixed(named=False, by="rows", **weights):
     sources = {name: source(name) for name in weights}
-    return st.mix(sources if named else sources.values(), list(weights.values()), by=by).shuffle(3)
+    return st.mix(
+        sources if named else sources.values(), list(weights.values()), by=by, exhausted="drain"
+    ).shuffle(3)
 
 
 def packed(pipe, length, **options):
@@ -66,8 +68,8 @@ CHANGES = {
     "source added": lambda: (mixed(a=1, b=1).batch(8), mixed(c=1, a=1, b=1).batch(8), "abc"),
     "source taken": lambda: (mixed(c=1, a=1, b=1).batch(8), mixed(a=1, b=1).batch(8), "ab"),
     "dither": lambda: (
-        st.mix([source("a"), source("b")], [9, 1], dither=True).batch(8),
-        st.mix([source("a"), source("b")], [9, 2], dither=True).batch(8),
+        st.mix([source("a"), source("b")], [9, 1], dither=True, exhausted="drain").batch(8),
+        st.mix([source("a"), source("b")], [9, 2], dither=True, exhausted="drain").batch(8),
         "ab",
     ),
     "names": lambda: (mixed(True, a=1, b=1).batch(8), mixed(True, b=1, a=1).batch(8), "ab"),

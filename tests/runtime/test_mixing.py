@@ -54,7 +54,9 @@ def test_any_thousand_batches_have_the_weights(pipes, by, batching):
 
 @pytest.mark.parametrize("lanes", [1, 3])
 def test_drain_gives_each_row_once(pipes, lanes):
-    loader = st.DataLoader(st.mix(pipes, [7, 3]).shuffle().batch(64), lanes=lanes)
+    loader = st.DataLoader(
+        st.mix(pipes, [7, 3], exhausted="drain").shuffle().batch(64), lanes=lanes
+    )
     assert sorted(ids_of(loader)) == list(range(LONG + SHORT))
     assert loader.stats.mixed == (LONG, SHORT)
 
@@ -104,18 +106,22 @@ def test_a_source_with_no_rows_cannot_meet_its_weight():
 
 def named(pipes, by, weights=(2, 1, 0)):
     sources = {"long": pipes[0], "short": pipes[1], "unread": st.from_iterable(iter([None]))}
-    return st.mix(sources, dict(reversed(list(zip(sources, weights, strict=True)))), by=by)
+    return st.mix(
+        sources, dict(reversed(list(zip(sources, weights, strict=True)))), by=by, exhausted="drain"
+    )
 
 
 def test_names_leave_the_batches_and_states_alone_and_a_weight_may_be_0(pipes):
-    listed = st.DataLoader(st.mix(pipes, [2, 1]).shuffle().batch(500))
+    listed = st.DataLoader(st.mix(pipes, [2, 1], exhausted="drain").shuffle().batch(500))
     loader = st.DataLoader(named(pipes, "rows").shuffle().batch(500))
     assert ids_of(loader) == ids_of(listed)
     assert loader.stats.delivered == {"long": LONG, "short": SHORT, "unread": 0}
     assert (listed.stats.delivered, loader.stats.mixed) == ({0: LONG, 1: SHORT}, (LONG, SHORT, 0))
     assert loader.estimate_batches() == listed.estimate_batches()
     assert '{"long": read_csv(' in repr(loader.dataset)
-    by_name = st.mix(dict(zip("ab", pipes, strict=True)), [2, 1]).shuffle().batch(500)
+    by_name = (
+        st.mix(dict(zip("ab", pipes, strict=True)), [2, 1], exhausted="drain").shuffle().batch(500)
+    )
     st.DataLoader(by_name).load_state_dict(listed.state_dict())
 
 
@@ -166,15 +172,15 @@ def test_a_source_that_no_window_has_room_for_is_named():
         "web": st.from_iterable(["a"] * 999, window_size=64),
         "rare": st.from_iterable(["b"]),
     }
-    with pytest.warns(st.DataWarning, match='"rare" is falling behind.*dither=True') as caught:
-        assert len(list(st.mix(sources, [1000, 1]))) == 1000
+    with pytest.warns(st.DataWarning, match='"rare" is falling behind.*dither=False') as caught:
+        assert len(list(st.mix(sources, [1000, 1], exhausted="drain", dither=False))) == 1000
     assert len(caught) == 1
 
 
 def test_dither_gives_a_source_its_weight_though_its_rows_outgrow_its_share():
     web = st.from_iterable([{"text": [1] * 10}] * 4000, window_size=512)
     books = st.from_iterable([{"text": [2] * 50}] * 99, window_size=1)
-    mixed = st.mix([web, books], [0.95, 0.05], by="tokens", exhausted="stop", dither=True)
+    mixed = st.mix([web, books], [0.95, 0.05], by="tokens", exhausted="stop")
     loader = st.DataLoader(mixed.batch(99))
     list(loader)
     assert loader.stats.delivered == {0: 40_000, 1: pytest.approx(40_000 / 19, rel=0.3)}
@@ -183,19 +189,19 @@ def test_dither_gives_a_source_its_weight_though_its_rows_outgrow_its_share():
 def test_mistakes_in_names_and_weights_fail_early(pipes):
     sources = dict(zip("ab", pipes, strict=True))
     with pytest.raises(ValueError, match='''no source is named 'c'; the sources are "a", "b"'''):
-        st.mix(sources, {"a": 1, "c": 1})
+        st.mix(sources, {"a": 1, "c": 1}, exhausted="drain")
     with pytest.raises(ValueError, match='no weight is given for "b"'):
-        st.mix(sources, {"a": 1})
+        st.mix(sources, {"a": 1}, exhausted="drain")
     with pytest.raises(TypeError, match="need pipes by name"):
-        st.mix(pipes, {"a": 1, "b": 1})
+        st.mix(pipes, {"a": 1, "b": 1}, exhausted="drain")
     for weights in ([0, 0], [1, -1], [1, float("nan")]):
         with pytest.raises(ValueError, match="positive weight"):
-            st.mix(sources, weights)
+            st.mix(sources, weights, exhausted="drain")
 
 
 def test_mistakes_fail_early(pipes, folder):
     with pytest.raises(ValueError, match="a positive weight for each of 2 pipes"):
-        st.mix(pipes, [1])
+        st.mix(pipes, [1], exhausted="drain")
     with pytest.raises(TypeError, match="a list of pipes"):
         st.mix(*pipes)
     with pytest.raises(ValueError, match="Make them agree with select or rename"):
@@ -205,3 +211,8 @@ def test_mistakes_fail_early(pipes, folder):
     other = st.read_csv(folder / "long.csv").tokenize("text").to_ids("text", st.Vocab(["a"]))
     with pytest.raises(ValueError, match="different vocabularies"):
         st.mix([pipes[0], other])
+
+
+def test_weights_need_a_choice_of_what_follows_them(pipes):
+    with pytest.raises(ValueError, match='exhausted="stop"'):
+        st.mix(pipes, [9, 1])

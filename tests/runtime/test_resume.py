@@ -59,7 +59,7 @@ def test_every_step_resumes_exactly(folder, recipe):
         lambda folder: read(folder).shuffle().batch(16, drop_last=True),
         lambda folder: as_ids(read(folder)).bucket_by_length("text", 16, fill=True).pad("text"),
         lambda folder: read(folder).filter(lambda row: row["id"] % 100 < 20).shuffle().batch(4),
-        lambda folder: read(folder).split([0.1, 0.9])[0],
+        lambda folder: read(folder).split([0.1, 0.9], by_place=True)[0],
         lambda folder: mixed(folder, exhausted="stop"),
         lambda folder: mixed(folder, exhausted="repeat"),
     ],

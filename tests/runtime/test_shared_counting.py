@@ -42,8 +42,14 @@ def pipes(folder):
         words(st.read_parquet(folder / "one-group.parquet")),
         words(st.from_iterable(ROWS[:2])),  # fewer rows than ranks
         words(st.from_iterable([""])),
-        words(read(folder).split([0.5, 0.5])[1]).map(drop_some, random=True),
-        words(st.mix([read(folder, "first.csv"), read(folder, "second.csv.gz")], [9, 1])),
+        words(read(folder).split([0.5, 0.5], by_place=True)[1]).map(drop_some, random=True),
+        words(
+            st.mix(
+                [read(folder, "first.csv"), read(folder, "second.csv.gz")],
+                [9, 1],
+                exhausted="drain",
+            )
+        ),
     ]
 
 

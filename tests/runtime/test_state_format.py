@@ -18,7 +18,12 @@ FIXTURE = ROOT / "tests" / "fixtures" / "state-v1"
 
 def mixed():
     sources = [as_ids(read(FIXTURE, name)) for name in ("all.csv", "first.csv.gz")]
-    return st.mix(sources, [2, 1]).shuffle(5).bucket_by_length("text", max_tokens=192).pad("text")
+    return (
+        st.mix(sources, [2, 1], exhausted="drain")
+        .shuffle(5)
+        .bucket_by_length("text", max_tokens=192)
+        .pad("text")
+    )
 
 
 def packed():

@@ -88,7 +88,7 @@ def test_a_row_that_completes_a_batch_has_what_it_holds():
 
 
 def through_row_stages(rows):
-    rows = rows.split([0.9, 0.1])[0].split([0.9, 0.1], by="text")[0]
+    rows = rows.split([0.9, 0.1], by_place=True)[0].split([0.9, 0.1], by="text")[0]
     rows = rows.filter(lambda row: row["id"] % 5).map(lambda row: {**row, "n": row["id"] % 3})
     rows = rows.flat_map(lambda row: [row] * row["n"]).filter_by_length("text", 12)
     rows = rows.filter(lambda b: [None if n == 7 else n != 8 for n in b["id"].to_pylist()], True)

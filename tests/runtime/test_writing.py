@@ -52,7 +52,7 @@ def stored(folder):
         lambda rows: rows.tokenize("text").shuffle(3),
         lambda rows: rows.shuffle().take(700),
         lambda rows: rows.filter(lambda row: row["id"] > 900),
-        lambda rows: st.mix([rows, rows], [1, 3]),
+        lambda rows: st.mix([rows, rows], [1, 3], exhausted="drain"),
     ],
 )
 def test_the_shards_hold_the_pipe_s_rows_in_order(rows, tmp_path, kind, build):

@@ -109,7 +109,7 @@ def test_split_and_a_state_that_has_no_bundles(tmp_path, monkeypatch):
     corpus(tmp_path, lambda n: f"n,m\n{n},0\n{n},1\n", "csv")
 
     def pipe():
-        return st.read_csv(tmp_path).split([0.5, 0.5])[0]
+        return st.read_csv(tmp_path).split([0.5, 0.5], by_place=True)[0]
 
     with monkeypatch.context() as patch:
         patch.setattr(bundles, "_MANY_FILES", COUNT)

@@ -147,7 +147,9 @@ def test_a_remote_archive(tmp_path, kind):
 def test_resuming_splitting_and_workers(tmp_path, kind):
     path = saved(tmp_path, kind, POSTS)
     small, large = (st.read_documents(path, window_size=n) for n in (2048, 1 << 26))
-    assert list(small.split([0.5, 0.5])[0]) == list(large.split([0.5, 0.5])[0])
+    assert list(small.split([0.5, 0.5], by_place=True)[0]) == list(
+        large.split([0.5, 0.5], by_place=True)[0]
+    )
     pipe = pickle.loads(pickle.dumps(small.shuffle().batch(20)))
     batches = assert_resumes(lambda: st.DataLoader(pipe), every=5)
     assert [each["path"] for each in st.DataLoader(pipe, 1)] == [each["path"] for each in batches]

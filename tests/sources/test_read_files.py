@@ -133,7 +133,7 @@ def test_bad_records_follow_on_error(tmp_path):
     pipe = st.read_files(tmp_path, lines, on_error="skip")
     loader = st.DataLoader(pipe)
     with pytest.warns(st.DataWarning):
-        rows, parts = list(loader), [ids_of(part) for part in pipe.split([0.5, 0.5])]
+        rows, parts = list(loader), [ids_of(part) for part in pipe.split([0.5, 0.5], by_place=True)]
     assert (rows, loader.stats.rows_skipped) == (ROWS[:4], 2)
     assert sorted(parts[0] + parts[1]) == [0, 1, 2, 3]
 

@@ -143,9 +143,9 @@ def test_shards_are_passed_as_given():
 
 def test_split_and_estimate():
     pipe = st.from_shards(SHARDS, dicts, [30] * 8)
-    train, valid = map(ids_of, pipe.split([0.5, 0.5]))
+    train, valid = map(ids_of, pipe.split([0.5, 0.5], by_place=True))
     assert sorted(train + valid) == EVERY_ID
-    assert ids_of(st.from_shards(SHARDS, tables).split([0.5, 0.5])[0]) == train
+    assert ids_of(st.from_shards(SHARDS, tables).split([0.5, 0.5], by_place=True)[0]) == train
     assert st.DataLoader(pipe.batch(10)).estimate_batches() == 24
 
 

@@ -54,7 +54,7 @@ def test_parallel_files_under_a_plain_loader(sides):
 def test_parallel_files_resume_split_and_cache(sides, tmp_path):
     pipe = st.read_parallel(sides, window_size=32_000)
     assert_resumes(lambda: st.DataLoader(pipe.shuffle().batch(100), lanes=2), every=5)
-    parts = [numbers_in(part.batch(100)) for part in pipe.split([0.5, 0.5])]
+    parts = [numbers_in(part.batch(100)) for part in pipe.split([0.5, 0.5], by_place=True)]
     assert sorted(parts[0] + parts[1]) == list(range(1200))
     assert len(list(pipe.cache(tmp_path / "cache"))) == 1200
     (tmp_path / "2.en").write_text("new\n" * 400)

@@ -133,5 +133,7 @@ def test_encoding_errors(saved):
 def test_sentences_resume_and_split_alike_at_any_block_size(saved):
     path = saved("".join(f"w{n} O\n. O\n\n" for n in range(200)))
     small, large = (st.read_conll(path, names=NAMES, window_size=n) for n in (1024, 1 << 26))
-    assert list(small.split([0.5, 0.5])[0]) == list(large.split([0.5, 0.5])[0])
+    assert list(small.split([0.5, 0.5], by_place=True)[0]) == list(
+        large.split([0.5, 0.5], by_place=True)[0]
+    )
     assert len(assert_resumes(lambda: st.DataLoader(small.shuffle()), every=67)) == 200

@@ -280,3 +280,17 @@ def test_labels_need_one_value_for_each_token():
     rows = st.from_iterable([{"x": [1, 2, 3], "y": [7]}])
     with pytest.raises(st.StageError, match='3 values in "x" but 1 in "y"'):
         list(rows.pack("x", 6, value=0, labels="y"))
+
+
+def test_next_fit_keeps_documents_whole_and_in_order():
+    lengths = [3, 2, 1, 9, 0, 3, 4, 2]
+    rows = st.from_iterable([{"x": [n + 1] * length} for n, length in enumerate(lengths)])
+    assert [row["x"] for row in rows.pack("x", 4, mode="next_fit", value=0)] == [
+        [1, 1, 1, 0],
+        [2, 2, 3, 0],
+        [4, 4, 4, 4],
+        [4, 4, 4, 4],
+        [4, 6, 6, 6],
+        [7, 7, 7, 7],
+        [8, 8, 0, 0],
+    ]

@@ -72,18 +72,20 @@ def test_a_function_that_forgets_to_return_is_told_so(rows):
 
 
 def test_split_is_the_same_in_every_epoch_and_at_any_block_size(rows, tmp_path):
-    parts = [ids_of(part) for part in rows.split([0.7, 0.2, 0.1], seed=3)]
+    parts = [ids_of(part) for part in rows.split([0.7, 0.2, 0.1], seed=3, by_place=True)]
     assert sorted(each for part in parts for each in part) == list(range(len(ROWS)))
     assert [len(part) / len(ROWS) for part in parts] == pytest.approx([0.7, 0.2, 0.1], abs=0.06)
     whole = st.read_csv(tmp_path / "rows.csv", types={"id": int})
-    loader = st.DataLoader(whole.split([0.7, 0.2, 0.1], seed=3)[1].shuffle(), lanes=3)
+    loader = st.DataLoader(
+        whole.split([0.7, 0.2, 0.1], seed=3, by_place=True)[1].shuffle(), lanes=3
+    )
     assert sorted(ids_of(loader)) == sorted(ids_of(loader)) == parts[1]
-    assert ids_of(rows.split([0.7, 0.2, 0.1], seed=4)[1]) != parts[1]
+    assert ids_of(rows.split([0.7, 0.2, 0.1], seed=4, by_place=True)[1]) != parts[1]
 
 
 def test_a_part_splits_again(rows):
-    half, _ = rows.split([0.5, 0.5])
-    first, second = map(ids_of, half.split([0.5, 0.5]))
+    half, _ = rows.split([0.5, 0.5], by_place=True)
+    first, second = map(ids_of, half.split([0.5, 0.5], by_place=True))
     assert sorted(first + second) == ids_of(half)
     assert min(len(first), len(second)) > 60
 
@@ -165,7 +167,7 @@ def ids(rows):
         (lambda p: p.batch(0), "size must be at least 1, got 0"),
         (lambda p: p.bucket_by_length("text"), "give batch_size, max_tokens or both"),
         (lambda p: p.rename(id="text"), 'two columns would be named "text"'),
-        (lambda p: p.split([0.5, 0.6]), "add up to 1"),
+        (lambda p: p.split([0.5, 0.6], by_place=True), "add up to 1"),
         (lambda p: ids(p).add_tokens("text", "<go>"), '"<go>" is not in the vocabulary'),
         (lambda p: ids(p).build_vocab("text"), "Build it before to_ids"),
         (lambda p: words(p).to_ids("text", st.Vocab(["a"])).batch(2).pad("text"), "no pad id"),
@@ -183,7 +185,7 @@ def test_a_column_that_a_function_removed_is_named_when_it_is_needed(rows):
 
 def test_split_refuses_an_iterable_whose_positions_change_with_the_ranks():
     with pytest.raises(ValueError, match="Split the iterable itself"):
-        st.from_iterable(["a"], sharded=True).split([0.5, 0.5])
+        st.from_iterable(["a"], sharded=True).split([0.5, 0.5], by_place=True)
 
 
 def test_a_batched_map_that_gives_no_columns_is_an_error():

@@ -7,6 +7,7 @@ import pytest
 import streamtext as st
 from streamtext._base.randomness import key
 from streamtext.testing import assert_resumes
+from tests.support import SAMPLES
 
 
 def values_in(parts, column="key"):
@@ -86,3 +87,29 @@ def test_cached_parts_are_kept_apart(tmp_path):
     parts = st.read_text(tmp_path / "a.txt").split([0.5, 0.5], by="text")
     cached = [part.cache(tmp_path / "cache") for part in parts]
     assert values_in(cached, "text") == values_in(cached, "text") == values_in(parts, "text")
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "text", "by_place": True}])
+def test_one_way_must_be_chosen(options):
+    with pytest.raises(ValueError, match=r"either by= a column.* or by_place=True"):
+        st.from_iterable(["a"]).split([0.5, 0.5], **options)
+
+
+def test_a_key_that_a_random_stage_may_have_made_is_refused():
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(SAMPLES / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<mask>"])
+    rows = st.from_iterable([{"id": n, "text": "a b"} for n in range(40)])
+    masked = rows.tokenize("text", tokenizer).mask_tokens("text")
+    for pipe, column in [
+        (rows.map(lambda row, rng: row | {"key": rng.random()}, random=True), "key"),
+        (st.mix([rows, rows.flat_map(lambda row, rng: [row], random=True)]), "text"),
+        (masked, "text"),
+        (masked.rename(text="key"), "key"),
+    ]:
+        with pytest.raises(ValueError, match="Split before that stage"):
+            pipe.split([0.5, 0.5], by=column)
+    expected = values_in(rows.split([0.5, 0.5], by="id"), "id")
+    for pipe in (masked, rows.filter(lambda row, rng: True, random=True)):
+        assert values_in(pipe.split([0.5, 0.5], by="id"), "id") == expected

@@ -59,8 +59,8 @@ def chat_pipeline(
     given = dict(locals())
     tail = Tail.of(given, BATCH_SIZE)
     keep = head.kept(keep, "input_ids", "input_ids_labels")
-    if pack and (keep or keep_order):
-        raise ValueError("pack=True puts several chats in a row, so it has no keep or keep_order.")
+    if pack and keep:
+        raise ValueError("pack=True puts several chats in a row, so it can keep no column.")
     if pack and max_length is None:
         raise ValueError("pack=True needs max_length, which is the length of its rows.")
     if pack and lengths is not None:
@@ -78,7 +78,7 @@ def chat_pipeline(
         pipe = tail.shuffled(pipe).pack(
             "input_ids",
             max_length,
-            mode="best_fit",
+            mode=tail.whole_documents,
             value=chats.engine.pad_id or 0,
             labels="input_ids_labels",
         )

@@ -1,7 +1,6 @@
 """Causal language modelling."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -63,15 +62,6 @@ def language_model_pipeline(
         raise ValueError('sliding_window and mask_dtype need attention="mask"')
     if keep:
         raise ValueError("keep: a packed row holds several documents, so their columns are dropped")
-    if mode == "best_fit" and keep_order:
-        raise ValueError('mode="best_fit" reorders documents, so keep_order needs mode="concat"')
-    if mode == "best_fit" and not shuffle and keep_order is None:
-        warnings.warn(
-            "language_model_pipeline: with shuffle=False the rows are still packed by size, so"
-            ' results will not line up with the source. Pass mode="concat" for its order, or'
-            " keep_order=False to accept this.",
-            stacklevel=3,
-        )
     engine = head.subword("language_model_pipeline", tokenizer, parse_special_tokens)
     pipe = head.rows_of(source, [text], read_options).rename({text: "input_ids"})
     pipe = pipe.tokenize("input_ids", engine, parse_special_tokens=parse_special_tokens)
@@ -85,7 +75,7 @@ def language_model_pipeline(
     pipe = tail.shuffled(pipe).pack(
         "input_ids",
         length,
-        mode=mode,
+        mode=tail.whole_documents if mode == "best_fit" else mode,
         value=end,
         labels=True,
         position_ids=True,

@@ -94,6 +94,11 @@ class Tail:
         """The most in a batch."""
         return self.batch_size or (None if self.max_tokens else self.usual_rows)
 
+    @property
+    def whole_documents(self) -> Literal["next_fit", "best_fit"]:
+        """The mode of `pack` that splits none."""
+        return "next_fit" if self.keep_order else "best_fit"
+
     def cut_at(self, length: int | None) -> int | None:
         """For `tokenize` or `truncate`. `dropping` sees to the rows that are not to be cut."""
         return length if self.overlong == "cut" else None

@@ -35,7 +35,7 @@ class BatchMethods(BasePipe):
         column: str,
         length: int,
         *,
-        mode: Literal["concat", "best_fit"] = "concat",
+        mode: Literal["concat", "next_fit", "best_fit"] = "concat",
         value: int | None = None,
         companions: Names | Mapping[str, float] = (),
         max_documents: int | None = None,
@@ -46,7 +46,8 @@ class BatchMethods(BasePipe):
     ) -> Self:
         """Put documents in rows of `length` ids, padded with `value`, and add `<column>_lengths`.
 
-        "concat" lays them end to end, and "best_fit" never splits one that fits in a row.
+        "concat" lays them end to end, and "best_fit" never splits one that fits in a row. Nor does
+        "next_fit", which keeps their order at the cost of more padding.
         `companions` have a value for each token and are packed in step; other columns are dropped.
         `max_documents` caps those in a row. Each flag adds the column of its name. `labels` are
         the ids, or the column that it names, with -100 on padding and each document's first token.

@@ -227,25 +227,33 @@ class RowMethods(BasePipe):
         return self._then(self.truncate, locals())
 
     def split(
-        self, fractions: Sequence[float], seed: int = 0, *, by: Names | None = None
+        self,
+        fractions: Sequence[float],
+        seed: int = 0,
+        *,
+        by: Names | None = None,
+        by_place: bool = False,
     ) -> tuple[Self, ...]:
         """Divide the records among disjoint pipes, the same way in every epoch.
 
         With `by`, a row's part follows from its value in that column at this point of the chain:
-        equal values stay together, and no change to other rows or files moves one. Without it, the
-        part follows from the record's file name and position.
+        equal values stay together, and no change to other rows or files moves one. With `by_place`,
+        it follows from the record's file name and position, so the files must never change.
 
-        >>> train, valid = st.from_iterable(["row"] * 1000).split([0.9, 0.1])
+        >>> train, valid = st.from_iterable(["row"] * 1000).split([0.9, 0.1], by_place=True)
         >>> len(list(train)) + len(list(valid))
         1000
         >>> [len(list(part)) for part in st.from_iterable(["row"] * 9).split([0.9, 0.1], by="text")]
         [9, 0]
         """
-        given = {
-            "fractions": list(fractions),
-            "seed": seed,
-            "by": None if by is None else as_names(by),
-        }
+        if (by is not None) == bool(by_place):
+            raise ValueError(
+                'split needs either by= a column, such as by="text" or an id, or by_place=True. The'
+                " first keeps a row in its part for ever. The second goes by where a row lies, so"
+                " trained rows reach validation if they are repeated, or if the files change."
+            )
+        by = None if by is None else as_names(by)
+        given = {"fractions": list(fractions), "seed": seed, "by": by}
         return tuple(self._then(self.split, given, part=n) for n in range(len(fractions) or 1))
 
     def cache(

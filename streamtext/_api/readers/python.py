@@ -87,27 +87,29 @@ def mix(
     *,
     by: Literal["rows", "tokens"] = "rows",
     column: str = "text",
-    exhausted: Literal["stop", "drain", "repeat"] = "drain",
-    dither: bool = False,
+    exhausted: Literal["stop", "drain", "repeat"] | None = None,
+    dither: bool = True,
 ) -> DataPipe:
     """Interleave pipes of rows, weighed by rows or by the tokens of `column`.
 
-    When one runs out, "drain" goes on with the others, so that each row comes once; "stop" ends
-    the epoch; and "repeat" starts that one again, until every pipe has been through once.
+    `weights` need `exhausted`, which says what happens when a pipe runs out. "stop" ends the epoch,
+    and "repeat" starts that one again until every pipe has been through once. "drain" gives the
+    weights up and goes on with the others, so that each row comes once, as it does with no weights.
     Pipes and weights may be dicts by name. A pipe of weight 0 gives nothing, but keeps its place
     in a saved state. `dither` rounds each pipe's share of a window at random, so that a pipe whose
     share is less than one of its rows still comes at its weight.
 
     >>> pipes = [st.from_iterable(["a"] * 99), st.from_iterable(["b"] * 99)]
-    >>> "".join(row["text"] for row in st.mix(pipes, weights=[2, 1]).take(9))
+    >>> "".join(row["text"] for row in st.mix(pipes, [2, 1], exhausted="stop").take(9))
     'abaabaaba'
-    >>> loader = st.DataLoader(st.mix(dict(zip("ab", pipes)), {"a": 1, "b": 0}).batch(8))
+    >>> mixed = st.mix(dict(zip("ab", pipes)), {"a": 1, "b": 0}, exhausted="drain")
+    >>> loader = st.DataLoader(mixed.batch(8))
     >>> _ = next(iter(loader))
     >>> loader.stats.delivered
     {'a': 8, 'b': 0}
     """
     one_of(("rows", "tokens"), by=by)
-    one_of(("stop", "drain", "repeat"), exhausted=exhausted)
+    one_of(("stop", "drain", "repeat"), exhausted=exhausted or "drain")
     names = tuple(pipes) if isinstance(pipes, Mapping) else ()
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"mix: the names of sources must be strings, got {list(names)}")
@@ -120,8 +122,13 @@ def mix(
     options = {
         "pipes": [pipe._recipe.calls for pipe in each],
         "weights": weights_for(weights, names, len(each)),
-        "exhausted": exhausted,
+        "exhausted": exhausted or "drain",
         "dither": bool(dither),
     }
+    if weights is not None and exhausted is None:
+        raise ValueError(
+            'mix: the weights hold only until a pipe runs out. Pass exhausted="stop" to end the'
+            ' epoch there, "repeat" to start that pipe again, or "drain" to go on without it.'
+        )
     call = Call.of(mix, options, tokens_of=column if by == "tokens" else None, names=names)
     return DataPipe(compiled([call]))

@@ -112,7 +112,7 @@ class Mixer:
         if missed == _MOST_WINDOWS_MISSED and self._plan.first_to_warn("behind"):
             warnings.warn(
                 f"mix: {self._mix.describe(branch)} is falling behind its weight, as its share of a"
-                " window is less than half of its next row. Pass dither=True to mix.",
+                " window is less than half of its next row. Leave dither=False out of mix.",
                 DataWarning,
                 stacklevel=1,
             )

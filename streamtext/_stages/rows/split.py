@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Lists, Spans, UInt64s, is_list, strings, to_arrow
+from ..._base.errors import listed
 from ..._base.jit import kernel
 from ..._base.json_values import is_json
 from ..._base.randomness import key, uniform
 from ..._sources.base import Block, Files
 from ..call import Call, Phase
 from ..recipe import Recipe, Split
-from ..step import Context, Step, with_needs
+from ..step import Context, RowStep, Step, with_needs
+from .masking import MaskTokens
 
 _BETWEEN = "\x1f"  # the parts of a value, when it is spelt out
 _FNV_START = 0xCBF29CE484222325
@@ -35,6 +37,12 @@ def add_split(
         raise ValueError(f"fractions must be positive and add up to 1, got {list(fractions)}")
     low, high = [0, *accumulate(fractions[:-1]), 1][part : part + 2]
     if by is not None:
+        for branch in recipe.branches:
+            if maker := _random_maker(branch.steps, by):
+                raise ValueError(
+                    f"{call}: {maker} may give {listed(by)} another value in each epoch, which"
+                    " would move trained rows into validation. Split before that stage."
+                )
         # The depth makes splitting a part again independent. All the pipes of a mix get the same.
         earlier = [step.run.depth for step in recipe.row_steps if isinstance(step.run, KeepPart)]
         depth = max(earlier, default=-1) + 1
@@ -51,6 +59,22 @@ def add_split(
         for each in recipe.branches
     )
     return recipe.then(call, Phase.ROWS, branches=branches)
+
+
+def _random_maker(steps: Sequence[RowStep], names: Sequence[str]) -> Call | None:
+    """The random stage that these columns may come from. A function may make any column."""
+    maker = None
+    made: set[str] = set()
+    for step in steps:
+        changes_values = step.foreign and step.call.name in ("map", "flat_map")
+        if isinstance(step.run, MaskTokens):
+            maker = step.call
+            made |= {step.run.column, step.run.label_column}
+        elif changes_values and step.random:
+            return step.call
+        elif made and (changes_values or step.call.name == "rename"):
+            return maker
+    return maker if made.intersection(names) else None
 
 
 def own_part(

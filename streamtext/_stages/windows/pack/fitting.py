@@ -21,11 +21,14 @@ class Placements(NamedTuple):
     rows: Array
 
 
-def end_to_end(lengths: Array, width: int, most: int) -> Placements:
-    """Fill each row in turn, with at most `most` pieces, cutting wherever it ends."""
+def end_to_end(lengths: Array, width: int, most: int, whole: bool = False) -> Placements:
+    """Fill each row in turn, with at most `most` pieces, cutting wherever it ends.
+
+    With `whole`, a document that does not fit in what is left of a row starts the next.
+    """
     room = len(lengths) + int(lengths.sum()) // width  # only a full row cuts a document
     pieces = Placements(*np.empty((4, room), np.int64))
-    count = _lay_end_to_end(frozen(lengths), width, most, *pieces)
+    count = _lay_end_to_end(frozen(lengths), width, most, whole, *pieces)
     return Placements(*(each[:count] for each in pieces))
 
 
@@ -34,6 +37,7 @@ def _lay_end_to_end(
     sizes: Int64s,
     width: int,
     most: int,
+    whole: bool,
     documents: Int64s,
     starts: Int64s,
     lengths: Int64s,
@@ -41,6 +45,9 @@ def _lay_end_to_end(
 ) -> int:
     count = row = used = held = 0
     for document in range(len(sizes)):
+        if whole and used and used + sizes[document] > width:
+            row += 1
+            used = held = 0
         start = 0
         while start < sizes[document]:
             length = min(sizes[document] - start, width - used)

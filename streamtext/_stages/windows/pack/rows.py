@@ -1,7 +1,7 @@
 """The packing stage, and the tensors of packed batches."""
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -23,6 +23,12 @@ from ...rows.aligning import IGNORED, Labels
 from ...step import Context, Step
 from ..window import Chunked, Collated, Contents, Grain, Grouping, Layout, Window, numbers_in
 from .fitting import Placements, best_fit, end_to_end
+
+_FITS: dict[str, Callable[[Array, int, int], Placements]] = {
+    "concat": end_to_end,
+    "next_fit": partial(end_to_end, whole=True),
+    "best_fit": best_fit,
+}
 
 
 def padding_of(
@@ -46,7 +52,7 @@ def add_pack(
     **extras: Any,
 ) -> Recipe:
     at_least(1, length=length, max_documents=max_documents)
-    one_of(("concat", "best_fit"), mode=mode)
+    one_of(_FITS, mode=mode)
     companions = dict(companions)
     recipe.allow(call, Phase.PACKING)
     names = as_names([column, *companions])
@@ -139,7 +145,7 @@ class Pack:
             check_padding(name, columns[name].ranges.dtype, padding)
             if name != self.column:
                 self._check_companion(name, columns[name].lengths, columns[self.column].lengths)
-        fit = best_fit if self.mode == "best_fit" else end_to_end
+        fit = _FITS[self.mode]
         lengths = columns[self.column].lengths.take(window.order).astype(np.int64)
         pieces = fit(lengths, self.length, self.max_documents or self.length)
         pieces = pieces._replace(documents=window.order[pieces.documents])
