@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ._api.readers.python import mix as mix
     from ._api.readers.python import read_files as read_files
     from ._api.readers.tables import read_csv as read_csv
+    from ._api.readers.tables import read_excel as read_excel
     from ._api.readers.texts import read_conll as read_conll
     from ._api.readers.texts import read_fasttext as read_fasttext
     from ._api.readers.texts import read_parallel as read_parallel
@@ -60,7 +61,7 @@ _EXPORTS = {
     "_api.readers.documents": "read_documents",
     "_api.readers.json": "read_json read_jsonl",
     "_api.readers.python": "read_files from_shards from_iterable mix",
-    "_api.readers.tables": "read_csv",
+    "_api.readers.tables": "read_csv read_excel",
     "_api.readers.texts": "read_text read_parallel read_conll read_fasttext",
     "_api.vocab": "Vocab",
     "_base.errors": "DataError DataWarning StageError",

@@ -17,6 +17,7 @@ _TYPES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict)}
 # Each is read by read_<name>, and has this title in a report.
 FORMATS = {
     "csv": "CSV",
+    "excel": "Excel",
     "jsonl": "JSON Lines",
     "json": "JSON",
     "parquet": "Parquet",
@@ -40,6 +41,7 @@ READ_OPTIONS = (
     "encoding",
     "encoding_errors",
     "field",
+    "sheet",
     "by",
     "partitions",
     "sequential",
@@ -161,6 +163,7 @@ def _add_reading(add: Add) -> None:
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 (default: UTF-8)")
     add("--encoding-errors", metavar="NAME", help="such as replace, for bytes that do not decode")
     add("--field", metavar="KEY", help="the key of a JSON file's array")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--by", choices=["line", "paragraph"], help="what makes a row of plain text (line)")
     add("--partitions", action="store_true", default=None, help="make lang=de folders columns")
     add("--sequential", action="store_true", default=None, help="read CSV only from its start")

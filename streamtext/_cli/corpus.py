@@ -12,10 +12,11 @@ from .._api.builders.recognising import Fit, parallel, recognise
 from .._api.pipe import DataPipe
 from .._api.readers.choosing import options_of, read_any
 from .._api.readers.texts import read_parallel
-from .._base.errors import listed, no_such_column
+from .._base.errors import DataError, listed, no_such_column
 from .._sources.base import Source
 from .._sources.files import stores_for
-from .._sources.sniffing import format_of
+from .._sources.formats.csv.ambiguities import LIKE_DATA
+from .._sources.sniffing import first_file, format_of, lines_of, start_of
 from .._sources.storage import Store
 from .arguments import READ_OPTIONS
 from .sampling import Sample, sample_of
@@ -66,6 +67,26 @@ def open_corpus(arguments: Namespace) -> Corpus:
         corpus.pipe  # noqa: B018
     except TypeError as error:  # an option that this format does not have
         raise ValueError(str(error)) from None
+    return corpus
+
+
+def with_names(corpus: Corpus, format: str | None) -> Corpus:
+    """Names by place for a tab-separated file with no header. `format` is the user's choice."""
+    stated = corpus.options.keys() - {"encoding", "encoding_errors", "storage_options"}
+    if corpus.format not in ("csv", "text") or format == "text" or stated:
+        return corpus
+    lines = lines_of(start_of(first_file(corpus.stores), corpus.options))
+    rows = [line.split("\t") for line in lines if line.strip()]
+    if len(rows) < 2 or len(set(map(len, rows))) > 1 or len(rows[0]) < 2 or not all(rows[0]):
+        return corpus
+    table = replace(corpus, format="csv")
+    try:
+        table.describe()
+    except DataError as error:
+        if LIKE_DATA in str(error):
+            names = [f"column_{place + 1}" for place in range(len(rows[0]))]
+            doubt = "The first row is taken for a record. If it is the header, pass --skip-lines 0."
+            return replace(table, doubts=[doubt]).with_options(names=names)
     return corpus
 
 

@@ -16,7 +16,7 @@ from .._api.readers.choosing import options_of
 from .._base.errors import DataError, DataWarning
 from .._base.redaction import shown
 from .arguments import FORMATS, in_flags
-from .corpus import Corpus, fit_of, open_corpus, sampled
+from .corpus import Corpus, fit_of, open_corpus, sampled, with_names
 from .lengths import check_plot, draw_plot, measure, padding_share, summary
 from .sampling import SAMPLE_SIZE, Sample
 from .snippet import pipeline_for
@@ -50,7 +50,9 @@ def run(arguments: Namespace) -> int:
         check_plot(arguments.plot)
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", DataWarning)
-        corpus, sample = _decoded(*sampled(open_corpus(arguments), SAMPLE_SIZE))
+        corpus, sample = _decoded(
+            *sampled(with_names(open_corpus(arguments), arguments.format), SAMPLE_SIZE)
+        )
     told = list(dict.fromkeys(in_flags(each.message) for each in warned))
     for warning in told:
         note(f"warning: {warning}")
@@ -136,7 +138,7 @@ def _about_files(corpus: Corpus, sample: Sample) -> dict[str, Any]:
         "paths": [shown(path) for path in paths],
         "format": corpus.format,
         **{name: described.get(name) for name in ("codec", "encoding", "delimiter", "quoting")},
-        "header": "names" not in corpus.options if corpus.format == "csv" else None,
+        "header": "names" not in corpus.options if corpus.format in ("csv", "excel") else None,
         "files": identity["files"],
         "bytes": identity["bytes"],
         "rows": len(sample.rows) if exact else int(float(f"{len(sample.rows) / sample.share:.2g}")),

@@ -54,7 +54,7 @@ class Entry(NamedTuple):
         self, block: Block, rows: pa.RecordBatch, lineage: Lineage, notes: dict[str, Any]
     ) -> None:
         notes = {**notes, "block": [block.file, block.size, block.stored], "last": self.last}
-        notes |= {"setting": self.setting, "files": block.files}
+        notes |= {"setting": self.setting, "revision": caches.REVISION, "files": block.files}
         notes |= {"placed": lineage.positions is not None, "lost_by": lineage.lost_by}
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema.with_metadata({_NOTES: json.dumps(notes)})) as out:

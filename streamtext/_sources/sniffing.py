@@ -19,6 +19,7 @@ from typing import Any
 from .._base.errors import DataError
 from .._base.names import spelling_of
 from .files import list_files
+from .formats.conll import is_conll
 from .formats.csv.table import FirstRows, Hints, find_table
 from .storage import File, Store
 from .text.streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
@@ -29,6 +30,7 @@ Options = Mapping[str, Any]
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".feather"), "arrow"),
 }
@@ -64,12 +66,15 @@ def format_of(stores: Sequence[Store], options: Options) -> str:
         return "json"
     if _OBJECT.match(start):
         return "jsonl"
+    # A builder that names text columns wants the lines, or a table of tokens, and no lists.
+    as_it_is = not (columns or _any_given(options, (*CSV_OPTIONS, *_TEXT_OPTIONS)))
+    if as_it_is and is_conll("\n".join(lines_of(start)).encode()):
+        return "conll"
     if named:
         return named
     if _any_given(options, _TEXT_OPTIONS):
         return "text"
-    # A builder that names text columns wants the lines, or a table of tokens, and no lists.
-    if _CONLL_NAME.search(file.name) and not (columns or _any_given(options, CSV_OPTIONS)):
+    if as_it_is and _CONLL_NAME.search(file.name):
         return "conll"
     if _any_given(options, ("names", *CSV_OPTIONS)):
         return "csv"
@@ -163,13 +168,17 @@ def _any_given(options: Options, names: Sequence[str]) -> bool:
 
 
 def _binary_format(file: File) -> str | None:
+    if format_by_name(file.name) == "excel":
+        return "excel"
     unpacked = Unpacked(file, FIRST_READ)
     with closing(unpacked.raw):
         start = unpacked.read(512)
         found = next((name for magic, name in _BY_MAGIC.items() if re.match(magic, start)), None)
         if found == "documents":
-            # Tables and workbooks are not documents. They get the advice to unpack them.
             members = _members(file, start + unpacked.read(_TAR_READ))
+            if "xl/workbook.xml" in members:
+                return "excel"
+            # Tables and office files are not documents. They get the advice to unpack them.
             packed = any(format_by_name(each) or each == "[Content_Types].xml" for each in members)
             return None if packed else found
     if posixpath.basename(file.name) == "dataset_dict.json":  # the splits of a saved dataset

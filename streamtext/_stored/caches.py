@@ -22,8 +22,10 @@ from .._stages.rows.split import KeepPart
 from .._stages.step import RowStep
 from .corrections import corrections
 from .spelling import text_of
+from .tables import may_be_misread
 
 VERSION = 1
+REVISION = 1  # of an entry's notes. Those of releases up to 0.2.0 have none
 
 NO_POSITIONS = "a cache that an earlier release wrote"
 
@@ -52,7 +54,7 @@ def setting_of(source: FileSource, run: int, block_size: int) -> tuple[dict[str,
     """
     file, first = source.locate(run, block_size)[0], source.files[0]
     facts = source.setting(file)
-    if facts.get("limit", MAX_RECORD_SIZE) < MAX_RECORD_SIZE or "quotes" in facts:
+    if facts.get("limit", MAX_RECORD_SIZE) < MAX_RECORD_SIZE:
         return facts, False
     if "names" not in facts and "types" not in facts:
         return facts, True
@@ -63,7 +65,11 @@ def setting_of(source: FileSource, run: int, block_size: int) -> tuple[dict[str,
 def is_altered(
     rows: pa.RecordBatch, notes: dict[str, Any], source: Source, run: int, block_size: int
 ) -> bool:
-    """Whether the entry may hold JSON that release 0.1.0 forced into one type."""
+    """Whether the entry may hold a misread table, or JSON that 0.1.0 forced into one type."""
+    if "revision" not in notes and isinstance(source, FileSource):
+        file = source.locate(run, block_size)[0]
+        if may_be_misread(source, file, bool(notes["problems"])):
+            return True
     if "met_json" in notes:
         return False
     parts = [part for kind in rows.schema.types for part in parts_of(kind)]

@@ -9,6 +9,7 @@ from .._recipe.matching import agree, builder_of, choices_of
 from .._stages.call import Call, Named, Phase, chains_of
 from .corrections import corrections
 from .spelling import bound, parsed
+from .tables import has_better_rows, with_remedies
 
 _COUNTS = ("epoch", "step", "dealt", "taken", "repeats")
 _DIGEST = 3  # the place of a window's digest among a lane's numbers
@@ -63,6 +64,11 @@ def upgraded(fields: dict[str, Any], calls: Sequence[Call]) -> dict[str, Any]:
     corrected = {name for call in every for name in corrections(call)} - {
         *fields.pop("corrections")
     }
+    saved, *stages = fields["calls"]
+    reader = with_remedies(saved, calls[0])
+    fields["calls"] = (reader, *stages)
+    if reader is not saved or any(map(has_better_rows, every)):
+        corrected.add("table")
     if (fields.pop("first_release") and any(map(_may_give_json, every))) or corrected:
         # The windows keep their place, but hold better rows than those that were digested.
         fields["lanes"] = [_with_digest(lane, 1) for lane in fields["lanes"]]

@@ -12,6 +12,7 @@ from .._stages.call import Call, Named, bare_among, same, spelt
 _SIGNATURES = """
 read_csv(names=None, columns=None, types=None, delimiter=None, quoting=None, skip_lines=None, \
     encoding=None, sequential=False, encoding_errors="strict", quotechar=None, escapechar=None)
+read_excel(sheet=None, names=None, columns=None, types=None, skip_lines=None)
 read_jsonl(columns=None, types=None, encoding=None, max_depth=128, encoding_errors="strict")
 read_json(field=None, columns=None, types=None, encoding=None, max_depth=128, \
     encoding_errors="strict")

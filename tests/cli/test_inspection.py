@@ -308,3 +308,17 @@ def test_chats_in_two_columns_are_all_read(run):
     rows = [{"conversations" if n % 2 else "messages": turns(n)} for n in range(COUNT)]
     facts = run("inspect", write("a.jsonl", jsonl(rows)), "--json")
     assert examples_in(facts) == COUNT
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "called"),
+    [
+        ("a.txt", "Oslo B-LOC\nsleeps O\n\n" * 9, "tagging_pipeline"),
+        ("a.tsv", "Oslo\tB-LOC\nsleeps\tO\n\n" * 9, "tagging_pipeline"),
+        ("a.txt", "ham\tSee you at noon\nspam\tClaim a prize now\n" * 20, 'label="column_1"'),
+    ],
+)
+def test_a_file_with_no_header_keeps_its_labels(tmp_path, capsys, name, saved, called):
+    (tmp_path / name).write_text(saved)
+    assert main(["inspect", str(tmp_path / name), "--json"]) == 0
+    assert called in json.loads(capsys.readouterr().out)["pipeline"]

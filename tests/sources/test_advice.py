@@ -27,7 +27,13 @@ NAMED = {"names": [*"abc"], "skip_lines": 1}
         (b'a,b\n1,x\n2,"12\\""\n', {}, "escapechar=", ESCAPED, '12"'),
         (b"a,b\n1,x\n2,so\\, so\n", {}, "escapechar=", ESCAPED, "so, so"),
         (b"a,b\n1,x\n2,'so, so'\n", {}, "quotechar=", {"quotechar": "'"}, "so, so"),
-        (b'a\tb\n1\t"x\ty"\n', {"delimiter": "\t"}, "quoting=True", {"quoting": True}, "x\ty"),
+        (
+            b'a\tb\n1\t5" nail\n2\t"x\ty"\n',
+            {"delimiter": "\t"},
+            "quoting=True",
+            {"quoting": True},
+            "x\ty",
+        ),
         (b"a,b\nx,pos\ny,neg\n", {"types": {"b": int}}, "out of types=", {"types": None}, "neg"),
     ],
 )

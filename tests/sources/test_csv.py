@@ -76,13 +76,16 @@ def test_a_quote_is_text_in_tsv(read):
         assert [row["text"] for row in read(saved, name, **options)] == texts
 
 
-def test_tsv_that_a_csv_writer_quoted_names_the_option(read):
+def test_tsv_that_a_csv_writer_quoted_is_read_as_written(read):
     saved = 'id\ttext\n1\t"say ""hi"""\n'
-    with pytest.warns(st.DataWarning, match="quoting=True"):
-        assert read(saved, "a.tsv")[0]["text"] == '"say ""hi"""'
-    assert read(saved, "a.tsv", quoting=True)[0]["text"] == 'say "hi"'
-    with pytest.raises(st.DataError, match=r"line 3: .*quoting=True"):
-        read('id\ttext\n1\t"two\nlines"\n', "a.tsv")
+    assert read(saved, "a.tsv")[0]["text"] == 'say "hi"'
+    assert read(saved, "a.tsv", quoting=False)[0]["text"] == '"say ""hi"""'
+    assert read('id\ttext\n1\t"two\nlines"\n', "a.tsv")[0]["text"] == "two\nlines"
+
+
+def test_quotes_that_are_tokens_in_tsv(read):
+    rows = read('a\tO\n"\tO\nb\tO\n"\tO\n', "a.tsv", names=["token", "tag"])
+    assert [row["token"] for row in rows] == [*'a"b"']
 
 
 @pytest.mark.parametrize(
@@ -110,15 +113,19 @@ def test_a_header_despite_names_is_not_read_as_a_row(read):
 @pytest.mark.parametrize(
     ("name", "early", "late", "remedy"),
     [
-        ("a.tsv", "plain", '"say ""hi"""', "Pass quoting=True"),
-        ("a.txt", "plain", '"say ""hi"""', "Pass quoting=True"),
-        ("a.txt", '"Hi."', '"Hi," she said', "Pass quoting=False"),
+        ("a.tsv", "plain", '"say ""hi"""', "quoting=True"),
+        ("a.tsv", "plain", '""', "quoting=True"),
+        ("a.txt", "plain", '"say ""hi"""', "quoting=True"),
+        ("a.txt", '"Hi."', '"Hi," she said', "quoting=False"),
     ],
 )
-def test_quotes_that_belie_the_first_rows_are_warned_of(read, name, early, late, remedy):
-    saved = f"id\ttext\n0\t{early}\n" + "1\tplain words\n" * 3000 + f"2\t{late}\n"
-    with pytest.warns(st.DataWarning, match=f"{name} .*{remedy}"):
-        read(saved, name)
+def test_quotes_that_belie_the_start_are_refused(read, name, early, late, remedy):
+    saved = f"id\ttext\n0\t{early}\n" + f"1\t{'word ' * 20}\n" * 3000 + f"2\t{late}\n"
+    for window_size in (1 << 20, 1 << 18):
+        with pytest.raises(st.DataError, match=f"{name}, line 3003: .*{remedy}"):
+            read(saved, name, window_size=window_size)
+    with pytest.raises(st.DataError, match=remedy):
+        read(saved, name, on_error="skip")
     assert read(saved, name, quoting=False)[-1]["text"] == late
 
 

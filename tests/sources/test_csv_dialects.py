@@ -157,11 +157,19 @@ def test_a_header_that_plainly_differs_in_width(read, saved, rows):
         ),
     ],
 )
-def test_another_likely_reading_is_warned_of(read, saved, advice, followed, last, quiet):
-    with pytest.warns(st.DataWarning, match=advice):
-        guessed = read(saved)
+def test_two_likely_readings_are_refused(read, saved, advice, followed, last, quiet):
+    for on_error in ("raise", "skip"):
+        with pytest.raises(st.DataError, match=advice):
+            read(saved, on_error=on_error)
     assert read(saved, **followed)[-1]["b"] == last
-    assert read(saved, **{quiet: {"quoting": True, "skip_lines": 0}[quiet]}) == guessed
+    plain = csv.DictReader(saved.splitlines(), delimiter="\t" if "\t" in saved else ",")
+    assert read(saved, **{quiet: {"quoting": True, "skip_lines": 0}[quiet]}) == list(plain)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_delimiter_at_the_end_of_each_record_with_names(read, delimiter):
+    rows = read("pos,warm,\nneg,torn,\n".replace(",", delimiter), names=[*"ab"])
+    assert rows == [{"a": "pos", "b": "warm"}, {"a": "neg", "b": "torn"}]
 
 
 @pytest.mark.parametrize(

@@ -108,10 +108,32 @@ def test_a_bad_line_costs_its_sentence(saved, line, cause, window):
     assert [row["tokens"] for row in rows] == [["a"], ["e"]]
 
 
-@pytest.mark.parametrize("names", [None, NAMES])
-def test_the_wrong_number_of_names_is_no_bad_record(saved, names):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Kiel\tB-LOC\nruht\tO\n",
+        "B-LOC\tKiel\nO\truht\n",
+        "Kiel N B-LOC\nruht V O\n",
+        "-DOCSTART- -X- -X- O\n\nKiel NNP B-NP B-LOC\nruht VBZ B-VP O\n",
+        "#\tnews.example\t[2020]\n1\tKiel\tB-LOC\tO\n2\truht\tO\tO\n",
+        "#\tnews.example\t[2020]\n1\tKiel\tB-LOC\n2\truht\tO\n",
+        "# text = Kiel ruht\n1\tKiel\t_\tB-LOC{0}\n2\truht\t_\tO{0}\n".format("\t_" * 6),
+    ],
+)
+def test_the_usual_layouts_need_no_names(saved, text):
+    rows = st.read_conll(saved(f"{text}\n{text}"), columns=NAMES)
+    assert list(rows) == [{"tokens": ["Kiel", "ruht"], "tags": ["B-LOC", "O"]}] * 2
+
+
+@pytest.mark.parametrize("text", ["a b c d e\n", "a B-LOC x\nb O y\n", "word\ttag\na\tO\n"])
+def test_other_layouts_ask_for_names(saved, text):
+    with pytest.raises(st.DataError, match="names="):
+        list(st.read_conll(saved(text)))
+
+
+def test_the_wrong_number_of_names_is_no_bad_record(saved):
     with pytest.raises(st.DataError, match=r"3 fields.*names="):
-        list(st.read_conll(saved("a b c\nd e f\n"), names=names, on_error="skip"))
+        list(st.read_conll(saved("a b c\nd e f\n"), names=NAMES, on_error="skip"))
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -11,11 +11,12 @@ from ..pipe import DataPipe
 from .columnar import read_arrow, read_parquet
 from .documents import read_documents
 from .json import read_json, read_jsonl
-from .tables import read_csv
+from .tables import read_csv, read_excel
 from .texts import read_conll, read_fasttext, read_text
 
 READERS: Mapping[str, Callable[..., DataPipe]] = {
     "csv": read_csv,
+    "excel": read_excel,
     "jsonl": read_jsonl,
     "json": read_json,
     "parquet": read_parquet,

@@ -1,10 +1,11 @@
-"""The readers of tables: CSV and TSV."""
+"""The readers of tables: CSV, TSV and workbooks."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.formats.csv.source import CsvSource
+from ..._sources.formats.excel import ExcelSource
 from ..._sources.text.source import MAX_RECORD_SIZE
 from ..pipe import DataPipe
 from .start import decoding, pipe_of
@@ -34,9 +35,9 @@ def read_csv(
     `names` means that the files have no header. Cells are strings unless `types` maps their
     column to int, float or bool. The delimiter and any title rows are found, unless `delimiter`
     and `skip_lines` (the lines above the table) give them. `quoting` says whether quotes enclose
-    fields, which in TSV they do not. `sequential` reads each file from its start, as one run.
-    `quotechar` and `escapechar` are as in Python's `csv`, and `encoding_errors` is as `errors` in
-    `open`. The delimiter may have several characters.
+    fields, where a TSV file leaves that open. `sequential` reads each file from its start, as one
+    run. `quotechar` and `escapechar` are as in Python's `csv`, and `encoding_errors` is as `errors`
+    in `open`. The delimiter may have several characters.
 
     >>> sorted(next(iter(st.read_csv("data/topics.csv"))))
     ['label', 'text']
@@ -55,4 +56,39 @@ def read_csv(
         quotechar=quotechar,
         escapechar=escapechar,
         **decoding(source),
+    )
+
+
+def read_excel(
+    paths: Paths,
+    *,
+    sheet: str | int | None = None,
+    names: Iterable[str] | None = None,
+    columns: str | Iterable[str] | None = None,
+    types: Mapping[str, type] | None = None,
+    skip_lines: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    on_error: OnError = "raise",
+    window_size: int = WINDOW_SIZE,
+) -> DataPipe:
+    """Read one sheet of each workbook, of up to 64 MiB. It needs `streamtext[excel]`.
+
+    `sheet` is a name or a number from 0, and is needed if several sheets have cells. Cells are
+    strings, such as "3" and "2024-01-31". The other options, and the rules for headers and titles,
+    are those of `read_csv`.
+
+    >>> import pandas as pd
+    >>> pd.DataFrame({"stars": [3], "text": ["Fine"]}).to_excel("a.xlsx", index=False)
+    >>> list(st.read_excel("a.xlsx", types={"stars": int}))
+    [{'stars': 3, 'text': 'Fine'}]
+    """
+    source = ExcelSource(**locals())
+    return pipe_of(
+        source,
+        read_excel,
+        sheet=sheet,
+        names=source.names,
+        columns=source.columns,
+        types=source.types or None,
+        skip_lines=skip_lines,
     )

@@ -96,12 +96,12 @@ def read_conll(
 ) -> DataPipe:
     """Read text with a token on each line and a blank line after each sentence, as a row each.
 
-    `names` has a name for each field of a line, and by default those of CoNLL-U. Each column is a
-    list of strings. `-DOCSTART-` lines, comments, and CoNLL-U's multiword ranges and empty nodes
-    are left out.
+    The usual layouts give "tokens" and "tags", and CoNLL-U its own names. For any other, `names`
+    has a name for each field of a line. Each column is a list of strings. `-DOCSTART-` lines,
+    comments, and CoNLL-U's multiword ranges and empty nodes are left out.
 
     >>> _ = open("a.conll", "w").write("Oslo B-LOC\\nsleeps O\\n\\nHush O\\n")
-    >>> next(iter(st.read_conll("a.conll", names=["tokens", "tags"])))
+    >>> next(iter(st.read_conll("a.conll")))
     {'tokens': ['Oslo', 'sleeps'], 'tags': ['B-LOC', 'O']}
     """
     source = ConllSource(**locals())

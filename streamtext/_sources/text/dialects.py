@@ -66,7 +66,7 @@ def quoted_state(
         # this quote is far more likely to open a later record's field than to close this one.
         if find(data, opened, end, LF, CR, CR) < end:
             return UNCLOSED
-        return ODD if data[end - 1] == BACKSLASH else SOUND
+        return ODD if wary or data[end - 1] == BACKSLASH else SOUND
     # Each quote could be a whole field, as in a file with a token on each line.
     lone = data[opened] in (delimiter, LF, CR) and data[end - 1] in (delimiter, LF, CR)
     if (wary or lone) and find(data, opened, end, delimiter, delimiter, delimiter) < end:

@@ -25,10 +25,10 @@ PARQUET_MAGIC = rb"PAR1[\x00-\x08\x0e-\x1f]"
 _NOT_TEXT = {
     PARQUET_MAGIC: "Parquet. Read it with read_parquet",
     rb"PK\x03\x04": (
-        "a zip archive or a workbook. Unpack it, read its files with read_documents, or save the"
-        " sheet as CSV"
+        "a zip archive or a workbook. Unpack it, read its files with read_documents, or read the"
+        " sheet with read_excel"
     ),
-    rb"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
+    rb"\xd0\xcf\x11\xe0": "an Office document. Read a workbook with read_excel, or save it as text",
     rb"(?s).{257}ustar(\x00| {2})": "a tar archive. Unpack it, or read it with read_documents",
     # A file, or a stream's first message: a marker, a size, and the offset of its table.
     rb"(?s)ARROW1\x00\x00|\xff{4}.{3}\x00.\x00{3}": "an Arrow file. Read it with read_arrow",

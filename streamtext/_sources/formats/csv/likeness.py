@@ -7,23 +7,13 @@ from itertools import islice
 from typing import Any
 
 from ...._base.names import Spellings
-from ...text.dialects import NO_QUOTE, Dialect
-from .quoting import doubt_of_quoting, escapes_quotes
+from ...text.dialects import NO_QUOTE
 from .rows import MOST_ROWS, NUMBER, Hints
 from .table import DELIMITERS, TSV_NAME, CsvLayout
 
 # Of a web page, or of the line that names the delimiter.
 _ODD_START = re.compile(rb'(?i)\s*<|"?sep=')
 _CLOSING_QUOTE = re.compile(rb"'\s*(?![\w\s])")
-
-
-def may_warn(data: bytes, dialect: Dialect) -> bool:
-    """Whether the parser could doubt a guess about quotes, in these records or once joined."""
-    if dialect.separator != b"\t":
-        return escapes_quotes(data, dialect)
-    if dialect.quote == NO_QUOTE:
-        return b'""' in data
-    return escapes_quotes(data, dialect) or bool(doubt_of_quoting(data, dialect))
 
 
 def is_surely_like(file: str, data: bytes, layout: CsvLayout, head: bytes, hints: Hints) -> bool:
@@ -38,11 +28,13 @@ def is_surely_like(file: str, data: bytes, layout: CsvLayout, head: bytes, hints
         if separator != (b"\t" if is_tsv else b",") or any(each in reach for each in rivals):
             return False
     if hints.quoting is None:
-        as_text = is_tsv and layout.dialect.quote == NO_QUOTE and not data.startswith(b'"')
+        as_text = is_tsv and layout.dialect.quote == NO_QUOTE and b'"' not in data
         if separator == b"\t" and not as_text:
             return False
         if b"'" in data and (b"'\t" in data or _CLOSING_QUOTE.search(data)):
             return False
+    if "" in names:
+        return False
     if hints.names and (head or len(names) == 1):
         return not head
     quoting: Any = csv.QUOTE_NONE if layout.dialect.quote == NO_QUOTE else csv.QUOTE_MINIMAL

@@ -5,7 +5,6 @@ records after it in silence. This one reports both, and is no slower.
 """
 
 import codecs
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,14 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from ...._base.arrays import Array, Int64Grid, Int64s
-from ...._base.errors import DataError, DataWarning, Fault, quoted
+from ...._base.errors import DataError, Fault, quoted
 from ...._base.jit import brief_kernel
 from ...base import Records
 from ...text.dialects import BLANK, ODD, UNCLOSED, AnyDialect
 from ...text.parsing import TYPE_NAMES, convert, encoding_faults, plain_integers, sound_records
 from . import quoting
 from .fields import Fields
+from .quoting import Quotes
 
+_OTHER_DELIMITER = (
+    'A file of one column does not show its delimiter. Name it, as in delimiter="\\t".'
+)
 _AS_TEXT = "Leave the column out of types= to read it as text."
 
 
@@ -33,6 +36,7 @@ class CsvParser:
     unnamed: Sequence[int] = ()  # places that must be empty
     header: Sequence[bytes] = ()  # a record like it is a mistake
     misfit: str = ""  # the remedy for a wrong width, if most of the first rows have one
+    quotes: Quotes = Quotes.ENCLOSE
     stated: bool = True  # the user said whether quotes enclose fields
     skips: bool = False
 
@@ -40,16 +44,16 @@ class CsvParser:
         fields = Fields.of(data, self.dialect)
         numbers, suspects = self._screened(fields)
         faults = encoding_faults(data, fields.starts)
-        merged = set()
-        for number in suspects:
-            fault = self._fault(data, fields, number)
-            if fault is quoting.MERGED:
-                merged.add(number)
+        found = {number: self._fault(data, fields, number) for number in suspects}
+        found |= dict.fromkeys(self._quoted_late(data, fields), quoting.LATE_QUOTES)
+        merged = {number for number, fault in found.items() if fault is quoting.MERGED}
+        for number, fault in sorted(found.items()):
+            if fault in quoting.AMBIGUOUS:
+                if self.skips:
+                    raise DataError._at(self.file, None, fault.cause, fault.remedy)
                 faults[number] = fault
             elif fault:  # another dialect's advice is no use until the text can be decoded
                 faults.setdefault(number, fault)
-        if not self.stated:
-            self._doubt_quoting(data, merged=bool(merged))
         if faults:
             numbers = numbers[~np.isin(numbers, list(faults))]
         columns: dict[str, pa.Array] = {}
@@ -78,13 +82,12 @@ class CsvParser:
         found = _screen(fields, self.width, unnamed, header.reshape(-1, 2), numbers, suspects)
         return numbers[: found[0]], suspects[: found[1]].tolist()
 
-    def _doubt_quoting(self, data: Array, merged: bool) -> None:
-        """The first rows chose the quoting, and any later block may show that they misled."""
-        if merged and self.skips:  # these are not bad records, but sound ones that were misread
-            raise DataError._at(self.file, None, quoting.MERGED.cause, quoting.MERGED.remedy)
-        tabs = self.dialect.separator == b"\t" and not merged
-        if tabs and (doubt := quoting.doubt_of_quoting(data.tobytes(), self.dialect)):
-            warnings.warn(DataWarning._about(self.file, *doubt), stacklevel=1)
+    def _quoted_late(self, data: Array, fields: Fields) -> list[int]:
+        """The records which show that quotes may not be text after all."""
+        if self.quotes != Quotes.LIKELY_TEXT:
+            return []
+        places = [found.start() for found in quoting.WRITERS_FIELD.finditer(data.data)]
+        return (fields.starts.searchsorted(places, "right") - 1).tolist()
 
     def _fault(self, data: Array, fields: Fields, number: int) -> Fault | None:
         start, *end = fields.starts[number : number + 2].tolist()
@@ -96,23 +99,23 @@ class CsvParser:
             return Fault("the header appears again, as if files had been joined.")
         if len(cells) != self.width:
             remedy = quoting.other_signs(record, self.dialect, self.width) or self.misfit
+            if self.width == 1 and not self.misfit:
+                remedy = _OTHER_DELIMITER
             return Fault(f"expected {self.width} fields, found {len(cells)}.", remedy)
         for index in self.unnamed:
             if cells[index].strip():
                 return Fault(
-                    f"field {index + 1} is filled, but the header does not name it.",
-                    "Pass columns= to leave it out, or names= with skip_lines= to replace the"
+                    f"field {index + 1} is filled, but has no name.",
+                    "Pass columns= to leave it out, or names= with skip_lines= to replace any"
                     " header.",
                 )
-        if state == ODD and not self.stated and quoting.escapes_quotes(record, self.dialect):
-            warnings.warn(DataWarning._about(self.file, *quoting.ESCAPED_QUOTES), stacklevel=1)
         return None
 
     def _fault_of_quotes(self, record: bytes, state: int) -> Fault | None:
         separator = self.dialect.separator
-        long = len(separator) > 1
         # With commas and the like, quoting is the rule and no guess, so an open quote is damage.
-        doubted = not self.stated and (state == ODD or long or separator == b"\t")
+        guessed = len(separator) > 1 or separator == b"\t"
+        doubted = self.quotes == Quotes.LIKELY_ENCLOSE and (state == ODD or guessed)
         escapes = quoting.escapes_quotes(record, self.dialect)
         if doubted and quoting.joins_records(record, separator, self.width):
             return quoting.MERGED
@@ -120,8 +123,10 @@ class CsvParser:
             cause, remedy, _ = quoting.UNCLOSED_QUOTE
             remedy = f"{quoting.NAME_ESCAPE} {remedy}" if escapes else remedy
             return Fault(cause, f"{remedy} If not, close it.")
-        if doubted and long and not escapes and quoting.has_text_after_quote(record, self.dialect):
-            return quoting.AFTER_QUOTE
+        if self.stated or not (escapes or guessed):
+            return None
+        if quoting.has_text_after_quote(record, self.dialect):
+            return quoting.ESCAPED if escapes else quoting.AFTER_QUOTE
         return None
 
 

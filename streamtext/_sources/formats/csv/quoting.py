@@ -1,6 +1,7 @@
 """Whether quotes enclose a file's fields, and what to say of records that suggest otherwise."""
 
 import re
+from enum import Enum, auto
 
 from ...._base.errors import Fault
 from ...text.dialects import NO_ESCAPE, NO_QUOTE, AnyDialect
@@ -18,53 +19,79 @@ AFTER_QUOTE = Fault(
     "a field goes on after its closing quote.",
     f"{QUOTES_AS_TEXT} To drop them, pass quoting=True.",
 )
-ESCAPED_QUOTES = (
-    "has a backslash before a quote that does not end its field.",
-    f"{NAME_ESCAPE} If not, pass quoting=True to go on without this warning.",
+ESCAPED = Fault(
+    "a quote after a backslash does not end its field.",
+    f"{NAME_ESCAPE} If not, pass quoting=True.",
 )
+LATE_QUOTES = Fault(
+    "a field is quoted as a CSV writer would quote it, though none is at the start of the file.",
+    f"If quotes enclose fields, pass quoting=True. {QUOTES_AS_TEXT}",
+)
+# Such a record is not damaged: the file may have been misread, so to skip it is no remedy.
+AMBIGUOUS = (MERGED, AFTER_QUOTE, ESCAPED, LATE_QUOTES)
 
-_QUOTED_CELL = re.compile(rb'"(?<![^\t\r\n]")[^"]*(?:""[^"]*)*"(?![^\t\r\n])')
+JUDGED_BYTES = 256 << 10
+
+_OPENING = rb'"(?<![^\t\r\n]")'
+_QUOTED_CELL = re.compile(_OPENING + rb'[^"]*(?:""[^"]*)*"(?![^\t\r\n])')
+_CUT_SHORT = re.compile(_OPENING + rb'[^"]*(?:""[^"]*)*\Z')
 _ALL_QUOTED = re.compile(rb'"[^"\t\r\n]*"(\t"[^"\t\r\n]*")+[\r\n]')
+_ONLY_NUMBERS = re.compile(rb"(?:[\s\d.e+-]|True|False|nan|inf)*")
+# On one line: an empty text, a text with doubled quotes, or the start of one with a tab or lines.
+WRITERS_FIELD = re.compile(_OPENING + rb'(?:"|[^"\t\r\n]*(?:(?:""[^"\t\r\n]*)+"?)?)(?![^\t\r\n])')
 
 
-def quotes_cells(file: str, text: bytes, whole: bool, is_tsv: bool, escape: int) -> bool:
-    """Whether a file with tabs was saved by the rules of CSV, as spreadsheets save them."""
-    cells = _quoted_cells(_unescaped(text, escape), whole)
-    if cells is None:
-        return False
-    return bool(_ALL_QUOTED.match(text) if is_tsv else cells or ".csv" in file.lower())
+class Quotes(Enum):
+    """What is known of a file's quotes. Records are checked against what is only likely."""
+
+    ENCLOSE = auto()
+    LIKELY_ENCLOSE = auto()
+    LIKELY_TEXT = auto()
+    TEXT = auto()
 
 
-def doubt_of_quoting(records: bytes, dialect: AnyDialect) -> tuple[str, str] | None:
-    """Why these records, with tabs, may not follow their file's quoting, and the remedy."""
-    quoting, records = dialect.quote != NO_QUOTE, _unescaped(records, dialect.escape)
-    cells = _quoted_cells(records, whole=True) if quoting or b'""' in records else []
-    if quoting and cells is None:
-        return (
-            "began with quoted fields, but has quotes that look like text.",
-            "Pass quoting=False to keep all its quotes, or quoting=True to go on without this"
-            " warning.",
-        )
-    if not quoting and any(b'""' in cell[1:-1] for cell in cells or ()):
-        return (
-            "seems to quote its fields, but in TSV a quote is text.",
-            "Pass quoting=True to remove them, or quoting=False to keep them without this warning.",
-        )
-    return None
+def quotes_among_tabs(file: str, start: bytes, is_tsv: bool, named: bool, escape: int) -> Quotes:
+    """Some programs write tabs by the rules of CSV, and others join the cells as they are."""
+    text = _unescaped(start[:JUDGED_BYTES], escape)
+    if not named and _ALL_QUOTED.match(text):
+        return Quotes.ENCLOSE
+    cells = _QUOTED_CELL.findall(text)
+    rest = _QUOTED_CELL.sub(b"", text)
+    if len(start) >= JUDGED_BYTES:
+        rest = _CUT_SHORT.sub(b"", rest)
+    if b'"' in rest:  # where no CSV writer would put one
+        return Quotes.TEXT
+    if any(b'""' in cell[1:-1] for cell in cells) or (cells and _ONLY_NUMBERS.fullmatch(rest)):
+        return Quotes.ENCLOSE
+    if not is_tsv:
+        return Quotes.LIKELY_ENCLOSE if cells or ".csv" in file.lower() else Quotes.LIKELY_TEXT
+    needed = [cell for cell in cells if WRITERS_FIELD.match(cell)]
+    if not needed:
+        return Quotes.LIKELY_TEXT
+    return Quotes.TEXT if any(map(_spans_tokens, needed)) else Quotes.LIKELY_ENCLOSE
+
+
+def _spans_tokens(cell: bytes) -> bool:
+    """Whether both quotes are rather tokens, each in the first field of its line."""
+    return bool(re.fullmatch(rb'"(?:\t\S+)+[\r\n]+(?:\S+(?:\t\S+)+[\r\n]+)+"', cell))
 
 
 def joins_records(record: bytes, separator: bytes, width: int) -> bool:
-    """Whether the first and last of a record's lines would be whole records, were quotes text."""
-    lines = [line for line in record.splitlines() if line.strip()]
-    if len(lines) < 2 or any(lines[i].count(separator) != width - 1 for i in (0, -1)):
-        return False
+    """Whether a record's lines would be whole records, were quotes text."""
+    lines = [line.split(separator) for line in record.splitlines() if line.strip()]
+    if separator == b"\t" or len(separator) > 1:  # text seldom has these, but to indent a line
+        whole = len(lines) > 1 and len(lines[0]) == len(lines[-1]) == width and bool(lines[-1][0])
+    else:
+        whole = len(lines) > 2 and all(len(cells) == width and all(cells) for cells in lines)
     cell = rb'"[^"]*(?:""[^"]*)*"'  # only a writer would quote every field
-    return not re.fullmatch(rb"%b(?:%b%b)+\s*" % (cell, re.escape(separator), cell), record)
+    quoted = rb"%b(?:%b%b)+\s*" % (cell, re.escape(separator), cell)
+    return whole and not re.fullmatch(quoted, record)
 
 
 def has_text_after_quote(record: bytes, dialect: AnyDialect) -> bool:
     separator = re.escape(dialect.separator)
-    field = rb'(?:"[^"]*(?:""[^"]*)*"|(?!")(?:(?!%b).)*)' % separator
+    opening = b' *"' if dialect.spaced else b'"'
+    field = rb'(?:%b[^"]*(?:""[^"]*)*"|(?!%b)(?:(?!%b).)*)' % (opening, opening, separator)
     fields = rb"%b(?:%b%b)*[\r\n]*" % (field, separator, field)
     return not re.fullmatch(fields, _unescaped(record, dialect.escape))
 
@@ -98,11 +125,3 @@ def _unescaped(text: bytes, escape: int) -> bytes:
         return text
     pair = b"(?s)" + re.escape(bytes([escape])) + b"(.)"
     return re.sub(pair, lambda found: b'""' if found[1] == b'"' else b"x", text)
-
-
-def _quoted_cells(text: bytes, whole: bool) -> list[bytes] | None:
-    """The quoted cells among tabs, or None if a quote stands where no CSV writer would put one."""
-    rest = _QUOTED_CELL.sub(b"", text)
-    stray = rest.find(b'"')
-    cut_short = not whole and rest[stray - 1 : stray] in b"\t\r\n" and b"\t" not in rest[stray:]
-    return _QUOTED_CELL.findall(text) if stray < 0 or cut_short else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...._base.names import Spellings
 from ...text.boundaries import as_array
-from ...text.dialects import BLANK, UNCLOSED, AnyDialect
+from ...text.dialects import BLANK, NO_ESCAPE, UNCLOSED, AnyDialect
 from .fields import Fields
 
 MOST_ROWS, _MOST_TITLES = 32, 16
@@ -30,6 +30,10 @@ class Hints(NamedTuple):
     quotechar: str | None = None
     escapechar: str | None = None
     typed: bool = False  # some column must not be text
+
+    @property
+    def escape(self) -> int:
+        return ord(self.escapechar) if self.escapechar else NO_ESCAPE
 
 
 class Row(NamedTuple):
@@ -152,8 +156,12 @@ class FirstRows:
     def header_in_full(self) -> list[str]:
         """Fitted to the width of all the records, if it is plain how. A name it lacks is empty."""
         header, *below = self.rows[self.top :]
-        names, widths = header.cells, {len(row.cells) for row in below}
-        if self.hints.names or len(names) < 2 or len(widths) != 1:
+        names = header.cells
+        if self.hints.names:
+            names = list(self.hints.names)
+            below = [header, *below]
+        widths = {len(row.cells) for row in below}
+        if (len(names) < 2 and not self.hints.names) or len(widths) != 1:
             return names
         width = min(widths)
         extra = width - len(names)
@@ -166,7 +174,9 @@ class FirstRows:
         # R starts each record with a name of its own. It quotes those, and the header.
         quoted = all(row.written[0] == self.dialect.quote for row in [header, *below])
         distinct = len({row.cells[0] for row in below}) == len(below)
-        return ["", *names] if extra == 1 and quoted and distinct else names
+        return (
+            ["", *names] if extra == 1 and quoted and distinct and not self.hints.names else names
+        )
 
     @cached_property
     def merit(self) -> Merit:
@@ -174,7 +184,7 @@ class FirstRows:
             return Merit()
         header = self.rows[self.top]
         fit = self.fit(self.top) if len(self.hints.names or header.cells) > 1 else 0
-        fit = 1 if self.header_in_full != header.cells else fit
+        fit = 1 if len(self.header_in_full) != len(self.hints.names or header.cells) else fit
         named = not self.hints.names and header.has(self.hints.expected)
         return Merit(named, fit >= EVEN, -self.top * (fit >= EVEN), fit)
 

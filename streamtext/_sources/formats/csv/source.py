@@ -1,14 +1,12 @@
 """Choosing how each CSV or TSV file is parsed."""
 
-import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...._base.arrays import Array
-from ...._base.errors import DataError, DataWarning, at_least, no_such_column
+from ...._base.errors import DataError, at_least, no_such_column
 from ...._base.names import Spellings, as_names
 from ...base import Records
 from ...files import Paths
@@ -18,7 +16,7 @@ from ...text.dialects import BLANK, Dialect
 from ...text.parsing import Parser, checked_types
 from ...text.source import Layout
 from .fields import Fields
-from .likeness import is_surely_like, may_warn
+from .likeness import is_surely_like
 from .parser import CsvParser
 from .quoting import NAME_QUOTE, QUOTES_AS_TEXT
 from .table import CsvLayout, Hints, find_table
@@ -64,17 +62,7 @@ class CsvSource(BundledSource):
 
     def _shared_setting(self, file: File) -> dict[str, Any]:
         # An assumed cut is checked by the block before it, so both must have been cut alike.
-        facts = {**super()._shared_setting(file), "scanned": self._scans}
-        return {**facts, "quotes": "checked"} if self._may_have_joined_lines(file) else facts
-
-    def _may_have_joined_lines(self, file: File) -> bool:
-        """Whether a cache entry that lacks the check for that is in doubt.
-
-        The usual names are let through, so that a cached file need not be opened.
-        """
-        if self._hints.quoting is not None or re.search(r"(?i)\.[ct]sv\b", file.name):
-            return False
-        return self._head(file).layout.dialect[:2] == (ord("\t"), ord('"'))
+        return {**super()._shared_setting(file), "scanned": self._scans}
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
         return find_table(file.name, start, whole, self._hints)
@@ -100,8 +88,6 @@ class CsvSource(BundledSource):
             name: (places[spelling], types.get(spelling, str))
             for name, spelling in self._choose(file, names).items()
         }
-        for doubt in layout.doubts:
-            warnings.warn(DataWarning._about(file.name, *doubt), stacklevel=1)
         return CsvParser(
             file.name,
             layout.dialect,
@@ -110,17 +96,16 @@ class CsvSource(BundledSource):
             unnamed=[i for i, name in enumerate(layout.names) if not name and not self.columns],
             header=layout.header,
             misfit=layout.misfit,
+            quotes=layout.quotes,
             stated=self._hints.quoting is not None,
             skips=self.skips_bad_records,
         )
 
     def _is_like(self, file: File, data: bytes, layout: Layout, head: bytes) -> bool:
         assert isinstance(layout, CsvLayout)
-        if layout.doubts or not isinstance(layout.dialect, Dialect) or not data.startswith(head):
+        if not isinstance(layout.dialect, Dialect) or not data.startswith(head):
             return False
-        if head[-1:] not in b"\n" or (
-            self._hints.quoting is None and may_warn(data, layout.dialect)
-        ):
+        if head[-1:] not in b"\n":
             return False
         likely = not layout.misfit and is_surely_like(file.name, data, layout, head, self._hints)
         return likely or self._small_layout(file, data) == layout

@@ -6,18 +6,18 @@ can be read in two ways the message names the option that chooses.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
-from ...._base.errors import DataError, listed, quoted
+from ...._base.errors import DataError, quoted
 from ...text.boundaries import as_array
-from ...text.dialects import NO_ESCAPE, NO_QUOTE, dialect_of
+from ...text.dialects import NO_QUOTE, dialect_of
 from ...text.parsing import NAME_ENCODING, not_utf8
 from ...text.source import Layout
 from ...text.streams import refuse_web_page
-from .doubts import Doubt, doubts_of, misfit_remedy
+from .ambiguities import check_header, check_quotes, misfit_remedy
 from .fields import Fields
-from .quoting import UNCLOSED_QUOTE, quotes_cells
+from .quoting import JUDGED_BYTES, UNCLOSED_QUOTE, Quotes, quotes_among_tabs
 from .rows import FirstRows as FirstRows
 from .rows import Hints as Hints
 
@@ -35,7 +35,7 @@ class CsvLayout(Layout):
 
     header: Sequence[bytes] = ()  # as written, if a row like it is a mistake
     misfit: str = ""  # the remedy for a wrong width, if most of the first rows have one
-    doubts: Sequence[Doubt] = ()
+    quotes: Quotes = Quotes.ENCLOSE
 
 
 def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout | None:
@@ -48,7 +48,11 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
         at, delimiters = sep.end(), delimiters or sep[1].decode()
     is_tsv = hints.delimiter == "\t" or bool(TSV_NAME.search(file))
     usual = "\t" if is_tsv else ","
-    read = partial(_table, file, start, at, whole, hints, is_tsv)
+    quotes = cache(partial(_quotes, file, start[at:], hints, is_tsv))
+
+    def read(delimiter: str) -> FirstRows:
+        return _table(start, at, whole, hints, delimiter, quotes(delimiter))
+
     tables = [read(delimiters or usual)]
     if not delimiters:
         # If the usual one gives even rows, a rival must at least be in the first of them.
@@ -59,26 +63,34 @@ def find_table(file: str, start: bytes, whole: bool, hints: Hints) -> CsvLayout 
     table = max(tables, key=lambda t: (t.merit, t.merit.even and t.dialect.separator == b"\t"))
     if not whole and len(table.rows) < (1 if len(start) >= _ENOUGH_BYTES else _FEWEST_ROWS):
         return None
+    delimiter = table.dialect.separator.decode()
+    # The same bytes must decide, however many a read happens to give.
+    if delimiter == "\t" and hints.quoting is None and not whole and len(start) - at < JUDGED_BYTES:
+        return None
     if not table.rows:
         return CsvLayout(len(start), None, table.dialect)
     if hints.skip_lines != 0 and not (hints.names and table.merit.even):
         refuse_web_page(file, start, " If it is a table, pass skip_lines=0.")
     _check_delimiter(file, table, tables)
     line = len(_LINE_END.findall(start, 0, table.rows[table.top].start)) + 1
-    if hints.names:
-        return _without_header(file, table, line)
-    return _with_header(file, table, line)
+    check_quotes(file, table, line)
+    layout = (_without_header if hints.names else _with_header)(file, table, line)
+    return replace(layout, misfit=misfit_remedy(table, line), quotes=quotes(delimiter))
+
+
+def _quotes(file: str, start: bytes, hints: Hints, is_tsv: bool, delimiter: str) -> Quotes:
+    if hints.quoting is not None:
+        return Quotes.ENCLOSE if hints.quoting else Quotes.TEXT
+    if delimiter != "\t":
+        return Quotes.LIKELY_ENCLOSE
+    return quotes_among_tabs(file, start, is_tsv, bool(hints.names), hints.escape)
 
 
 def _table(
-    file: str, start: bytes, at: int, whole: bool, hints: Hints, is_tsv: bool, delimiter: str
+    start: bytes, at: int, whole: bool, hints: Hints, delimiter: str, quotes: Quotes
 ) -> FirstRows:
-    quoting = hints.quoting
-    escape = ord(hints.escapechar) if hints.escapechar else NO_ESCAPE
-    if quoting is None:
-        quoting = delimiter != "\t" or quotes_cells(file, start[at:], whole, is_tsv, escape)
-    quote = ord(hints.quotechar or '"') if quoting else NO_QUOTE
-    dialect = dialect_of(delimiter.encode(), quote, escape)
+    quote = NO_QUOTE if quotes in (Quotes.TEXT, Quotes.LIKELY_TEXT) else ord(hints.quotechar or '"')
+    dialect = dialect_of(delimiter.encode(), quote, hints.escape)
     table = FirstRows.of(start, at, whole, dialect, hints)
     if delimiter in (",", ";") and not hints.names and table.is_spaced():
         return FirstRows.of(start, at, whole, dialect._replace(spaced=True), hints)
@@ -93,27 +105,19 @@ def _without_header(file: str, table: FirstRows, line: int) -> CsvLayout:
         remedy = f"Leave names= out, or pass skip_lines={line}."
         otherwise = f"If the row is data, pass skip_lines={line - 1}."
         raise DataError._at(file, f"line {line}", cause, f"{remedy} {otherwise}")
-    misfit, doubts = misfit_remedy(table, line), doubts_of(table, line)
-    return CsvLayout(first.start, names, table.dialect, (), misfit, doubts)
+    return CsvLayout(first.start, table.header_in_full, table.dialect)
 
 
 def _with_header(file: str, table: FirstRows, line: int) -> CsvLayout:
-    header, judged = table.rows[table.top], table.hints.skip_lines is None
-    place, shown, skip = f"line {line}", listed(header.cells, 4), f"pass skip_lines={line - 1}"
+    header = table.rows[table.top]
+    judged = table.hints.skip_lines is None
+    place = f"line {line}"
     if header.unclosed:
         raise DataError._at(file, place, UNCLOSED_QUOTE.cause, UNCLOSED_QUOTE.remedy)
     if stray := re.search("[\udc80-\udcff]", "".join(header.cells)):
         raise DataError._at(file, place, not_utf8(ord(stray[0]) - 0xDC00), NAME_ENCODING)
-    if judged and table.is_data(table.top):
-        cause = f"the first row ({shown}) looks like data, not a header."
-        remedy = (
-            f"If the file has none, name its columns with names=. If that is the header, {skip}."
-        )
-        raise DataError._at(file, place, cause, remedy)
-    if table.is_doubtful:
-        cause = f"this row ({shown}) could be a header below a title, or a record."
-        remedy = f"If it is the header, {skip}. If the first row is, pass skip_lines=0."
-        raise DataError._at(file, place, cause, remedy)
+    if judged:
+        check_header(file, table, line)
     full = table.header_in_full
     below = [row.cells for row in table.rows[table.top + 1 :] if len(row.cells) == len(full)]
     names = [
@@ -122,8 +126,7 @@ def _with_header(file: str, table: FirstRows, line: int) -> CsvLayout:
     ]
     written = Fields.of(as_array(header.written), table.dialect).record(0)
     watched = written if judged and header.filled > 1 else ()
-    misfit, doubts = misfit_remedy(table, line), doubts_of(table, line)
-    return CsvLayout(header.end, names, table.dialect, watched, misfit, doubts)
+    return CsvLayout(header.end, names, table.dialect, watched)
 
 
 def _check_delimiter(file: str, best: FirstRows, tables: Sequence[FirstRows]) -> None:

@@ -1,13 +1,13 @@
-"""What to say of first rows that can be read in another way. Nothing here changes a row."""
+"""First rows that can be read in two ways, and the options that choose."""
 
 import re
 from collections import Counter
 
-from ...._base.errors import listed
+from ...._base.errors import DataError, listed
 from .quoting import NAME_QUOTE
 from .rows import EVEN, NUMBER, FirstRows
 
-Doubt = tuple[str, str]  # what the file has, and the remedy
+LIKE_DATA = "looks like data, not a header."
 
 _FEWEST_NUMBERS = 3
 _SENTENCE = re.compile(r"(?s).*[.!?\u2026\u3002\uff01\uff1f\u061f\u0964]")
@@ -15,37 +15,41 @@ _WORD = re.compile(r"[^\W\d_]")
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none|nil|-?inf(inity)?|unknown|missing")
 
 
-def doubts_of(table: FirstRows, line: int) -> list[Doubt]:
+def check_quotes(file: str, table: FirstRows, line: int) -> None:
     """`line` is that of the table's first row."""
-    hints, header, doubts = table.hints, table.rows[table.top], []
-    if hints.quoting is None and _has_single_quotes(table):
+    if table.hints.quoting is None and _has_single_quotes(table):
         quoting = table.dialect.quote == ord('"')
-        keep = f"To keep them without this warning, pass quoting={quoting}."
-        doubts.append(("has fields in single quotes.", f"{NAME_QUOTE} {keep}"))
-    if hints.names or hints.skip_lines is not None:
-        return doubts
-    if not header.has(hints.expected) and _heads_sentences_with_sentences(table):
-        cause = f"starts with a row ({listed(header.cells, 4)}) that could be a header or a record."
-        remedy = f"If it is a record, pass names=. If it is the header, pass skip_lines={line - 1}."
-        doubts.append((cause, remedy))
-    if not hints.typed and (count := _further_headers(table)):  # else they are bad records
-        last, second = table.rows[table.top + count], table.rows[table.top + 1]
+        remedy = f"{NAME_QUOTE} If they are text, pass quoting={quoting}."
+        raise DataError._at(file, f"line {line}", "the fields have single quotes.", remedy)
+
+
+def check_header(file: str, table: FirstRows, line: int) -> None:
+    """Raise unless the table's first row is surely its header, and all of it."""
+    header = table.rows[table.top]
+    shown = listed(header.cells, 4)
+    skip = f"pass skip_lines={line - 1}"
+    if table.is_data(table.top) or _heads_sentences_with_sentences(table):
+        cause = f"the first row ({shown}) {LIKE_DATA}"
+        remedy = (
+            f"If the file has none, name its columns with names=. If that is the header, {skip}."
+        )
+    elif table.is_doubtful:
+        cause = f"this row ({shown}) could be a header below a title, or a record."
+        remedy = f"If it is the header, {skip}. If the first row is, pass skip_lines=0."
+    elif count := _further_headers(table):
         above = table.rows[table.top : table.top + count + 1]
         lines = line - 1 + sum(len(row.written.splitlines()) for row in above)
-        if not (second.after_blank or last.after_blank):
-            cause = f"has a row ({listed(second.cells, 4)}) that looks like more of its header."
-            remedy = (
-                f"If so, pass names= and skip_lines={lines}. If it is a record, pass"
-                f" skip_lines={line - 1}."
-            )
-            doubts.append((cause, remedy))
-    return doubts
+        cause = f"the row below the header ({listed(above[1].cells, 4)}) looks like more of it."
+        remedy = f"If so, pass names= and skip_lines={lines}. If it is a record, {skip}."
+    else:
+        return
+    raise DataError._at(file, f"line {line}", cause, remedy)
 
 
 def misfit_remedy(table: FirstRows, line: int) -> str:
     """If most of the first records have the wrong width, the fault is hardly theirs."""
     header, names = table.rows[table.top], table.hints.names
-    width = len(names or table.header_in_full)
+    width = len(table.header_in_full)
     widths = [len(row.cells) for row in table.rows[table.top + (not names) :]]
     if widths.count(width) * 2 >= len(widths):
         return ""
@@ -77,8 +81,11 @@ def _has_single_quotes(table: FirstRows) -> bool:
 
 def _heads_sentences_with_sentences(table: FirstRows) -> bool:
     """As in a file of translations. A survey's questions have a plain name beside them."""
-    cells, alike = table.rows[table.top].cells, 0
-    if any(cell.isidentifier() for cell in cells):
+    cells = table.rows[table.top].cells
+    alike = 0
+    if table.rows[table.top].has(table.hints.expected) or any(
+        cell.isidentifier() for cell in cells
+    ):
         return False
     for index, cell in enumerate(cells):
         below = table.column(index, table.top) if _SENTENCE.fullmatch(cell) else []
@@ -89,9 +96,13 @@ def _heads_sentences_with_sentences(table: FirstRows) -> bool:
 def _further_headers(table: FirstRows) -> int:
     """How many rows below the header have no number, but a word atop each column of numbers."""
     header, *below = table.rows[table.top :]
+    if table.hints.typed:  # they are bad records
+        return 0
     rows = [row.cells for row in below if len(row.cells) == len(header.cells)]
     count = next((i for i, cells in enumerate(rows) if any(map(NUMBER.fullmatch, cells))), 0)
     if not 0 < count <= 2 or len(rows) < max(count + _FEWEST_NUMBERS, len(below)):
+        return 0
+    if any(row.after_blank for row in below[:count]):
         return 0
     heads = [
         cell
