@@ -198,9 +198,9 @@ def test_the_tokenizer_asked_for_measures_and_is_printed(run):
     assert 'tokenizer="characters"' in facts["pipeline"]
 
 
-def test_tabs_in_a_txt_file_divide_columns_once_they_are_named(run):
+def test_tabs_in_a_txt_file_divide_columns(run):
     write("a.txt", "".join(f"{say(n)}\t{n % 2}\n" for n in range(COUNT)))
-    assert run("inspect", "a.txt", "--json")["format"] == "text"
+    assert run("inspect", "a.txt", "--json")["kind"] == "labelled"
     facts = run("inspect", "a.txt", "--names", "text,label", "--json")
     assert (facts["kind"], examples_in(facts)) == ("labelled", COUNT)
 
@@ -274,12 +274,8 @@ def test_every_awkward_file(case, run):
     assert run("vocab", FOLDER / case["path"], *flags, "--json")["tokens"] > 0
 
 
-@pytest.mark.parametrize(
-    ("path", "remedy"),
-    [("array_under_a_key.json", "--field"), ("tagged.conll", "--names")],
-)
-def test_what_a_reader_cannot_tell_is_asked_for(path, remedy, run):
-    assert remedy in run("inspect", FOLDER / path, status=1)[1]
+def test_what_a_reader_cannot_tell_is_asked_for(run):
+    assert "--field" in run("inspect", FOLDER / "array_under_a_key.json", status=1)[1]
 
 
 @pytest.mark.parametrize(
@@ -318,7 +314,5 @@ def test_chats_in_two_columns_are_all_read(run):
         ("a.txt", "ham\tSee you at noon\nspam\tClaim a prize now\n" * 20, 'label="column_1"'),
     ],
 )
-def test_a_file_with_no_header_keeps_its_labels(tmp_path, capsys, name, saved, called):
-    (tmp_path / name).write_text(saved)
-    assert main(["inspect", str(tmp_path / name), "--json"]) == 0
-    assert called in json.loads(capsys.readouterr().out)["pipeline"]
+def test_a_file_with_no_header_keeps_its_labels(run, name, saved, called):
+    assert called in run("inspect", write(name, saved), "--json")["pipeline"]

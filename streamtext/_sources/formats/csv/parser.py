@@ -15,7 +15,7 @@ from ...._base.arrays import Array, Int64Grid, Int64s
 from ...._base.errors import DataError, Fault, quoted
 from ...._base.jit import brief_kernel
 from ...base import Records
-from ...text.dialects import BLANK, ODD, UNCLOSED, AnyDialect
+from ...text.dialects import BLANK, ODD, SOUND, UNCLOSED, AnyDialect
 from ...text.parsing import TYPE_NAMES, convert, encoding_faults, plain_integers, sound_records
 from . import quoting
 from .fields import Fields
@@ -42,6 +42,8 @@ class CsvParser:
 
     def __call__(self, data: Array) -> Records:
         fields = Fields.of(data, self.dialect)
+        if self.width == 1 and self.dialect.separator != b"\t":  # these are no empty rows, but text
+            fields.states[(fields.states == BLANK) & (np.diff(fields.first) > 1)] = SOUND
         numbers, suspects = self._screened(fields)
         faults = encoding_faults(data, fields.starts)
         found = {number: self._fault(data, fields, number) for number in suspects}
