@@ -19,8 +19,10 @@ from .._sources.storage.output import Output
 from .._stages.call import Call
 from .._stages.recipe import Recipe
 from .._stages.rows.aligning import Labels
+from .._stages.rows.words import is_tokenized
 from .._text.words.counting import Ranking
 from .._text.words.encoder import Encoder
+from .labels import vocabulary_of
 from .loader import DataLoader
 from .methods.base import Names
 from .methods.batches import BatchMethods
@@ -121,14 +123,14 @@ class DataPipe(RowMethods, BatchMethods):
         special_first: bool = True,
         num_workers: int = 0,
         progress: bool = True,
-        order: Literal["frequency", "natural"] = "frequency",
+        order: Literal["frequency", "natural"] | None = None,
         distributed: bool = False,
         rank_timeout: float = 600,
     ) -> Vocab:
         """Read the whole corpus, and return its tokens by falling count, ties by code point.
 
-        `max_tokens` includes the specials. Every rank gets the same vocabulary. For labels, pass
-        `order="natural"`, which sorts them: by value if all are whole numbers, and else as text.
+        `max_tokens` includes the specials. Every rank gets the same vocabulary. A column of whole
+        numbers is numbered as the builders number labels, and so is any with `order="natural"`.
         With `distributed`, every rank must call this, and each reads only its share of the corpus.
 
         >>> words = st.from_iterable(["b a b"]).tokenize("text")
@@ -137,14 +139,19 @@ class DataPipe(RowMethods, BatchMethods):
         >>> st.from_iterable(["10", "9", "10"]).build_vocab("text", order="natural").get_itos()
         ['9', '10']
         """
-        one_of(("frequency", "natural"), order=order)
+        one_of(("frequency", "natural"), order=order or "natural")
         specials = list(Vocab(specials))
         at_least(len(specials) + 1, max_tokens=max_tokens)
         at_least(0, num_workers=num_workers)
         ranking = Ranking(min_freq, max_tokens, specials, special_first, order == "natural")
         how = counting.Counting(num_workers, progress, distributed, rank_timeout)
-        tokens = counting.vocabulary(self._recipe, as_names(columns), ranking, how)
-        return Vocab._of(Encoder.of_distinct(tokens))
+        names = as_names(columns)
+        words = order == "frequency" or any(is_tokenized(self._recipe, name) for name in names)
+        count = counting.vocabulary if words else counting.labels_or_words
+        found = count(self._recipe, names, ranking, how)
+        if isinstance(found, dict):
+            return Vocab._of(vocabulary_of(self._recipe, names[0], found, how))
+        return Vocab._of(Encoder.of_distinct(found))
 
     def count(
         self,

@@ -89,7 +89,9 @@ def _completed(call: Call) -> Call:
     given |= call.options
     if is_subword(given.get("tokenizer", "whitespace")):  # one of the user's comes as it is
         given["tokenizer"] = engine_of(given["tokenizer"])
-    more = {"on_rows": False} if call.name == "map" else {}
+    more: dict[str, Any] = {"on_rows": False} if call.name == "map" else {}
+    if call.name == "to_ids" and "names" in given:
+        more["names"] = given["names"]
     return replace(Call.of(method, given, **more), phase=call.phase)
 
 

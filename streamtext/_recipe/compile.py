@@ -50,6 +50,7 @@ STAGES: dict[str, Callable[..., Recipe]] = {
     # Only builders call these.
     "tidy_labels": labels.add_tidy_labels,
     "only_label": labels.add_only_label,
+    "label_vectors": labels.add_label_vectors,
     "float_labels": labels.add_float_labels,
     "batch_by_budget": bucket.add_batch_by_budget,
     "unlabel_repeats": repeats.add_unlabelling,

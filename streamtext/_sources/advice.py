@@ -8,6 +8,7 @@ from .base import Problem, Source
 from .files import FileSource
 
 SKIP = 'Pass on_error="skip" to drop such rows.'
+_DROP = "Correct such rows, or pass a pipe that drops them with filter."  # with no `on_error`
 
 _ENOUGH_RECORDS = 100
 _MOST_BYTES = 8 << 20
@@ -29,7 +30,7 @@ def refusal(source: Source, file: str, problem: Problem, block_size: int) -> Dat
         if bad > sound + 1 or (bad and not sound):
             remedy = remedy or f"The file starts with more bad records than sound ones, so {_CHECK}"
         else:
-            remedy = f"{remedy} {SKIP}".strip()
+            remedy = f"{remedy} {SKIP if isinstance(source, FileSource) else _DROP}".strip()
     where, place = source.place(file, problem.position)
     return DataError._at(where, place, problem.cause, remedy)
 

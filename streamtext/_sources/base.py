@@ -133,6 +133,15 @@ class Source(ABC):
         """The column names if they can be had at once, to check a chain as it is built."""
         return None
 
+    def class_names(self, column: str) -> tuple[str, ...]:
+        """What the column's numbers stand for, if it is a `ClassLabel` of `datasets`."""
+        return ()
+
+    @property
+    def one_shot(self) -> bool:
+        """Whether it can be read only once."""
+        return False
+
     def describe(self) -> dict[str, Any]:
         """What the start of the data shows, for a person.
 

@@ -21,6 +21,7 @@ from .._base.stopping import call_users, until_stopped
 from . import huggingface
 from .base import Block, Records, Source
 from .blocks import copied, is_spent
+from .class_names import class_names_in
 
 WINDOW_ROWS = 16384
 
@@ -83,6 +84,16 @@ class IterableSource(Source):
 
     def peek_columns(self) -> Sequence[str] | None:
         return self._names
+
+    def class_names(self, column: str) -> tuple[str, ...]:
+        items = self._items
+        if huggingface.is_map_style(items) or huggingface.is_streaming(items):
+            return class_names_in(items.features.arrow_schema, column) if items.features else ()
+        return class_names_in(items.schema, column) if isinstance(items, pa.Table) else ()
+
+    @property
+    def one_shot(self) -> bool:
+        return isinstance(self._items, Iterator)
 
     def check_divisible(self) -> None:
         if isinstance(self._items, Iterator):

@@ -69,12 +69,36 @@ def upgraded(fields: dict[str, Any], calls: Sequence[Call]) -> dict[str, Any]:
     fields["calls"] = (reader, *stages)
     if reader is not saved or any(map(has_better_rows, every)):
         corrected.add("table")
+    numbered = fields["calls"]
+    fields["calls"] = _renumbered(numbered, [call for call in calls if call.decisive])
+    corrected |= {"labels"} if fields["calls"] != numbered else set()
     if (fields.pop("first_release") and any(map(_may_give_json, every))) or corrected:
         # The windows keep their place, but hold better rows than those that were digested.
         fields["lanes"] = [_with_digest(lane, 1) for lane in fields["lanes"]]
     if builder := builder_of(calls):
         fields["calls"] = _as_built(fields["calls"], [c for c in calls if c.decisive], builder)
     return fields
+
+
+def _renumbered(saved: Sequence[Call], calls: Sequence[Call]) -> tuple[Call, ...]:
+    """With today's ids for labels, wherever those come from the data and not from the user."""
+    todays = {}
+    for call in calls:
+        if call.name == "label_vectors":  # they were taken for lists of the classes 0 and 1
+            todays["label"] = call
+        elif call.name == "to_ids" and call.options["vocab"].of_classes:
+            todays[call.options["column"]] = call
+    result = []
+    for call in saved:
+        own = todays.get(call.options["column"]) if call.name == "to_ids" else None
+        if own is None or agree([call], [replace(own, builder=None)]):
+            result.append(call)
+        elif own.name == "to_ids":
+            names = {"names": own.stored["names"]} if "names" in own.stored else {}
+            result.append(call.changed(vocab=own.stored["vocab"], **names))
+        else:
+            result.append(replace(own, options=own.stored, builder=None))
+    return tuple(result)
 
 
 def _with_digest(lane: str, modulus: int) -> str:

@@ -26,6 +26,7 @@ VERSION = 2
 # The stages that a preprocessor runs too, unless they are random.
 REPEATED = {"map", "flat_map", "select", "rename", "join_columns", "tidy_labels", "tokenize"}
 REPEATED |= {"to_ids", "add_tokens", "truncate", "pad", "flatten", "model_inputs", "transpose"}
+REPEATED |= {"label_vectors"}
 
 _INDEX = "preprocessor.json"
 _REMEDY = "Copy the folder again, or save the preprocessor anew."

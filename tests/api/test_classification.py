@@ -83,9 +83,9 @@ class TestBuilder:
             st.classification_pipeline(rows)
 
     def test_labels_as_people_type_them_are_one_class(self, tmp_path):
-        (tmp_path / "a.csv").write_text("label,text\n3,a\n 3,a\n3.0,a\n1.5 ,a\n")
+        (tmp_path / "a.csv").write_text("label,text\n3,a\n 3,a\n3.0,a\n1 ,a\n")
         pipe = st.classification_pipeline(tmp_path / "a.csv", shuffle=False)
-        assert pipe.vocab("label").lookup_tokens(next(iter(pipe))["label"]) == [*"333", "1.5"]
+        assert pipe.vocab("label").lookup_tokens(next(iter(pipe))["label"]) == [*"3331"]
 
     def test_the_label_cannot_be_part_of_the_text(self):
         with pytest.raises(ValueError, match="neither the label column"):

@@ -169,7 +169,7 @@ KINDS = {
     ),
     "a column for each label": (
         lambda n: {"comment": say(n), "rude": n % 2, "spam": n // 2 % 2, "old": n // 4 % 2},
-        *("multilabel", "comment", "rude spam old", "reader"),
+        *("multilabel", "comment", "rude spam old", "classification"),
     ),
 }
 

@@ -84,11 +84,25 @@ def opened(file, weights_only=True):
     return torch.load(path, weights_only=weights_only)
 
 
+def with_old_ids(batch):
+    """The labels 0, 1 and 10 were numbered 0, 1 and 2, and now keep their numbers."""
+    batch["label"] = torch.tensor([[0, 1, 10].index(each) for each in batch["label"].tolist()])
+    return batch
+
+
+def test_a_state_keeps_its_old_ids_if_the_classes_are_listed():
+    labels = st.Vocab(["0", "1", "10"])
+    pipe = v020_builders.classification(v020_builders.EARLIER / "rows.csv", labels=labels)
+    loader = st.DataLoader(pipe)
+    loader.load_state_dict(recorded("states", "classification-numbers"))
+    assert summaries(loader) == recorded("batches", "classification-numbers")
+
+
 @pytest.mark.parametrize("name", cases(v020.PIPES, QUICK_STATES))
 def test_a_state_goes_on_to_its_batches(name):
     loader = v020.loader_of(name)
     loader.load_state_dict(recorded("states", name))
-    found = summaries(loader)
+    found = summaries(map(with_old_ids, loader) if name == "classification-numbers" else loader)
     if name == "language-model-options":  # its batches have gained their row_mask
         assert all(batch.pop("extras").keys() == {"row_mask"} for batch in found)
     assert found == recorded("batches", name)

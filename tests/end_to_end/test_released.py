@@ -30,6 +30,9 @@ def recorded(name):
         rows = list(map(json.loads, (CORPUS / "ragged.jsonl").read_text().splitlines()))
         for batch in found["batches"]:
             batch[RAGGED[name]] = [rows[number][RAGGED[name]] for number in batch["id"]]
+    elif name.startswith("classification"):  # the labels 0, 1 and 10 keep their numbers
+        for batch in found["batches"]:
+            batch["label"] = [[0, 1, 10][each] for each in batch["label"]]
     elif name in CORRECTED:
         right, column = batches_of(loader_of(PIPES[name](CORPUS))), CORRECTED[name]
         assert right != found["batches"]

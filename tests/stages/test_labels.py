@@ -16,12 +16,12 @@ def labelled(values):
     ("values", "expected"),
     [
         (["0", "1", "1"], ["0", "1"]),
-        (["10", "10", "9", "-1"], ["-1", "9", "10"]),
-        ([10, 10, 9, -1], ["-1", "9", "10"]),
+        (["10", "10", "9", "-2"], ["-2", "9", "10"]),
+        ([10, 10, 9, -2], ["-2", "9", "10"]),
         ([True, True, False], ["false", "true"]),
         (["b", "b", "10", "9"], ["10", "9", "b"]),
         ([["O", "O"], [], ["B-x", "O"]], ["B-x", "O"]),
-        ([[10, 2], [10]], ["2", "10"]),
+        ([[3, 1], [3]], ["0", "1", "2", "3"]),
     ],
 )
 def test_natural_order_sorts_labels(values, expected):
@@ -77,7 +77,7 @@ def test_multi_hot_marks_only_the_tokens_that_a_cut_leaves():
 
 def test_multi_hot_refuses_what_it_cannot_mark():
     vocab = st.Vocab(["a"])
-    with pytest.raises(st.StageError, match="a label is null"):
+    with pytest.raises(st.DataError, match="row 2: the row has no label"):
         list(labelled([["a"], None]).to_ids("label", vocab, multi_hot=True))
     vocab.set_default_index(-1)
     with pytest.raises(ValueError, match="default index"):

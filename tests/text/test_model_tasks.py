@@ -276,7 +276,7 @@ def test_tokenizers_1_has_windows_but_no_offsets():
 CHINESE = "今天天气很好，我们一起去公园散步吧。"
 
 
-@pytest.mark.parametrize("rule", ["basic_english", "whitespace", str.split])
+@pytest.mark.parametrize("rule", ["whitespace", str.split])
 @pytest.mark.parametrize(
     "use",
     [
@@ -291,6 +291,14 @@ def test_rows_left_whole_are_warned_of_once(tmp_path, rule, use):
     with pytest.warns(st.DataWarning, match=r'tokenize\("text".*single token.*Chinese') as caught:
         use(st.read_text(tmp_path / "*.txt").tokenize("text", rule))
     assert len(caught) == 1
+
+
+def test_english_rules_refuse_text_without_spaces(tmp_path):
+    (tmp_path / "a.txt").write_text(f"{CHINESE}\n" * 50, encoding="utf-8")
+    words = st.read_text(tmp_path / "a.txt").tokenize("text")
+    for use in list, lambda pipe: pipe.build_vocab("text"):
+        with pytest.raises(st.StageError, match=r"single token.*Chinese"):
+            use(words)
 
 
 def test_single_words_and_a_stray_address_are_not_warned_of():

@@ -1,15 +1,19 @@
 """How every builder starts: its source as a pipe of rows, and its tokenizer."""
 
+import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
-from ..._base.errors import quoted
+from ..._base.errors import DataError, quoted
 from ..._base.names import as_names
+from ..._runtime.passes import counting
 from ..._sources.files import Paths, stores_for
 from ..._sources.huggingface import is_streaming
 from ..._sources.sniffing import format_of
 from ..._stages.call import Call
 from ..._text.subword import Engine, engine_of, is_subword
+from ..._text.words.classes import list_as_text, spells_list
 from ..pipe import DataPipe
 from ..readers.choosing import read_any
 from ..readers.python import from_iterable
@@ -35,11 +39,24 @@ def rows_of(
     stores = stores_for(source, options.get("storage_options"))
     format = options.get("format") or format_of(stores, options | {"columns": names})
     if lists and format in ("csv", "text") and not options.get("format"):
+        _refuse_lists_in_cells(stores, names, options)
         format = "conll"  # the one plain text that holds lists, under whatever suffix
     options = options | {"format": format}
     if format == "fasttext" and "label" in names:
         return read_any(stores, **options)._with(Call("only_label")).select(names)
     return read_any(stores, columns=names, **options)
+
+
+def _refuse_lists_in_cells(stores: Any, names: Sequence[str], options: dict[str, Any]) -> None:
+    """A table that pandas or `datasets` wrote has each list as text."""
+    first: list[Any] = []
+    with suppress(TypeError, ValueError), warnings.catch_warnings():  # it is no such table
+        warnings.simplefilter("ignore")
+        table = read_any(stores, columns=names, **options | {"format": "csv"})
+        first = counting.first_values(table._recipe, names[0], 1)
+    for cell in first[0][:1].to_pylist() if first else ():
+        if isinstance(cell, str) and spells_list(cell):
+            raise DataError(f"in {quoted(names[0])}, {list_as_text(cell)}")
 
 
 def whole_rows_of(source: Any, rare: Iterable[str], options: dict[str, Any]) -> DataPipe:

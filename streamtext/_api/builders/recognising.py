@@ -222,7 +222,9 @@ def _labelled(columns: Columns, texts: Sequence[str]) -> Fit:
     # A rare label may be 0 throughout the sample.
     flags = [name for name, each in columns.items() if {*map(str, each.some)} <= _YES_NO]
     if len(set(flags) & set(labels)) > 2:
-        return Fit("multilabel", texts, flags)
+        given = {"text": list(texts) if texts[1:] else texts[0], "label": flags}
+        given["task"] = "multi_label"
+        return Fit("multilabel", texts, flags, "classification_pipeline", given)
     doubts = [
         f"{quoted(name)} is not used as the label, as {each.empty:,} of its values are empty."
         for name, each in columns.items()

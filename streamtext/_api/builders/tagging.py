@@ -5,7 +5,7 @@ from typing import Any
 
 from ..pipe import DataPipe
 from ..vocab import Vocab
-from . import head
+from . import head, labelling
 from .tail import Device, Overlong, Tail, builder
 
 BATCH_SIZE = 32
@@ -50,7 +50,7 @@ def tagging_pipeline(
     keep = head.kept(keep, text, label, f"{text}_word_index")
     pipe = head.rows_of(source, [text, label, *keep], read_options, lists=True)
     if label is not None:
-        labels = pipe.build_vocab(label, order="natural") if labels is None else labels
+        labels = labelling.classes_in(pipe, label, tags=True) if labels is None else labels
         pipe = pipe.to_ids(label, labels)
     pipe = pipe.tokenize(
         text,

@@ -11,6 +11,7 @@ from ..._stages.call import Call
 from ..._stages.rows.chats import Form, tools_for
 from ..._text.chat.tokenizer import ChatTokenizer
 from ..._text.subword import engine_of, is_subword
+from ..labels import names_to_look_up
 from ..vocab import Vocab
 from .base import BasePipe, Names, Side
 
@@ -205,7 +206,9 @@ class RowMethods(BasePipe):
             raise TypeError(
                 f"to_ids takes a Vocab, got a {type(vocab).__name__}. Use st.Vocab(tokens)."
             )
-        return self._then(self.to_ids, locals() | {"vocab": vocab._frozen()})
+        names = names_to_look_up(self._recipe, column, vocab._frozen())
+        more = {"names": names} if names else {}
+        return self._then(self.to_ids, locals() | {"vocab": vocab._frozen()}, **more)
 
     def add_tokens(
         self, column: str, bos: str | int | None = None, eos: str | int | None = None

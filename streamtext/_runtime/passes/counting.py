@@ -38,6 +38,46 @@ def vocabulary(recipe: Recipe, names: tuple[str, ...], ranking: Ranking, how: Co
         return team.summed(TokenCounts.of(chunks), lambda counts: counts.ranked(*ranking))
 
 
+def labels_or_words(
+    recipe: Recipe, names: tuple[str, ...], ranking: Ranking, how: Counting
+) -> dict[str, int] | pa.Array:
+    """Of columns that were not tokenized: the counts of their labels, or else their `vocabulary`.
+
+    They are labels if they are numbers, or the order is natural. A ranking that adds tokens or
+    leaves some out cannot keep their numbers, and just sorts them.
+    """
+
+    def finished(counts: TokenCounts) -> dict[str, int] | pa.Array:
+        natural = ranking.natural or counts.are_numbered()
+        whole = ranking.min_freq <= 1 and ranking.max_tokens is None and not ranking.specials
+        if natural and whole and len(names) == 1:
+            return counts.to_dict()
+        return counts.ranked(*ranking._replace(natural=natural))
+
+    counting = add_count(recipe, names, True)
+    with _share(counting, "vocabulary", how, ranking._asdict()) as (chunks, team):
+        return team.summed(TokenCounts.of(chunks), finished)
+
+
+def count_labels(recipe: Recipe, column: str) -> dict[str, int]:
+    with _share(add_count(recipe, (column,), True), "vocabulary", Counting(), {}) as (chunks, team):
+        return team.summed(TokenCounts.of(chunks), TokenCounts.to_dict)
+
+
+def first_values(recipe: Recipe, column: str, rows: int = 1000) -> list[pa.Array]:
+    """The column in the first chunks. There are none if looking would use up an iterator."""
+    if any(branch.source.one_shot for branch in recipe.branches):
+        return []
+    parts = []
+    with _share(recipe, "labels", Counting(progress=False), {}) as (chunks, _):
+        for chunk in chunks:
+            parts.append(chunk[column])
+            rows -= len(chunk)
+            if rows <= 0:
+                break
+    return parts
+
+
 def count_tokens(recipe: Recipe, names: tuple[str, ...]) -> TokenCounts:
     with _share(add_count(recipe, names, False), "vocabulary", Counting(), {}) as (chunks, team):
         return team.summed(TokenCounts.of(chunks), lambda counts: counts)

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from ..._base.errors import DataError, listed
+from ..class_names import class_names_in
 from ..decoded import DecodedSource, opened
 from ..files import FileSource, Listing, Paths, found_in
 from ..storage import File
@@ -40,6 +41,11 @@ class ArrowSource(DecodedSource):
     def _names_in(self, file: File) -> Sequence[str] | None:
         with opened(file, 0) as data, _read_as_arrow(file):
             return next((schema.names for schema, _ in _tables(data)), None)
+
+    def class_names(self, column: str) -> tuple[str, ...]:
+        file = self._first_file()
+        with opened(file, 0) as data, _read_as_arrow(file):
+            return next((class_names_in(schema, column) for schema, _ in _tables(data)), ())
 
     def _batches(self, data: BinaryIO, name: str) -> Iterator[pa.RecordBatch]:
         file = self._named(name)

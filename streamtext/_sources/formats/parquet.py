@@ -18,6 +18,7 @@ from ..._base.errors import DataError, Fault, quoted
 from ..._base.json_values import decoded
 from ..._base.names import spelling_of
 from ..base import Block, Records
+from ..class_names import class_names_in
 from ..files import FEW_FILES, FileSource, Paths
 from ..storage import File, Reader
 from ..text.parsing import is_valid, sound_records
@@ -49,6 +50,15 @@ class ParquetSource(FileSource):
         with _opened(file, None) as (parquet, _):
             stored = parquet.schema_arrow.names
         return [*stored, *self._folder_values(file, stored)]
+
+    def class_names(self, column: str) -> tuple[str, ...]:
+        def read(file: File) -> pa.Schema:
+            with _opened(file, None) as (parquet, _):
+                return parquet.schema_arrow
+
+        for file in (each for each in self.files if each.size):
+            return class_names_in(self._memo.get("first schema", partial(read, file)), column)
+        return ()
 
     def _folder_values(self, file: File, stored: Sequence[str]) -> dict[str, str | None]:
         """What folders named like `lang=de` say of the file. Its own columns come first."""

@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from ..._base.arrays import Array, Lists, as_text, is_list, is_number, offsets_of, strings, to_numpy
 from ..._base.errors import quoted
 from ..._text.subword import Engine, SubwordEncoder
+from ..._text.words.classes import IGNORED as IGNORED
 from ..columns import Codec
-
-IGNORED = -100  # the label that torch's losses pass over
 
 
 @dataclass(frozen=True)

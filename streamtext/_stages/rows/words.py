@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Array, Lists, Spans, is_list, strings, to_arrow, with_column
+from ..._base.arrays import Array, Lists, Spans, is_list, is_number, strings, to_arrow, with_column
 from ..._base.errors import RowError, at_least, listed, quoted
 from ..._text.subword import Engine
+from ..._text.words.classes import IGNORED, Classes
 from ..._text.words.counting import TokenCounts
 from ..._text.words.encoder import Encoder, unknown_token
 from ..._text.words.tokenizers import Tokens, UnsplitRows, WordTokenizer
@@ -18,6 +19,7 @@ from ..call import Call
 from ..columns import Column
 from ..recipe import Recipe
 from ..step import Context, Step
+from .labels import absent, cells_of, label_ids, spelt_out, without
 from .subwords import SubwordOptions, add_encode
 
 
@@ -45,16 +47,31 @@ class Tokenize:
     tokenizer: WordTokenizer
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        return with_column(rows, self.column, self.tokenizer(rows[self.column]))
+        return with_column(rows, self.column, self.tokenizer(rows[self.column], context.lenient))
 
 
-def add_to_ids(recipe: Recipe, call: Call, column: str, vocab: Encoder, multi_hot: bool) -> Recipe:
+def is_tokenized(recipe: Recipe, column: str) -> bool:
+    """If so it holds words. Otherwise it may hold words or labels."""
+    made = (call.options["column"] for call in recipe.calls if call.name == "tokenize")
+    return recipe.columns[column].kind == "tokens" or column in made
+
+
+def add_to_ids(
+    recipe: Recipe,
+    call: Call,
+    column: str,
+    vocab: Encoder,
+    multi_hot: bool,
+    names: tuple[str, ...] | None = None,
+) -> Recipe:
     known = recipe.require(call, [column], "text", "tokens", hint="It has ids already.")
     if multi_hot and (vocab.default or 0) not in range(len(vocab.tokens)):
         raise ValueError(f"{call}: the vocabulary is empty, or its default index lies outside it")
     kinds: Mapping[str, Any] = {"tokens": "ids", "text": "label", "unknown": "unknown"}
     kind: Any = "matrix" if multi_hot else kinds[known[column].kind]
-    run = ToIds(column, vocab, multi_hot=multi_hot, words=known[column].kind == "tokens")
+    run = ToIds(
+        column, vocab, multi_hot=multi_hot, words=is_tokenized(recipe, column), names=names or ()
+    )
     ids = replace(known[column], kind=kind, codec=vocab)
     return recipe.with_row_step(Step(call, run, (column,)), known.updated({column: ids}))
 
@@ -66,6 +83,7 @@ class ToIds:
     tokenizer: WordTokenizer | None = None  # set by fusing: the column is still text
     multi_hot: bool = False
     words: bool = False  # otherwise lists may hold words or labels
+    names: tuple[str, ...] = ()  # what the column's numbers stand for
 
     def prepare(self) -> None:
         self.encoder.encode(Spans.of(strings([])))
@@ -73,26 +91,58 @@ class ToIds:
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         array = rows[self.column]
         labels = self.multi_hot or (self.tokenizer is None and not is_list(array.type))
-        if labels and array.null_count:
-            raise ValueError("a label is null. Drop those rows with filter, or fill them with map")
         # Lists of numbers may be ids already, which a default index would swallow in silence.
-        tokens = _tokens(array, self.tokenizer, labels or self.encoder.default is None)
-        ids, unknown = self.encoder.encode(tokens.spans, partial(self._unknown, labels, tokens))
-        if self.multi_hot:
-            return with_column(rows, self.column, self._marked(ids, tokens.offsets))
-        if labels:
-            return with_column(rows, self.column, to_arrow(ids))
+        tags = not self.words and self.tokenizer is None and self.encoder.default is None
+        if labels or tags:
+            return self._labelled(rows, labels, context)
+        tokens = _tokens(array, self.tokenizer, self.encoder.default is None, context.lenient)
+        ids, unknown = self.encoder.encode(tokens.spans, partial(self._unknown_word, tokens))
         context.counts["words"] += len(ids)
         context.counts["unknown_words"] += unknown
         return with_column(rows, self.column, Lists(to_arrow(ids), tokens.offsets).to_arrow())
 
+    @cached_property
+    def _classes(self) -> Classes:
+        return Classes(self.encoder.tokens.to_pylist(), self.names)
+
+    def _labelled(self, rows: pa.RecordBatch, labels: bool, context: Context) -> pa.RecordBatch:
+        """Unless they are `labels` for whole rows, they are lists of tags or of words."""
+        array = rows[self.column]
+        cells, offsets = cells_of(array)
+        ids = self._as_written(cells)
+        faults = absent(array) if labels else {}
+        if ids is None:
+            ids, bad = label_ids(cells, offsets, self._classes, partial(self._unknown, labels))
+            faults |= bad
+        if self.multi_hot:
+            column = self._marked(ids, offsets)
+        elif labels:
+            column = to_arrow(ids)
+        else:
+            context.counts["words"] += len(ids)
+            column = Lists(to_arrow(ids), offsets).to_arrow()
+        return without(with_column(rows, self.column, column), faults, context)
+
+    def _as_written(self, cells: pa.Array) -> Array | None:
+        """The ids, if the vocabulary has one for each label just as it is spelt."""
+        if self.names:
+            return None
+        spans = Spans.of(spelt_out(cells)).padded()
+        try:
+            return self.encoder.encode(spans, lambda token, _: KeyError(token))[0]
+        except KeyError:
+            return None
+
     def _marked(self, ids: Array, offsets: Array) -> pa.Array:
         marks = np.zeros((len(offsets) - 1, len(self.encoder.tokens)), np.float32)
-        marks[np.repeat(np.arange(len(marks)), np.diff(offsets)), ids] = 1
+        real = ids != IGNORED
+        marks[np.repeat(np.arange(len(marks)), np.diff(offsets))[real], ids[real]] = 1
         return pa.FixedSizeListArray.from_arrays(to_arrow(marks.ravel()), marks.shape[1])
 
-    def _unknown(self, is_label: bool, tokens: Tokens, token: str, number: int) -> RowError:
-        row = int(tokens.offsets.searchsorted(number, "right")) - 1
+    def _unknown_word(self, tokens: Tokens, token: str, number: int) -> RowError:
+        return self._unknown(False, token, int(tokens.offsets.searchsorted(number, "right")) - 1)
+
+    def _unknown(self, is_label: bool, token: str, row: int) -> RowError:
         remedy = "the vocabulary from all the rows, before any split, or drop these with filter"
         if is_label:
             known = listed(self.encoder.tokens.to_pylist(), 10) or "nothing"
@@ -119,7 +169,10 @@ class CountTokens:
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
         counts = TokenCounts()
         for name, tokenizer in self.columns.items():
-            counts.add(_tokens(rows[name].drop_null(), tokenizer, self.labels).spans)
+            column = rows[name].drop_null()
+            if self.labels and tokenizer is None:
+                column = cells_of(column).values
+            counts.add(_tokens(column, tokenizer, self.labels, False).spans)
         return counts.to_arrow()
 
 
@@ -135,11 +188,15 @@ def count_values(column: str, rows: pa.RecordBatch, context: Context) -> pa.Reco
     return pa.RecordBatch.from_struct_array(values.value_counts())
 
 
-def _tokens(array: pa.Array, tokenizer: WordTokenizer | None, labels: bool) -> Tokens:
-    """Whole numbers and booleans are spelt out: in lists, only if those may hold `labels`."""
+def _tokens(
+    array: pa.Array, tokenizer: WordTokenizer | None, labels: bool, lenient: bool
+) -> Tokens:
+    """Numbers and booleans are spelt out: in lists, only if those may hold `labels`."""
     if tokenizer is not None:
-        return tokenizer.split(array)
-    kind = array.type.value_type if labels and is_list(array.type) else array.type
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-        array = array.cast(pa.list_(pa.string()) if is_list(array.type) else pa.string())
+        return tokenizer.split(array, lenient)
+    if not is_list(array.type):
+        return Tokens.of(spelt_out(array))
+    if labels and is_number(array.type.value_type):
+        cells, offsets = Lists.of(array)
+        return Tokens.of(Lists(spelt_out(cells), offsets).to_arrow())
     return Tokens.of(array)

@@ -21,6 +21,7 @@ from ..._base.arrays import (
 )
 from ..._base.jit import kernel
 from ..table import TokenTable
+from .classes import are_numbered
 
 
 class Ranking(NamedTuple):
@@ -66,6 +67,14 @@ class TokenCounts:
     def to_arrow(self) -> pa.RecordBatch:
         tokens, counts = self._table.tokens().cast(pa.string()), self._counts[: self._table.size]
         return pa.RecordBatch.from_arrays([tokens, to_arrow(counts)], ["token", "count"])
+
+    def to_dict(self) -> dict[str, int]:
+        return dict(zip(*self.to_arrow().to_pydict().values(), strict=True))
+
+    def are_numbered(self) -> bool:
+        """Whether the tokens are whole numbers. The first few settle it for words."""
+        tokens = self._table.tokens().cast(pa.string())
+        return are_numbered(tokens[:100].to_pylist()) and are_numbered(tokens.to_pylist())
 
     def ranked(
         self,

@@ -17,6 +17,8 @@ UNK, PAD = "<unk>", "<pad>"
 class Encoder:
     """A vocabulary as it stood at one moment, in the form that kernels use."""
 
+    of_classes = False  # it was just built from labels, by the rule that numbers them
+
     @classmethod
     def of_distinct(cls, tokens: pa.Array) -> "Encoder":
         return cls(tokens, _index(tokens, UNK))

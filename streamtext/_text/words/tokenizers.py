@@ -20,6 +20,10 @@ _ENGLISH_TOKEN = re.compile(r"[^\s'.,()!?;:]+|['.,()!?]")
 
 _LONG_ROW = 32  # bytes: more than a word, and about ten Chinese characters
 _JUDGED_ROWS = 64  # of each block
+_NO_SPACES = (
+    'For text without spaces, such as Chinese, use "characters", a subword tokenizer or a function'
+    " that finds the words."
+)
 
 
 def basic_english(text: str) -> list[str]:
@@ -68,12 +72,16 @@ class Tokens(NamedTuple):
 
 
 class UnsplitRows:
-    """Warns, once, if most of the text at a block's start is in long rows of a single token."""
+    """Notices if most of the text at a block's start is in long rows of a single token.
+
+    That is an error where English rules met another script. A rule that the user chose gives what
+    was asked for, and so gets one warning.
+    """
 
     def __init__(self, label: str) -> None:
         self._label, self._warned = label, Memo[None]()
 
-    def check(self, texts: Spans, offsets: Array) -> None:
+    def check(self, texts: Spans, offsets: Array, strict: bool = False) -> None:
         offsets = offsets[: _JUDGED_ROWS + 1]
         single = offsets[1:] - offsets[:-1] == 1
         if not single.any():
@@ -82,17 +90,15 @@ class UnsplitRows:
         long = np.flatnonzero(single & (sizes >= _LONG_ROW))
         if 2 * sizes[long].sum() > sizes.sum():
             first = texts.data[texts.starts[long[0]] :][:_LONG_ROW]
+            if strict and len(long) > 2 and not first.tobytes().isascii():
+                raise ValueError(f"it leaves long rows as a single token. {_NO_SPACES}")
             # A block may be one row, and one web address says nothing of the rest.
             if len(long) > 2 or not first.tobytes().isascii():
                 self._warned.get(None, self._warn)
 
     def _warn(self) -> None:
         cause = f"{self._label} leaves long rows as a single token."
-        remedy = (
-            'For text without spaces, such as Chinese, use "characters", a subword tokenizer or'
-            " a function that finds the words."
-        )
-        warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
+        warnings.warn(DataWarning._of(cause, cause, _NO_SPACES), stacklevel=1)
 
 
 @dataclass(frozen=True)
@@ -102,15 +108,15 @@ class WordTokenizer:
     ngrams: int = 1
     unsplit: UnsplitRows | None = field(default=None, compare=False, repr=False)
 
-    def __call__(self, texts: pa.Array) -> pa.Array:
+    def __call__(self, texts: pa.Array, lenient: bool = True) -> pa.Array:
         if isinstance(self.rule, str):
-            return self.split(texts).to_arrow()
+            return self.split(texts, lenient).to_arrow()
         rows = _call_on_each(self.rule, texts, self.lower)
         if self.unsplit:
             self.unsplit.check(Spans.of(as_text(texts)), Lists.of(rows).offsets)
         return Tokens.of(rows).with_ngrams(self.ngrams).to_arrow() if self.ngrams > 1 else rows
 
-    def split(self, texts: pa.Array) -> Tokens:
+    def split(self, texts: pa.Array, lenient: bool = True) -> Tokens:
         """Apply a built-in rule. A null text has no tokens."""
         source = Spans.of(as_text(texts)).padded()
         english, words = self.rule == "basic_english", self.rule != "characters"
@@ -127,7 +133,7 @@ class WordTokenizer:
         else:
             splitting.split_characters(text, row_ends, starts, ends, offsets)
         if self.unsplit:
-            self.unsplit.check(source, offsets)
+            self.unsplit.check(source, offsets, strict=english and not lenient)
         spans = Spans.over(text, starts[: offsets[-1]], ends[: offsets[-1]])
         return Tokens(spans, frozen(offsets)).with_ngrams(self.ngrams)
 
