@@ -49,7 +49,7 @@ class DataPipe(RowMethods, BatchMethods):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self._link = direct.WorkerLink()
+        self._link = direct.WorkerLink.of(recipe)
 
     def _with(self, call: Call) -> "DataPipe":
         return DataPipe(extended(self._recipe, call))

@@ -43,7 +43,7 @@ def measure(
     nothing.set_default_index(0)
     for name in names:
         pipe = (pipe.tokenize(name, tokenizer) if tokenizer else pipe).to_ids(name, nothing)
-    pipe = pipe.shuffle()
+    pipe = pipe.shuffle(spill=False)
     batches = {
         "shuffled": list(_batch_lengths(pipe.batch(batch_size), names)),
         "bucketed": list(_batch_lengths(pipe.bucket_by_length(names, batch_size), names)),

@@ -34,7 +34,7 @@ from .._stages.lineage import Lineage
 from .._stages.recipe import Branch, Cache
 from .._stored import caches
 from .._stored.problems import problem_of
-from .fetch import Marked
+from .fetch import Marked, mark_last
 
 _SUFFIX = ".arrow"
 _ABANDONED_AFTER, _RECOUNT_AFTER = 3600, 60  # seconds
@@ -95,6 +95,19 @@ class Miss:
 
     def __call__(self) -> Records:
         return self.decode()
+
+
+def blocks_of(
+    branch: Branch, runs: range, block_size: int, start: int = 0, *, cached: bool = True
+) -> Generator[Marked, None, None]:
+    """A bundle's blocks on the caller's thread, from the cache if there is one."""
+
+    def read_from(first: int) -> Generator[Marked, None, None]:
+        return mark_last(branch.source.read_bundle(runs, block_size), first, threading.Event())
+
+    if cached and branch.cache:
+        return through_cache(branch, runs, start, block_size, read_from)
+    return read_from(start)
 
 
 def through_cache(

@@ -7,9 +7,10 @@ import ctypes
 import multiprocessing.context
 import multiprocessing.reduction
 import multiprocessing.sharedctypes
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -20,20 +21,34 @@ from .driver import Driver, Options
 from .plan import Part
 from .processes import plain_worker_info
 from .ranks.exchange import Ranks
+from .spill.choice import may_spill
+from .spill.folders import new_keeper, root_for
 from .trainers import refuse_second_sharding
 from .work import Workers
 
 
 class WorkerLink:
-    """What a DataLoader's workers need from their parent: the epoch, and the rank."""
+    """What a DataLoader's workers need from their parent: the epoch, the rank and a keeper."""
 
-    def __init__(self, epoch: Any = 0, ranks: Ranks | None = None) -> None:
+    def __init__(
+        self,
+        spill_roots: Collection[Path] = (),
+        epoch: Any = 0,
+        ranks: Ranks | None = None,
+        keeper: str | None = None,
+    ) -> None:
+        self._roots = spill_roots
+        self.keeper = keeper or new_keeper(self, spill_roots)
         # In shared memory, as persistent workers never see a changed attribute.
         shared = not isinstance(epoch, int)
         self._epoch = (
             epoch if shared else multiprocessing.sharedctypes.RawValue(ctypes.c_int64, epoch)
         )
         self._ranks = ranks
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "WorkerLink":
+        return cls({root_for(each.spill) for each in recipe.branches if may_spill(recipe, each)})
 
     @property
     def epoch(self) -> int:
@@ -51,13 +66,13 @@ class WorkerLink:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned worker has no process group to ask.
-        return WorkerLink, (self.epoch, self.ranks._replace(group=None))
+        return WorkerLink, (self._roots, self.epoch, self.ranks._replace(group=None))
 
     def _for_worker(self) -> tuple[Any, ...]:
         """Only multiprocessing's own pickler can share memory, and only as it starts a process."""
         if multiprocessing.context.get_spawning_popen() is None:
             return self.__reduce__()
-        return WorkerLink, (self._epoch, self.ranks._replace(group=None))
+        return WorkerLink, (self._roots, self._epoch, self.ranks._replace(group=None), self.keeper)
 
 
 multiprocessing.reduction.register(WorkerLink, WorkerLink._for_worker)
@@ -75,6 +90,7 @@ class PipeIterator(Iterator[Any]):
             start_workers=partial(Workers, threads=1) if worker else Workers,
             part=Part(ranks.rank * workers + number, ranks.world * workers),
             lanes=1,
+            keeper=link.keeper if worker else None,
         )
         recipe = replace(recipe, limits=recipe.limits.divided(number, workers))
         self._driver = Driver(recipe, options, link.epoch)

@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from time import perf_counter
@@ -24,6 +24,8 @@ from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
 from .reporting import tracing
 from .reporting.stats import DELIVERED, progress_bar
+from .spill.choice import with_spills
+from .spill.store import open_spills
 from .state import LanePosition, Position, States, place_of
 from .trainers import holds_a_batch_back, refuse_second_sharding
 from .work import Workers
@@ -41,6 +43,7 @@ class Options:
     progress: bool = False
     title: str | None = None  # of the progress bar, in place of the epoch
     timeout: float | None = None
+    keeper: str | None = None  # of the spills, if they are to outlive this process
 
 
 @dataclass(slots=True)
@@ -117,7 +120,7 @@ class Driver:
 
     def upcoming(self) -> Position:
         """Where the next loop starts, with its sizes and lanes chosen."""
-        return self._settled(self._iteration.following())
+        return self.settled(self._iteration.following())
 
     def start_at(self, position: Position) -> None:
         self._iteration, self._outer = _Iteration(position), None
@@ -145,7 +148,7 @@ class Driver:
         """After a loop has ended, `roll_over` gives the next epoch's start, not this one's end."""
         now = self._now
         position = self._iteration.following() if now.ended and roll_over else now.position()
-        return self._states.write(self._settled(position))
+        return self._states.write(self.settled(position))
 
     def load_state_dict(self, state: Mapping[str, Any], on_change: str = "raise") -> None:
         saved = self._states.read(state)
@@ -160,9 +163,14 @@ class Driver:
             )
         self.start_at(position)
 
-    def _settled(self, position: Position) -> Position:
-        if position.lanes:
+    def settled(self, position: Position) -> Position:
+        """With its lanes, sizes and spills chosen. It may read a little, but spills nothing."""
+        position = position if position.lanes else self._with_lanes(position)
+        if all(each.spilled is not None for each in position.sizes):
             return position
+        return position._replace(sizes=with_spills(position.recipe or self.recipe, position.sizes))
+
+    def _with_lanes(self, position: Position) -> Position:
         sizes = default_sizes(self.recipe)
         lanes = self.options.lanes or default_lanes(self.recipe, sizes, self.options.ranks().world)
         sizes = default_sizes(self.recipe, lanes * self.options.part.of)
@@ -196,7 +204,7 @@ class Driver:
                 if steps == 0:
                     raise DataError(self._nothing_to_repeat())
                 other_recipe = start.recipe is not None
-                now.start = start = start._replace(step=steps).repeated()
+                now.start = start = self.settled(start._replace(step=steps).repeated())
                 if other_recipe:
                     workers.close()
                     workers = self._get_workers(stack, start)
@@ -230,12 +238,14 @@ class Driver:
         recipe = start.recipe or self.recipe
         plan = Plan(recipe, start.sizes, start.epoch, len(start.lanes), options.part, self._warned)
         exchange = Exchange.open(ranks, options.rank_timeout)
-        epoch = Epoch(plan, start, ranks, exchange, options.uneven, counts, options.timeout)
         delivered = [f"{DELIVERED}{n}" for n in range(len(self.recipe.branches))]
         title = options.title or f"epoch {start.epoch}"
         try:
             if exchange:
                 exchange.agree(self._facts(start))
+            # Before anything that has a time limit.
+            plan = replace(plan, spills=open_spills(recipe, start.sizes, options.keeper))
+            epoch = Epoch(plan, start, ranks, exchange, options.uneven, counts, options.timeout)
             with (
                 progress_bar(self.recipe, title, options.progress) as show,
                 closing(epoch.run(workers)) as steps,

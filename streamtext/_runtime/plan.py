@@ -1,17 +1,17 @@
 """An epoch's plan: how each source's runs are dealt into lanes. It needs only listed sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from .._base.arrays import Array
 from .._base.randomness import GOLDEN, key, permutation
 from .._base.threads import Memo
-from .._sources.base import Source
-from .._stages.recipe import Recipe
+from .._sources.base import Block, Source
+from .._stages.recipe import Branch, Recipe
 
 _FEWEST_BLOCKS_PER_LANE = 16
 
@@ -31,10 +31,23 @@ class Sizes(NamedTuple):
     small: bool = False  # whole blocks would not divide it evenly among the lanes of a mix
     number: int | None = None  # its place in the mix that began this epoch, if that has changed
     limits_rows: bool = True  # tiny rows end a window early. A state may say that they did not
+    spilled: tuple[int, ...] | None = ()  # the bundles dealt by the block. None until it is chosen
 
     def anew(self) -> "Sizes":
         """Without what held for one epoch alone."""
-        return Sizes(self.block, self.window, self.bundle, self.small)
+        return Sizes(self.block, self.window, self.bundle, self.small, spilled=None)
+
+
+class Spilled(Protocol):
+    """A bundle whose blocks can be read in any order."""
+
+    sizes: Array
+
+    def read(self, branch: Branch, number: int) -> Generator[tuple[Block | None, bool], None, None]:
+        """One block, marked as a run's last."""
+
+
+Spills = Mapping[int, Mapping[int, Spilled]]  # by branch, and then by bundle
 
 
 class Part(NamedTuple):
@@ -52,9 +65,14 @@ def default_sizes(recipe: Recipe, all_lanes: int = 1) -> tuple[Sizes, ...]:
         block, shared = source.block_size(source.window_size), all_lanes > 1 and bool(recipe.mix)
         size = source.unpacked_size() if source.unit == "B" else source.size()
         small = shared and source.sized and size // block < _SMALL_BLOCKS_PER_LANE * all_lanes
-        return Sizes(block, source.window_size, source.bundle_size(), small)
+        return Sizes(block, source.window_size, source.bundle_size(), small, spilled=None)
 
     return tuple(of(branch.source) for branch in recipe.branches)
+
+
+def bundle_sizes(source: Source, sizes: Sizes, bundles: Sequence[int]) -> Array:
+    listed = source.runs(sizes.block)
+    return np.add.reduceat(listed, bundles[:-1]) if sizes.bundle > 1 else listed
 
 
 def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
@@ -143,6 +161,7 @@ class Plan:
     lanes: int
     part: Part = field(default_factory=Part)
     warned: dict[str, object] | None = None  # what a loader has said once. A scan says nothing
+    spills: Spills = field(default_factory=dict)
 
     @cached_property
     def _memo(self) -> Memo[Any]:
@@ -196,6 +215,24 @@ class Plan:
         """The source's runs that a share has as one."""
         return range(*self._bundles(branch)[bundle : bundle + 2])
 
+    def piece(self, branch: int, run: int) -> tuple[int, int] | None:
+        """The bundle and the block that a share's run stands for, if that bundle is spilled.
+
+        Its first block keeps the bundle's number, and the others are numbered after all bundles.
+        """
+        spills = self.spills.get(branch)
+        if not spills:
+            return None
+        if run in spills:
+            return run, 0
+        later = run - (len(self._bundles(branch)) - 1)
+        for bundle, spill in spills.items():
+            count = max(len(spill.sizes) - 1, 0)
+            if 0 <= later < count:
+                return bundle, later + 1
+            later -= count
+        return None
+
     def _bundles(self, branch: int) -> Sequence[int]:
         source, sizes = self.recipe.branches[branch].source, self.sizes[branch]
         return self._memo.get(
@@ -204,8 +241,12 @@ class Plan:
 
     def _deal(self, branch: int, cycle: int) -> Deal:
         source, block_size = self.recipe.branches[branch].source, self.sizes[branch].block
-        seed, sizes = self.seed("runs", self.number(branch), cycle), source.runs(block_size)
-        if self.sizes[branch].bundle > 1:
-            sizes = np.add.reduceat(sizes, self._bundles(branch)[:-1])
+        seed = self.seed("runs", self.number(branch), cycle)
+        sizes = bundle_sizes(source, self.sizes[branch], self._bundles(branch))
+        for bundle, spill in self.spills.get(branch, {}).items():
+            if len(spill.sizes):  # its blocks divide its listed size among them
+                parts = spill.sizes * (sizes[bundle] / max(spill.sizes.sum(), 1))
+                sizes = np.concatenate([sizes, np.ceil(parts[1:]).astype(np.int64)])
+                sizes[bundle] = np.ceil(parts[0])
         unshared = None if self.sizes[branch].small else source.listed_block_size(block_size)
         return Deal(sizes, seed, unshared)

@@ -20,7 +20,6 @@ from .fetch import BlockInfo, FetchPool, Marked, fetch_blocks, mark_last
 from .mixing.repeats import memo_for_repeats
 from .plan import Plan
 from .reporting.blocks import Reporter
-from .reporting.long_runs import LongRuns
 from .reporting.tracing import origins_of
 from .state import Cursor
 from .work import Outcome, Workers
@@ -100,14 +99,14 @@ class Feed:
         owner = plan.global_lane(self._lane) if plan.recipe.branches[branch].source.sharded else 0
         place = (plan.recipe.seed, plan.epoch, plan.number(branch), cursor.cycle, owner)
         share = plan.share(branch, self._lane, cursor.cycle)
-        long_runs = LongRuns(plan, branch, share)
         size = plan.sizes[branch].block
         blocks = fetch_blocks(
             share, cursor, plan.open_runs, size, self._open, self._pool, self._allowance
         )
         with closing(blocks):
             for block, info, after in blocks:
-                long_runs.note(info.bundle, block)
+                if piece := plan.piece(branch, info.bundle):
+                    info = info._replace(bundle=piece[0], number=piece[1])
                 future = self._workers.submit(branch, block, (*place, info.bundle, info.number))
                 yield _Pending(after, (info, future), max(block.size, self._crowded))
                 self._submitted.append((future, block.size))
@@ -128,6 +127,9 @@ class Feed:
     def _open(self, bundle: int, start: int) -> Generator[Marked, None, None]:
         branch = self._plan.recipe.branches[self._branch]
         block_size = self._plan.sizes[self._branch].block
+        if piece := self._plan.piece(self._branch, bundle):
+            yield from self._plan.spills[self._branch][piece[0]].read(branch, piece[1])
+            return
         runs = self._plan.runs_in(self._branch, bundle)
 
         def read_from(first: int) -> Generator[Marked, None, None]:

@@ -185,10 +185,15 @@ class States:
 def place_of(position: Position) -> dict[str, Any]:
     return {
         **{name: getattr(position, name) for name in _COUNTS},
-        "sizes": [each._asdict() for each in position.sizes],
+        "sizes": [_sizes_as_fields(each) for each in position.sizes],
         "lanes": [lane_to_text(lane) for lane in position.lanes],
         "ends": [extent_to_text(lane.extent) for lane in position.lanes],
     }
+
+
+def _sizes_as_fields(sizes: Sizes) -> dict[str, Any]:
+    """Most sources spill nothing, and a mix may have thousands."""
+    return {name: each for name, each in sizes._asdict().items() if name != "spilled" or each}
 
 
 def _identity(fields: Mapping[str, Any]) -> Identity:
@@ -210,7 +215,7 @@ def _difference(was: Identity, now: Identity) -> str | None:
 
 def _position(fields: Mapping[str, Any]) -> Position:
     counts: dict[str, Any] = {name: _whole(fields[name], 0) for name in _COUNTS}
-    sizes = tuple(Sizes(**each) for each in fields["sizes"])
+    sizes = tuple(_sizes(**each) for each in fields["sizes"])
     for each in sizes:
         _whole(min(each.block, each.window, each.bundle), 1)
     lanes = tuple(map(lane_from_text, fields["lanes"], fields["ends"]))
@@ -222,6 +227,10 @@ def _position(fields: Mapping[str, Any]) -> Position:
     ):
         raise ValueError("the lanes are incomplete")
     return Position(**counts, sizes=sizes, lanes=lanes)
+
+
+def _sizes(spilled: Sequence[int] = (), **others: Any) -> Sizes:
+    return Sizes(**others, spilled=tuple(_whole(each, 0) for each in spilled))
 
 
 def _whole(value: Any, least: int) -> int:

@@ -138,6 +138,10 @@ class FileSource(Source):
         index = int(first.searchsorted(run, "right")) - 1
         return self.files[index], run - int(first[index])
 
+    def files_of(self, run: int, block_size: int) -> list[File]:
+        """Those that a long run is read from."""
+        return [self.locate(run, block_size)[0]]
+
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         """JSON values that name the run and its file's version, to key a cache. See `setting`."""
         file, part = self.locate(run, block_size)

@@ -15,6 +15,7 @@ from .._sources.base import Source
 _INCIDENTAL_STAGES = {"cache", "pin_memory", "to", "take", "repeat"}
 _INCIDENTAL_OPTIONS = {
     "mix": {"names"},
+    "shuffle": {"spill"},  # a state says by itself what its epoch spills
     "tokenize": {"engine"},
     "tokenize_chat": {"form"},
     "map": {"on_rows"},

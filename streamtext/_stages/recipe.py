@@ -39,6 +39,7 @@ class Branch:
     splits: tuple[Split, ...] = ()
     steps: tuple[RowStep, ...] = ()
     cache: Cache | None = None
+    spill: bool | str = True  # whether a shuffle may keep its long runs on disk, or where
 
 
 class Mix(NamedTuple):

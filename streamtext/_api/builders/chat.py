@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ..._stages.batches.preferences import SIDES
 from ..._stages.call import Call
 from ..._stages.rows.chats import Form
+from ..._stages.windows.shuffle import Spill
 from ..._text.chat import forms
 from ..._text.chat.tokenizer import ChatTokenizer
 from ..pipe import DataPipe
@@ -39,6 +40,7 @@ def chat_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,
@@ -107,6 +109,7 @@ def preference_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,

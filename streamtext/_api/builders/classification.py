@@ -6,6 +6,7 @@ from typing import Any, Literal
 from ..._base.errors import one_of
 from ..._base.names import as_names
 from ..._stages.call import Call
+from ..._stages.windows.shuffle import Spill
 from ..._text.subword import is_subword
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
@@ -39,6 +40,7 @@ def classification_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,

@@ -8,6 +8,7 @@ import torch
 
 from ..._base.errors import one_of
 from ..._stages.call import Call
+from ..._stages.windows.shuffle import Spill
 from ..pipe import DataPipe
 from . import head
 from .tail import Device, Tail, builder
@@ -36,6 +37,7 @@ def language_model_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,

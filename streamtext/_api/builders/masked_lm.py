@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ..._stages.windows.shuffle import Spill
 from ..pipe import DataPipe
 from . import head
 from .tail import Device, Overlong, Tail, builder
@@ -27,6 +28,7 @@ def masked_lm_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,

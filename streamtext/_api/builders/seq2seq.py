@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..._sources.files import Paths
+from ..._stages.windows.shuffle import Spill
 from ..pipe import DataPipe
 from ..readers.texts import read_parallel
 from . import head
@@ -29,6 +30,7 @@ def seq2seq_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ..._stages.windows.shuffle import Spill
 from ..pipe import DataPipe
 from ..vocab import Vocab
 from . import head, labelling
@@ -28,6 +29,7 @@ def tagging_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,

@@ -12,6 +12,7 @@ import torch
 from ..._base.errors import at_least, one_of
 from ..._base.names import name_of
 from ..._stages.call import Call, named, snapshot
+from ..._stages.windows.shuffle import Spill
 from ..pipe import DataPipe
 from ..readers.choosing import READERS, options_of
 
@@ -21,7 +22,7 @@ Device = torch.device | str | None
 Overlong = Literal["cut", "drop"]
 
 # These do not decide the batches, or else a state knows them in another way.
-_UNRECORDED = {"source", "device", "cache", "storage_options", "window_size"}
+_UNRECORDED = {"source", "device", "cache", "spill", "storage_options", "window_size"}
 
 
 def builder(build: Callable[P, DataPipe]) -> Callable[P, DataPipe]:
@@ -75,6 +76,7 @@ class Tail:
     lengths: Iterable[int] | None
     keep_order: bool | None
     shuffle: bool
+    spill: Spill
     seed: int
     device: Device
 
@@ -112,7 +114,11 @@ class Tail:
         return pipe
 
     def shuffled(self, pipe: DataPipe) -> DataPipe:
-        return pipe.shuffle(self.seed) if self.shuffle and not self.keep_order else pipe
+        return (
+            pipe.shuffle(self.seed, spill=self.spill)
+            if self.shuffle and not self.keep_order
+            else pipe
+        )
 
     def batched(self, pipe: DataPipe, columns: Sequence[str]) -> DataPipe:
         """For padding: in the source's order, or else by length."""

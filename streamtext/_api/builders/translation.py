@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._base.errors import at_least
 from ..._sources.files import Paths
+from ..._stages.windows.shuffle import Spill
 from ..._text.subword import is_subword
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
@@ -41,6 +42,7 @@ def translation_pipeline(
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
+    spill: Spill = True,
     seed: int = 0,
     device: Device = None,
     **read_options: Any,

@@ -8,12 +8,16 @@ from typing_extensions import Self
 from ..._base.names import as_names
 from ..._stages.windows.bucket import ascending
 from ..._stages.windows.pack.rows import padding_of
+from ..._stages.windows.shuffle import Spill
 from .base import BasePipe, Names, Side
 
 
 class BatchMethods(BasePipe):
-    def shuffle(self, seed: int = 0) -> Self:
+    def shuffle(self, seed: int = 0, *, spill: Spill = True) -> Self:
         """Read blocks in a random order and shuffle each window's rows, anew in each epoch.
+
+        A large file that can be read only from its start is first unpacked to a temporary folder,
+        or to the folder `spill`. `spill=False` streams it, which suits rows in random order.
 
         >>> sorted(row["text"] for row in st.from_iterable(["b", "c", "a"]).shuffle(seed=1))
         ['a', 'b', 'c']

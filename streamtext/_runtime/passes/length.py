@@ -56,6 +56,7 @@ class Length:
         recipe, ranks = driver.recipe, driver.options.ranks()
         random = any(step.random for step in (*recipe.row_steps, *recipe.window_steps))
         epoch = start.epoch if random or recipe.seed is not None else None
+        start = driver.settled(start)
         key = (epoch, tuple(start.sizes), len(start.lanes), ranks.rank, ranks.world)
         if key not in self._steps:
             self._steps[key] = count_steps(driver, start)

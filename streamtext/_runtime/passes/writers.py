@@ -22,6 +22,8 @@ from ..._stages.windows.window import Grouping, Rows
 from ..plan import Part, Plan, default_sizes
 from ..ranks.exchange import Ranks
 from ..ranks.team import Team
+from ..spill.choice import with_spills
+from ..spill.store import open_spills
 from ..window import Lane
 from ..work import Workers
 from .one_lane import from_one_lane
@@ -69,7 +71,9 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         team.agree(lambda: facts | {"folder": str(output), "format": label})
         prefix = team.from_rank(0, "prefix", output.begin)
         names, rows = list[str](), 0
-        plan = Plan(recipe, default_sizes(recipe, world), epoch, lanes=1, part=Part(rank, world))
+        sizes = with_spills(recipe, default_sizes(recipe, world))
+        spills = open_spills(recipe, sizes, progress=writing.progress)
+        plan = Plan(recipe, sizes, epoch, lanes=1, part=Part(rank, world), spills=spills)
         workers = partial(Workers, recipe, writing.processes, epoch=epoch)
         take = partial(_rows, plan, writing.shard_size)
         with closing(from_one_lane(plan, take, workers, "writing", writing.progress)) as slices:

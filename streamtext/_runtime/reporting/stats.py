@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -62,27 +62,31 @@ class Stats:
         )
 
 
-@contextmanager
-def progress_bar(
-    recipe: Recipe, title: str, wanted: bool
-) -> Iterator[Callable[[float], None] | None]:
-    """Yield a function that takes the amount done, or None if no one would see a bar."""
+Show = Callable[[float], None] | None
+
+
+def progress_bar(recipe: Recipe, title: str, wanted: bool) -> AbstractContextManager[Show]:
+    """Rank 0's bar for a pass over the sources."""
     if not (wanted and _is_watched(sys.stderr) and Ranks.of().rank == 0):
-        yield None
-        return
+        return nullcontext()
     sources = [branch.source for branch in recipe.branches]
     total = sum(each.size() for each in sources) if all(each.sized for each in sources) else None
+    return bar_of(title, total, sources[0].unit, wanted)
+
+
+@contextmanager
+def bar_of(title: str, total: int | None, unit: str, wanted: bool) -> Iterator[Show]:
+    """Yield a function that takes the amount done, or None if no one would see a bar."""
+    if not (wanted and _is_watched(sys.stderr)):
+        yield None
+        return
     bars: list[Any] = []
 
     def show(done: float) -> None:
         done = min(round(done), total or round(done))
         if not bars:
             # Begun at the first report, as a resumed epoch's leap to its place is not its speed.
-            bars.append(
-                stack.enter_context(
-                    _bar(desc=title, total=total, unit=sources[0].unit, initial=done)
-                )
-            )
+            bars.append(stack.enter_context(_bar(desc=title, total=total, unit=unit, initial=done)))
         bars[0].update(max(done - bars[0].n, 0))
 
     with ExitStack() as stack:

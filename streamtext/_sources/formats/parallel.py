@@ -74,6 +74,9 @@ class ParallelSource(EncodedSource):
             "digest": "".join(side["digest"] for side in sides),
         }
 
+    def files_of(self, run: int, block_size: int) -> list[File]:
+        return list(self._partners(self.locate(run, block_size)[0]).values())
+
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         return [side.run_identity(run, block_size) for side in self._sides.values()]
 
