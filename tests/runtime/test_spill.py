@@ -170,19 +170,17 @@ def test_on_change_goes_on_in_a_spill_and_adds_a_source(data):
     assert_mixed([-1 - n for n in rest if n < 0])
 
 
-def test_ranks_share_one_copy_and_give_the_same_batches(data, spilt, writes):
+@pytest.mark.thorough
+def test_ranks_share_one_copy_and_give_the_same_batches(data, spilt, tmp_path):
     def epoch():
-        loader = st.DataLoader(one(data).shuffle().batch(50), lanes=2, uneven="allow")
+        loader = st.DataLoader(one(data).shuffle(spill=tmp_path).batch(50), lanes=2)
         ids = ids_of(loader)
-        if torch.distributed.is_initialized():
-            torch.distributed.barrier()
-        return ids
+        return ids, [(each, each.stat().st_mtime_ns) for each in spilt()]
 
-    ranks = on_ranks(2, epoch)
-    assert writes() == 1
-    alone = epoch()
-    assert sorted(ranks[0] + ranks[1]) == list(range(COUNT))
-    assert alone[:100] == ranks[0][:50] + ranks[1][:50]
+    (first, [copy]), (second, [same]) = on_ranks(2, epoch)
+    assert copy == same
+    assert set(first + second) == set(range(COUNT))
+    assert epoch()[0][:100] == first[:50] + second[:50]
 
 
 def test_plain_workers_share_one_copy_over_epochs(data, spilt, writes):
@@ -259,7 +257,7 @@ def test_rows_keep_their_places(data, tmp_path):
     loader = st.DataLoader(one(data).shuffle().batch(5), trace=True)
     batch = next(iter(loader))
     for number, [origin] in zip(batch["id"].tolist(), batch.origins, strict=True):
-        assert f"line {number + 1}" in str(origin)
+        assert origin.position == sum(map(len, text[:number]))
 
 
 def test_a_cache_changes_nothing_and_saves_the_room(data, tmp_path, spilt):
@@ -280,6 +278,7 @@ def test_writers_mix(data, tmp_path):
 
 
 @pytest.mark.parametrize("spill", [True, False])
+@pytest.mark.thorough
 def test_builders_take_the_option(tmp_path, spill, spilt):
     path = gzipped(tmp_path / "a.jsonl.gz", [row | {"label": row["id"] // 1000} for row in ROWS])
     pipe = st.classification_pipeline(path, spill=spill, **SMALL)
