@@ -79,15 +79,19 @@ def with_names(corpus: Corpus, format: str | None) -> Corpus:
     rows = [line.split("\t") for line in lines if line.strip()]
     if len(rows) < 2 or len(set(map(len, rows))) > 1 or len(rows[0]) < 2 or not all(rows[0]):
         return corpus
-    table = replace(corpus, format="csv")
+    if corpus.format == "csv" and not _lacks_header(corpus):
+        return corpus
+    names = [f"column_{place + 1}" for place in range(len(rows[0]))]
+    doubt = "The first row is taken for a record. If it is the header, pass --skip-lines 0."
+    return replace(corpus, format="csv", doubts=[doubt]).with_options(names=names)
+
+
+def _lacks_header(corpus: Corpus) -> bool:
     try:
-        table.describe()
+        corpus.describe()
     except DataError as error:
-        if LIKE_DATA in str(error):
-            names = [f"column_{place + 1}" for place in range(len(rows[0]))]
-            doubt = "The first row is taken for a record. If it is the header, pass --skip-lines 0."
-            return replace(table, doubts=[doubt]).with_options(names=names)
-    return corpus
+        return LIKE_DATA in str(error)
+    return False
 
 
 def sampled(corpus: Corpus, size: int) -> tuple[Corpus, Sample]:

@@ -66,7 +66,7 @@ def is_altered(
     rows: pa.RecordBatch, notes: dict[str, Any], source: Source, run: int, block_size: int
 ) -> bool:
     """Whether the entry may hold a misread table, or JSON that 0.1.0 forced into one type."""
-    if "revision" not in notes and isinstance(source, FileSource):
+    if not notes.get("revision") and isinstance(source, FileSource):
         file = source.locate(run, block_size)[0]
         if may_be_misread(source, file, bool(notes["problems"])):
             return True

@@ -311,7 +311,7 @@ def test_chats_in_two_columns_are_all_read(run):
     [
         ("a.txt", "Oslo B-LOC\nsleeps O\n\n" * 9, "tagging_pipeline"),
         ("a.tsv", "Oslo\tB-LOC\nsleeps\tO\n\n" * 9, "tagging_pipeline"),
-        ("a.txt", "ham\tSee you at noon\nspam\tClaim a prize now\n" * 20, 'label="column_1"'),
+        ("a.txt", "".join(f"{'ab'[n % 2]}\t{say(n)}\n" for n in range(40)), 'label="column_1"'),
     ],
 )
 def test_a_file_with_no_header_keeps_its_labels(run, name, saved, called):

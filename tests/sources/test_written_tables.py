@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import streamtext as st
+from streamtext._sources.formats.csv.quoting import Quotes
 
 pytestmark = pytest.mark.filterwarnings("error::streamtext.DataWarning")
 
@@ -80,3 +81,18 @@ def test_no_public_table_is_refused(shared):
     assert len(paths) > 10
     for path in paths:  # AG News has no header, and a test of its own
         assert sum(len(batch) for batch in st.read_csv(path).batch(1 << 16)), path
+
+
+def test_an_earlier_cache_does_not_keep_the_quotes(tmp_path, monkeypatch):
+    (tmp_path / "a.tsv").write_text('id\ttext\n1\t"say ""hi"""\n')
+
+    def texts():
+        return [row["text"] for row in st.read_csv(tmp_path / "a.tsv").cache(tmp_path / "cache")]
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("streamtext._stored.caches.REVISION", 0)
+        earlier.setattr(
+            "streamtext._sources.formats.csv.table.quotes_among_tabs", lambda *_: Quotes.TEXT
+        )
+        assert texts() == ['"say ""hi"""']
+    assert texts() == ['say "hi"']
