@@ -215,20 +215,47 @@ def with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordB
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The one spelling of a type that stages handle: no dictionaries, views or large offsets."""
+    kind = _without_views(kind)
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
-    if kind in (pa.large_string(), pa.string_view()):
+    if kind == pa.large_string():
         return pa.string()
-    if kind in (pa.large_binary(), pa.binary_view()):
+    if kind == pa.large_binary():
         return pa.binary()
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return pa.list_(plain_type(kind.value_type))
     return kind
 
 
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """At any depth, since Arrow cannot reorder them."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if not kind.num_fields:
+        if pa.types.is_string_view(kind):
+            return pa.string()
+        return pa.binary() if pa.types.is_binary_view(kind) else kind
+    fields = [kind.field(number) for number in range(kind.num_fields)]
+    plain = [field.with_type(_without_views(field.type)) for field in fields]
+    if plain == fields:
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct(plain)
+    if pa.types.is_map(kind):
+        return pa.map_(*plain[0].type)
+    return pa.list_(plain[0], kind.list_size if pa.types.is_fixed_size_list(kind) else -1)
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """In two steps, as a dictionary of views cannot be decoded."""
+    for kind in (_without_views(column.type), plain_type(column.type)):
+        column = column if column.type == kind else column.cast(kind)
+    return column
+
+
 def admitted(rows: pa.RecordBatch) -> pa.RecordBatch:
     """Rows from outside, made plain and checked, as kernels trust their offsets and UTF-8."""
-    columns = [c if c.type == (kind := plain_type(c.type)) else c.cast(kind) for c in rows.columns]
+    columns = list(map(_plain, rows.columns))
     for number, (name, column) in enumerate(zip(rows.schema.names, columns, strict=True)):
         try:
             column.validate(full=True)

@@ -251,7 +251,7 @@ class Driver:
                 closing(epoch.run(workers)) as steps,
             ):
                 asked = perf_counter()
-                for (value, rows, tokens, cells, sources, origins), is_filler in islice(
+                for (value, rows, tokens, cells, _, sources, origins), is_filler in islice(
                     steps, most
                 ):
                     counts["steps"] += 1

@@ -20,6 +20,7 @@ OpenRun = Callable[[int, int], Generator[Marked, None, None]]
 
 # Waking a thread costs more than reading a local run this small, so several are read at a time.
 _SMALL_RUN, _TOGETHER = 16 << 10, 32
+_FADING = 16  # the memory of a large block loses one part in so many with each later block
 
 
 class FetchPool(ThreadPoolExecutor):
@@ -82,16 +83,18 @@ def fetch_blocks(
     slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
     started = opened = cursor.started
     readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
+    largest = 0  # of the latest blocks. One record, or a packed file, may be far over a block
     try:
-        for reader in islice(readers.values(), max(allowance() // block_size, 1)):
+        for reader in islice(readers.values(), min(max(allowance() // block_size, 1), pool.count)):
             reader.prepare()  # before any run that comes after it
         while started < len(share.runs) or any(slots):
-            ahead = max(allowance() // block_size, 1)
+            ahead = max(allowance() // (largest if largest > 2 * block_size else block_size), 1)
+            together = pool.local and 0 < largest <= max(allowance() // _TOGETHER, _SMALL_RUN)
             horizon = share.edges[started] + min(ahead, pool.count) * block_size
             while opened < min(len(share.runs), started + min(ahead, pool.count)) and (
                 share.edges[opened] < horizon or opened - started < slots.count(None)
             ):
-                stop = _after_small_runs(share, opened) if pool.local else opened + 1
+                stop = _after_small_runs(share, opened) if together else opened + 1
                 runs = [open_run(run, 0) for run in share.runs[opened:stop].tolist()]
                 readers.update(enumerate(_Ahead.together(runs, pool), opened))
                 opened = stop
@@ -103,6 +106,7 @@ def fetch_blocks(
                 continue
             index, number = slot
             block, last = readers[index].take()
+            largest = max(block.size if block else 0, largest - largest // _FADING)
             slots.append(None if last else (index, number + 1))
             if last:
                 readers.pop(index).close()

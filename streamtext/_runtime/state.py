@@ -6,9 +6,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from .._base.errors import escaped, quoted
+from .._base.errors import DataError, escaped, quoted
 from .._recipe.compile import compiled
 from .._recipe.matching import Difference, as_saved
+from .._sources.base import Source
 from .._stages.call import Call, chains_of
 from .._stages.recipe import Recipe
 from .._stored import states
@@ -157,6 +158,7 @@ class States:
         if self._described is None or self._described[0] is not recipe:
             _, sources, names, part = self.identity
             fields = {"sources": sources, "names": names, "part": part}
+            fields["probed"] = [_probed(branch.source) for branch in self._recipe.branches]
             self._described = recipe, states.describing(recipe.calls, fields)
         return states.packed(self._described[1], place_of(position))
 
@@ -168,6 +170,9 @@ class States:
             saved = _identity(fields)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise states.Damaged(error) from None
+        for was, probed in zip(saved.sources, fields.get("probed", ()), strict=False):
+            if probed:
+                self._check_contents(was, *probed)
         if len(saved.sources) != len(own.sources):
             counts = f"was {len(saved.sources)} and is {len(own.sources)}"
             return Saved(position, saved, f"the number of sources {counts}")
@@ -180,6 +185,28 @@ class States:
         if calls != self._recipe.without_delivery().calls:
             position = position._replace(recipe=compiled(calls).delivered_as(self._recipe))
         return Saved(position, saved, None)
+
+    def _check_contents(self, was: Mapping[str, Any], probes: int, checksum: int) -> None:
+        """Of the sources that list the same names and sizes, one must have the same contents."""
+        sources = [branch.source for branch in self._recipe.branches]
+        found = [each.probed(probes) for each in sources if each.identity() == was]
+        if found and None not in found and (probes, checksum) not in found:
+            first = escaped(next(iter(was["first"])))
+            which = (
+                first if was["files"] == 1 else f"one of the {was['files']:,} files from {first} on"
+            )
+            raise ValueError(
+                f"the contents of {which} have changed since the state was saved, though the size"
+                " is the same. Restore the data, or start a new epoch without the state."
+            )
+
+
+def _probed(source: Source) -> tuple[int, int] | None:
+    """A state is most wanted just after its files have failed, so that must not stop it."""
+    try:
+        return source.probed()
+    except (OSError, DataError):
+        return None
 
 
 def place_of(position: Position) -> dict[str, Any]:

@@ -96,6 +96,13 @@ class Source(ABC):
     def identity(self) -> dict[str, Any]:
         """A short JSON description of the contents, which a saved state must match."""
 
+    def probed(self, probes: int | None = None) -> tuple[int, int] | None:
+        """A number of probes, by default its own, and the checksum of the contents that they find.
+
+        None if it cannot be had cheaply.
+        """
+        return None
+
     @abstractmethod
     def size(self) -> int:
         """The listed size of everything."""
@@ -149,6 +156,10 @@ class Source(ABC):
         those apply.
         """
         return {"columns": list(self.peek_columns() or ())}
+
+    def for_some_columns(self) -> "Source":
+        """Itself, for a pipe that keeps only columns that it names, and so misses no others."""
+        return self
 
     def check_divisible(self) -> None:  # noqa: B027
         """Raise if several of a plain DataLoader's workers cannot each read their own copy."""

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import posixpath
+import zlib
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
@@ -18,6 +19,7 @@ from .._base.names import Spellings, as_names
 from .._base.stopping import Helpers
 from .._base.threads import Memo
 from .base import Block, Source
+from .probes import LOCAL_PROBES, REMOTE_PROBES, Part, parts_to_probe
 from .storage import File, Store, store_for
 
 T = TypeVar("T")
@@ -124,6 +126,21 @@ class FileSource(Source):
             "first": dict(list(sizes.items())[:_NAMED_IN_STATE]),
             "digest": hashlib.sha256(json.dumps(sizes).encode()).hexdigest()[:16],
         }
+
+    def probed(self, probes: int | None = None) -> tuple[int, int] | None:
+        files = self._every_file()
+        if not all(file.store.seeks for file in files):
+            return None
+        count = probes or (LOCAL_PROBES if self.local else REMOTE_PROBES)
+
+        def checksum() -> int:
+            each = _each(Part.checksum, parts_to_probe(files, count), not self.local)
+            return zlib.crc32(json.dumps(each).encode())
+
+        return count, self._memo.get(("probed", count), checksum)
+
+    def _every_file(self) -> Sequence[File]:
+        return self.files
 
     def runs(self, block_size: int) -> Array:
         return self._run_table(block_size).sizes

@@ -44,11 +44,15 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
     """Match the columns by name. One whose types differ is widened if that is exact, or is JSON."""
     tables, first = list(tables), tables[0].schema
     if any(map(is_json, first.types)) or any(table.schema != first for table in tables):
+        columns = [table.columns for table in tables]
+        schemas = [table.schema for table in tables]
         for name in first.names:
-            places = {i: t.schema.get_field_index(name) for i, t in enumerate(tables)}
-            columns = {i: tables[i].column(at) for i, at in places.items() if at >= 0}
-            for i, column in zip(columns, _agreeing(list(columns.values())), strict=False):
-                tables[i] = tables[i].set_column(places[i], name, column)
+            indices = enumerate(schema.get_field_index(name) for schema in schemas)
+            places = [(table, at) for table, at in indices if at >= 0]
+            agreeing = _agreeing([columns[table][at] for table, at in places])
+            for (table, at), column in zip(places, agreeing, strict=False):
+                columns[table][at] = column
+        tables = [pa.table(own, schema.names) for own, schema in zip(columns, schemas, strict=True)]
     return pa.concat_tables(tables, promote_options="permissive")
 
 

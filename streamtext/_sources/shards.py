@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
@@ -11,12 +12,19 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Array
-from .._base.errors import at_least
+from .._base.errors import DataError, StageError, at_least, causes
 from .._base.names import name_of
+from .._base.redaction import masked, shown_unreached
 from .base import BLOCKS_PER_WINDOW, Block, Source
 from .blocks import Blocks
 
 _LONGEST_NAME = 80
+# The names under which a dict, or a database's connection string, holds credentials.
+_SECRET = re.compile(
+    r"(?i)passw|pwd|secret|credential|signature|(api|access|account|private)[-_]?key"
+    r"|(token|auth|authorization|cookie|headers|storage_options)\b"
+)
+_SETTING = re.compile(rf"(?:{_SECRET.pattern.removeprefix('(?i)')})\w*=[^;&\s]+", re.IGNORECASE)
 
 
 class ShardSource(Source):
@@ -43,7 +51,8 @@ class ShardSource(Source):
         self._sizes = np.array(sizes, np.int64)
         self._read = self.function = read
         self.window_size = window_size
-        self._blocks = Blocks(f"from_shards({name_of(read)})", files=False)
+        self._label = f"from_shards({name_of(read)})"
+        self._blocks = Blocks(self._label, files=False)
 
     def identity(self) -> dict[str, Any]:
         text = json.dumps([self._texts, self._sizes.tolist() if self.sized else None])
@@ -66,10 +75,44 @@ class ShardSource(Source):
         return 1  # the function may not be thread-safe, and may hold a database connection
 
     def read(self, run: int, block_size: int) -> Generator[Block, None, None]:
-        text, shard = self._texts[run], copy.deepcopy(self._shards[run])  # `read` may use it up
+        text, secrets = _discreet(self._texts[run])
         if len(text) > _LONGEST_NAME:
             text = f"{text[:_LONGEST_NAME]}... (at index {run})"
-        return self._blocks.of(f"shard {text}", partial(self._read, shard), block_size)
+        elif secrets:  # which may be all that tells it from another
+            text = f"{text} (at index {run})"
+        name = f"shard {text}"
+        shard = copy.deepcopy(self._shards[run])  # `read` may use it up
+        try:
+            yield from self._blocks.of(name, partial(self._read, shard), block_size)
+            return
+        except (DataError, StageError) as error:
+            chain = [*causes(error)]
+            told = " ".join(f"{each} {each!r}" for each in chain)
+            if not secrets or masked(told, "", {"": secrets}) == told:
+                raise
+            own = error.__cause__ or error
+            cause = masked(f"{type(own).__name__}: {own}", "", {"": secrets})
+        raise StageError._in(self._label, name, cause, None)  # out here, so that nothing is chained
+
+
+def _discreet(text: str) -> tuple[str, list[str]]:
+    """A shard's JSON as it may be shown, and the texts in it that hold secrets."""
+    secrets: list[str] = []
+
+    def cleaned(value: Any, secret: bool) -> Any:
+        if isinstance(value, dict):
+            return {k: cleaned(v, secret or bool(_SECRET.search(k))) for k, v in value.items()}
+        if isinstance(value, list):
+            return [cleaned(each, secret) for each in value]
+        if not isinstance(value, str):
+            return value
+        safe = "***" if secret else _SETTING.sub("***", shown_unreached(value))
+        if safe != value:
+            secrets.append(value)
+        return safe
+
+    safe = cleaned(json.loads(text), False)
+    return json.dumps(safe) if secrets else text, secrets
 
 
 def _as_json(shards: list[Any]) -> list[str]:
@@ -84,6 +127,7 @@ def _as_json(shards: list[Any]) -> list[str]:
         raise ValueError("from_shards: the list of shards is empty")
     [(text, count)] = Counter(texts).most_common(1)
     if count > 1:
+        text = _discreet(text)[0]
         raise ValueError(
             f"from_shards: shard {text[:_LONGEST_NAME]} is listed twice, so its rows would be read"
             " twice. Remove one, or use mix to give it more weight."

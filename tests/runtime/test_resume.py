@@ -254,7 +254,7 @@ class TestFingerprint:
     def test_other_contents_of_the_same_size_are_caught(self, own, state):
         for path in own.iterdir():
             path.write_bytes(path.read_bytes().replace(b"w1", b"w2"))
-        with pytest.raises(st.StageError, match="contents have changed"):
+        with pytest.raises(ValueError, match=r"the contents of .* have changed"):
             list(resumed(state, bucketed(read(own, "*.csv"))))
 
     def test_a_function_that_is_not_deterministic_is_caught(self, own):

@@ -79,8 +79,12 @@ def test_given_types_convert(pipe_of):
 
 def test_a_late_field_is_never_dropped_in_silence(pipe_of):
     lines = [{"pad": PADDING}] * MANY + [{"pad": "", "late": 1}]
-    with pytest.warns(st.DataWarning, match=r'"late".*types='):
-        assert list(pipe_of(lines))[-1] == {"pad": ""}
+    with pytest.raises(st.DataError, match=rf'line {MANY + 1}: the field "late".*types='):
+        list(pipe_of(lines))
+    with pytest.raises(st.DataError, match=r'the field "late".*types='):
+        list(pipe_of(lines, on_error="skip"))
+    assert list(pipe_of(lines).select("pad"))[-1] == {"pad": ""}
+    assert list(pipe_of([*lines[:-1], {"pad": "", "late": None}]))[-1] == {"pad": ""}
     assert list(pipe_of(lines, types={"late": int}))[-1] == lines[-1]
     with pytest.raises(st.DataError, match=r'no such field "late".*"pad".*types='):
         list(pipe_of(lines, columns="late"))
@@ -94,8 +98,8 @@ def test_a_late_field_is_never_dropped_in_silence(pipe_of):
 )
 def test_a_field_that_changes_its_case_is_not_lost_in_silence(pipe_of, late, spelling):
     lines = [{"meta": {"year": 1}, "pad": PADDING}] * MANY + [{}, late]
-    with pytest.warns(st.DataWarning, match=f'"{spelling}" in place of "meta.year"'):
-        assert list(pipe_of(lines, columns="meta.year"))[-1] == {"meta.year": None}
+    with pytest.raises(st.DataError, match=f'"{spelling}" in place of "meta.year"'):
+        list(pipe_of(lines, columns="meta.year"))
 
 
 @pytest.mark.parametrize("first", [1, 1.5])

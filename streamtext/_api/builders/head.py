@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Protocol
 
 from ..._base.errors import DataError, quoted
@@ -12,6 +13,7 @@ from ..._sources.files import Paths, stores_for
 from ..._sources.huggingface import is_streaming
 from ..._sources.sniffing import format_of
 from ..._stages.call import Call
+from ..._stages.recipe import Recipe
 from ..._text.subword import Engine, engine_of, is_subword
 from ..._text.words.classes import list_as_text, spells_list
 from ..pipe import DataPipe
@@ -60,14 +62,19 @@ def _refuse_lists_in_cells(stores: Any, names: Sequence[str], options: dict[str,
 
 
 def whole_rows_of(source: Any, rare: Iterable[str], options: dict[str, Any]) -> DataPipe:
-    """All the columns, and the `rare` fields of JSON too, though its first records lack them."""
+    """All the columns, and the `rare` fields of JSON too, though its first records lack them.
+
+    Any other field that appears late is of no use to the builder, and so is no error.
+    """
     if (rows := _at_hand(source, options)) is not None:
         return rows
     stores = stores_for(source, options.get("storage_options"))
     options = options | {"format": options.get("format") or format_of(stores, options)}
     if options["format"] in ("json", "jsonl") and not options.get("columns"):
         options["types"] = {**dict.fromkeys(rare, object), **(options.get("types") or {})}
-    return read_any(stores, **options)
+    [reader] = read_any(stores, **options)._recipe.calls
+    assert reader.source
+    return DataPipe(Recipe.of(replace(reader, source=reader.source.for_some_columns())))
 
 
 def _at_hand(source: Any, options: dict[str, Any]) -> DataPipe | None:

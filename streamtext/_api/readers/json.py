@@ -28,7 +28,8 @@ def read_jsonl(
 
     `columns` names fields, nested ones by dotted path, and the others may then hold anything. A
     record that lacks a field gives None. Each value is what `json.loads` gives, unless `types`
-    maps its field to int, float, bool, str, list or dict. `object` only declares a rare field.
+    maps its field to int, float, bool, str, list or dict. `object` only declares a rare field,
+    as one that the first records lack is otherwise an error.
     `encoding_errors` is as `errors` in Python's `open`.
 
     >>> _ = open("posts.jsonl", "w").write('{"text": "hello", "meta": {"year": 1999}}')

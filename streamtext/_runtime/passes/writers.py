@@ -1,11 +1,12 @@
 """Writing a pipe's rows to a folder of shards. Each rank writes one lane."""
 
+import base64
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 
 from ..._base.arrays import Array, from_rows, to_arrow
 from ..._base.errors import StageError, at_least, listed, quoted
-from ..._base.json_values import is_json, parts_of
+from ..._base.json_values import JSON, is_json, parts_of
 from ..._sources.json_columns import joined
 from ..._sources.storage.output import Output
 from ..._stages.batches.collate import StoredRows
@@ -36,13 +37,13 @@ _NOT_IN_JSON = (
     pa.types.is_temporal,
     pa.types.is_decimal,
 )
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class Format(NamedTuple):
     name: str
     prepare: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]  # as a shard holds them
-    encode: Callable[[Sequence[pa.RecordBatch]], bytes]
+    encode: Callable[[pa.Table], bytes]
 
 
 @dataclass(frozen=True)
@@ -70,22 +71,60 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         facts = {"recipe": recipe.fingerprint, "files": files, "epoch": epoch}
         team.agree(lambda: facts | {"folder": str(output), "format": label})
         prefix = team.from_rank(0, "prefix", output.begin)
-        names, rows = list[str](), 0
         sizes = with_spills(recipe, default_sizes(recipe, world))
         spills = open_spills(recipe, sizes, progress=writing.progress)
         plan = Plan(recipe, sizes, epoch, lanes=1, part=Part(rank, world), spills=spills)
+        schemas: dict[str, pa.Schema] = {}  # of this rank's shards, by name
+        rows = 0
         workers = partial(Workers, recipe, writing.processes, epoch=epoch)
         take = partial(_rows, plan, writing.shard_size)
         with closing(from_one_lane(plan, take, workers, "writing", writing.progress)) as slices:
             for shard in _shards(writing.format.prepare(slices), writing.shard_size):
-                names.append(f"{prefix}-{rank}-{len(names)}")
-                output.put(names[-1], writing.format.encode(shard))
-                rows += sum(map(len, shard))
+                name = f"{prefix}-{rank}-{len(schemas)}"
+                table = _joined([pa.table(each) for each in shard])
+                output.put(name, writing.format.encode(table))
+                schemas[name] = table.schema
+                rows += len(table)
+                del table  # before the next shard is gathered
                 team.note()
+        _share_one_schema(schemas, output, team, world)
+        names = list(schemas)
         shares = [team.from_rank(each, "share", lambda: [names, rows]) for each in range(world)]
         every = [name for theirs, _ in shares for name in theirs]
         team.from_rank(0, "end", lambda: output.finish(every, writing.format.name, team.note))
     return sum(theirs for _, theirs in shares)
+
+
+def _share_one_schema(
+    schemas: dict[str, pa.Schema], output: Output, team: Team, world: int
+) -> None:
+    """Write again the Parquet shards whose types another one widened, such as a column of nulls."""
+    own = {base64.b64encode(each.serialize()).decode(): None for each in schemas.values()}
+    texts = [team.from_rank(rank, "schemas", lambda: list(own)) for rank in range(world)]
+    distinct = dict.fromkeys(text for theirs in texts for text in theirs)
+    if len(distinct) < 2:
+        return
+    found = [pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in distinct]
+    empty = _joined(list(_with_same_columns(map(_empty, found))))
+    for name, schema in schemas.items():
+        if schema != empty.schema:
+            with _as_parquet():
+                stored = pq.ParquetFile(pa.BufferReader(output.get(name))).read()
+                table = pa.table(list(map(_restored, stored.columns, schema.types)), schema.names)
+                table = joined([empty, table]).cast(empty.schema)
+            output.put(name, _parquet(table))
+            team.note()
+
+
+def _empty(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([], schema)
+
+
+def _restored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """As it was before Parquet held it."""
+    if not is_json(kind):
+        return column.cast(kind)
+    return pa.chunked_array([JSON.wrap_array(each.storage) for each in column.chunks], JSON)
 
 
 def _rows(plan: Plan, shard_size: int, lane: Lane) -> Iterator[pa.RecordBatch]:
@@ -148,18 +187,28 @@ def _with_same_columns(slices: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBa
         yield rows.select(first)
 
 
-def _parquet(slices: Sequence[pa.RecordBatch]) -> bytes:
-    sink = pa.BufferOutputStream()
+@contextmanager
+def _as_parquet() -> Iterator[None]:
     try:
-        table = joined([pa.table(rows) for rows in slices])
-        table = pa.table(list(map(_portable, table.columns)), table.column_names)
-        group = len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1
-        pq.write_table(table, sink, group, compression="zstd", write_page_checksum=True)
+        yield
     except pa.ArrowException as error:
         raise StageError(
             f"write_parquet: the rows do not fit in a Parquet file ({error}). Give each column one"
             " plain type with map."
         ) from None
+
+
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    with _as_parquet():
+        return joined(tables)
+
+
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with _as_parquet():
+        table = pa.table(list(map(_portable, table.columns)), table.column_names)
+        group = len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1
+        pq.write_table(table, sink, group, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()
 
 
@@ -179,12 +228,31 @@ def _as_lines(slices: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
                     " JSON cannot. Convert them with map, or use write_parquet."
                 )
         # Half of a surrogate pair has no UTF-8, and becomes the escape that it was read from.
-        lines = [f"{_to_json(row)}\n".encode(errors="backslashreplace") for row in rows.to_pylist()]
+        lines = [f"{_line(row)}\n".encode(errors="backslashreplace") for row in rows.to_pylist()]
         yield pa.record_batch({"line": pa.array(lines, pa.binary())})
 
 
-def _jsonl(slices: Sequence[pa.RecordBatch]) -> bytes:
-    return b"".join(line for rows in slices for line in rows["line"].to_pylist())
+def _line(row: dict[str, Any]) -> str:
+    try:
+        return _to_json(row)
+    except ValueError:
+        name = next(name for name in row if not _is_finite(row[name]))
+    raise StageError(
+        f"write_jsonl: column {quoted(name)} holds NaN or an infinity, which JSON cannot. Replace"
+        " them with map, for example by None, or use write_parquet."
+    )
+
+
+def _is_finite(value: Any) -> bool:
+    try:
+        _to_json(value)
+    except ValueError:
+        return False
+    return True
+
+
+def _jsonl(table: pa.Table) -> bytes:
+    return b"".join(table["line"].to_pylist())
 
 
 PARQUET = Format("parquet", _with_same_columns, _parquet)

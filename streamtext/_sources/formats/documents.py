@@ -129,23 +129,39 @@ class DocumentSource(EncodedSource):
         return [file.size] if kind else []
 
     def _read(self, file: File, part: int, block_size: int) -> Generator[Block, None, None]:
+        """Many runs are open at once, so none keeps a text that it has given."""
         if kind := self._kind(file):
-            name, documents = file.name, self._members(file, kind, part, block_size)
+            name = file.name
+            documents = self._members(file, kind, part, block_size)
+            last = -1  # not known before it is reached
         else:
-            name, documents = _LOOSE, self._loose(self._groups(block_size)[file.name])
+            name = _LOOSE
+            numbers = self._groups(block_size)[file.name]
+            documents = self._loose(numbers)
+            last = numbers[-1]
         held: list[tuple[_Document, str | DataError]] = []
-        files, size, counted = self.files, 0, 0
+        files = self.files
+        size = counted = 0
+
+        def block() -> Block:
+            latest = held[-1][0]
+            made = self._block(name, held, size, latest.stored - counted)
+            held.clear()
+            return made._replace(followed=latest.number < last)
+
         with closing(documents):
             for each in until_stopped(documents):
                 outer, member = (name, each.path) if kind else (files[each.number].name, None)
                 data = each.data and self._unpacked(outer, member, each.data)
                 held.append((each, self._text(each.path, data)))
                 size += len(data or b"") + len(each.path)
+                del data
                 if size >= block_size:
-                    yield self._block(name, held, size, each.stored - counted)
-                    held, size, counted = [], 0, each.stored
+                    yield block()
+                    size = 0
+                    counted = each.stored
         if held:
-            yield self._block(name, held, size, held[-1][0].stored - counted)
+            yield block()
 
     def _members(
         self, file: File, kind: str, part: int, block_size: int

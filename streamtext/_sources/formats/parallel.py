@@ -77,6 +77,9 @@ class ParallelSource(EncodedSource):
     def files_of(self, run: int, block_size: int) -> list[File]:
         return list(self._partners(self.locate(run, block_size)[0]).values())
 
+    def _every_file(self) -> Sequence[File]:
+        return [file for side in self._sides.values() for file in side.files]
+
     def run_identity(self, run: int, block_size: int) -> list[Any]:
         return [side.run_identity(run, block_size) for side in self._sides.values()]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import filterfalse
+from itertools import accumulate, filterfalse
 from typing import Any
 from urllib.parse import unquote
 
@@ -78,7 +78,7 @@ class ParquetSource(FileSource):
         for file in self.files[:FEW_FILES]:
             if not any(map(_PANDAS_INDEX.fullmatch, names)):
                 break
-            theirs = self._names_in(file) or names
+            theirs = set(self._names_in(file) or names)
             names = [name for name in names if name in theirs or not _PANDAS_INDEX.fullmatch(name)]
         return names
 
@@ -275,9 +275,12 @@ def _with_json(column: pa.Array, name: str, faults: dict[int, Fault]) -> pa.Arra
 
 
 def _chunks(group: pq.RowGroupMetaData, names: Sequence[str]) -> list[pq.ColumnChunkMetaData]:
-    prefixes = tuple(f"{name}." for name in names)
-    chunks = map(group.column, range(group.num_columns))
-    return [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes)]
+    wanted = set(names)
+
+    def is_wanted(chunk: pq.ColumnChunkMetaData) -> bool:
+        return not wanted.isdisjoint(accumulate(chunk.path_in_schema.split("."), "{}.{}".format))
+
+    return list(filter(is_wanted, map(group.column, range(group.num_columns))))
 
 
 def _span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:

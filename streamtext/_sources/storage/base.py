@@ -4,6 +4,7 @@ import io
 import os
 import re
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -14,6 +15,13 @@ from ..._base.redaction import shown
 from .ahead import PIECE, ReadAhead
 
 UNFINISHED = "_UNFINISHED"  # the file that marks a folder while it is being written
+
+# What Spark, Delta Lake, macOS and Python keep beside data, often under the data's own suffix.
+_BOOKKEEPING = re.compile(
+    rf"_(temporary|delta_log|change_data|spark_metadata|_MACOSX|_pycache__)|{UNFINISHED}.*"
+)
+_FOR_A_SUFFIX = re.compile(r"[*?[][^/]*\.[^/]*[^/*.][^/]*$")
+_SHARD = re.compile(r"part-(\d{5,})-of-(\d{5,})(\.(?:parquet|jsonl)(?:\.\w+)?)")
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,7 @@ class Store(os.PathLike[str]):
     """What one path, URL, glob or folder names. It pickles, and may be used after a fork."""
 
     local = False
+    seeks = True  # a small range costs little, wherever in a file it lies
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -131,8 +140,17 @@ def literal_start(pattern: str) -> str:
 
 
 def visible(paths: Iterable[str], asked: str) -> list[str]:
-    """Sorted, without those that have a part starting with "." or "_" that was not asked for."""
+    """Sorted, without those that have a part starting with "." or "_" that was not asked for.
+
+    A glob for a suffix, such as *.py, asks for the names that start with "_" too.
+    """
+    by_suffix = bool(_FOR_A_SUFFIX.search(asked))
     spelled = [part for part in asked.split("/") if part.startswith((".", "_"))]
+
+    def is_wanted(part: str) -> bool:
+        if by_suffix and part.startswith("_") and not _BOOKKEEPING.fullmatch(part):
+            return True
+        return any(part == each or fnmatchcase(part, each) for each in spelled)
 
     def is_hidden(path: str) -> bool:
         if "/." not in f"/{path}" and "/_" not in f"/{path}":  # nearly always, and quick to tell
@@ -141,9 +159,31 @@ def visible(paths: Iterable[str], asked: str) -> list[str]:
             cause = "marks a folder whose writer has not finished, so rows may be missing."
             raise DataError._about(shown(path), cause, "Wait for it, or write the folder again.")
         marked = (part for part in path.split("/") if part.startswith((".", "_")))
-        return not all(any(p == each or fnmatchcase(p, each) for each in spelled) for p in marked)
+        return not all(map(is_wanted, marked))
 
     return sorted(path for path in paths if not is_hidden(path))
+
+
+def check_shards(paths: Sequence[str], asked: str) -> None:
+    """Raise if a written folder lacks a shard that the path `asked` would have listed."""
+    numbers: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for path in paths:
+        if "-of-" in path:
+            folder, slash, name = path.rpartition("/")
+            if shard := _SHARD.fullmatch(name):
+                numbers[folder + slash, shard[2], shard[3]].add(shard[1])
+    pattern = asked.rpartition("/")[2]
+    for (folder, count, suffix), present in numbers.items():
+        ending = f"-of-{count}{suffix}"
+        whole_folder = not fnmatchcase(f"part-{min(present)}{ending}", pattern)
+        if not (whole_folder or is_pattern(pattern)):
+            continue
+        for number in (f"{each:0{len(count)}}" for each in range(int(count))):
+            name = f"part-{number}{ending}"
+            if number not in present and (whole_folder or fnmatchcase(name, pattern)):
+                cause = f"is missing: {len(present):,} of the {int(count):,} shards are there."
+                remedy = "Copy or write the folder again, or pass a list of the files to read."
+                raise DataError._about(shown(folder + name), cause, remedy)
 
 
 def no_match(path: str) -> FileNotFoundError:

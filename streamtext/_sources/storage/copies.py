@@ -18,9 +18,12 @@ from typing import Any
 from ..._base.threads import Memo
 from ..._base.writing import write_whole
 from .base import File, Store
+from .remote import OWN_OPTIONS
 
 
 class CopyingStore(Store):
+    seeks = False
+
     def __init__(
         self,
         url: str,
@@ -33,7 +36,7 @@ class CopyingStore(Store):
         protocol = source.partition(":")[0]
         theirs = {**own.get("target_options", {}), **options.get(protocol, {})}
         later = [link.partition("://")[0] for link in source.split("::")[1:]]
-        theirs |= {name: options[name] for name in ["retries", *later] if name in options}
+        theirs |= {name: options[name] for name in [*OWN_OPTIONS, *later] if name in options}
         self._source = store_for(source, theirs)
         folder = own.get("cache_storage", "TMP")
         folder = folder[-1] if isinstance(folder, list | tuple) else folder

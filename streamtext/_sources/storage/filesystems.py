@@ -16,7 +16,7 @@ from ..._base.errors import causes
 from ..._base.redaction import shown
 from ..._base.stopping import on_stop
 from ..._base.threads import Memo
-from .base import File, is_pattern, literal_start, no_match, split_pattern, visible
+from .base import File, check_shards, is_pattern, literal_start, no_match, split_pattern, visible
 from .remote import Failure, RemoteStore
 
 Info = Mapping[str, Any]
@@ -35,6 +35,7 @@ class FsspecStore(RemoteStore):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
         self._opened: Memo[tuple[Any, str]] = Memo()
+        self.seeks = "::" not in url  # a member of an archive is unpacked from its start
         self._spellings: dict[str, str] = {}
         self._digests: dict[str, str] = {}
 
@@ -77,6 +78,7 @@ class FsspecStore(RemoteStore):
         names = visible((name for name in found if not name.endswith("/")), path)
         if not names:
             raise no_match(shown(self._url))
+        check_shards(names, path)
         self._forget_listings()
         self._digests = {name: digest for name in names if (digest := _digest(found[name]))}
         origin = self._origin()

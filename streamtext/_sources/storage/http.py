@@ -18,9 +18,9 @@ from ..._base.redaction import shown
 from ..._base.threads import Memo
 from .base import File
 from .connections import Client, Spool
-from .remote import Failure, RemoteStore
+from .remote import OWN_OPTIONS, Failure, RemoteStore
 
-_OPTIONS = ("auth", "cert", "headers", "proxies", "retries", "timeout", "verify")
+_OPTIONS = ("auth", "cert", "headers", "proxies", "timeout", "verify", *OWN_OPTIONS)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 # The parameters by which S3, Google Cloud, Azure and CloudFront sign a URL.
 _SIGNING = re.compile(
@@ -91,6 +91,7 @@ class HttpStore(RemoteStore):
         file = File(name, size, version, name + _selector(self._url), self)
         if head:
             self._history(file).note(file, 0, head)
+        self.seeks = self._ranges
         return [file]
 
     def _fetch_labelled(self, file: File, start: int, stop: int) -> tuple[bytes, str]:
@@ -110,7 +111,8 @@ class HttpStore(RemoteStore):
     def _label(self, file: File, headers: Mapping[str, str]) -> str:
         """The file's present version: the listed one, if its contents are known to be those."""
         if not (self._checksum and (checksum := _checksum(headers))):
-            return _version(headers)
+            version = _version(headers)
+            return file.version if _unsuffixed(version) == _unsuffixed(file.version) else version
         if checksum != self._checksum:
             raise file.changed()
         return file.version
@@ -124,6 +126,11 @@ class HttpStore(RemoteStore):
 
 def _version(headers: Mapping[str, str]) -> str:
     return headers.get("ETag", "").removeprefix("W/") or headers.get("Last-Modified", "")
+
+
+def _unsuffixed(version: str) -> str:
+    """Apache and others add this to the ETag of an answer that they compress."""
+    return version.replace("-gzip", "")
 
 
 def _checksum(headers: Mapping[str, str]) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 
 from ..._base.errors import DataError, escaped
-from .base import File, Store, is_pattern, no_match, split_pattern, visible
+from .base import File, Store, check_shards, is_pattern, no_match, split_pattern, visible
 
 # The last two are what a system says to a pattern that could not be a name.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENAMETOOLONG)
@@ -29,7 +29,9 @@ class LocalStore(Store):
 
     def _files(self) -> Iterator[File]:
         found = False
-        for path in visible((name.replace(os.sep, "/") for name in self._names()), self._url):
+        paths = visible((name.replace(os.sep, "/") for name in self._names()), self._url)
+        check_shards(paths, self._url)
+        for path in paths:
             status = os.stat(path)
             if stat.S_ISREG(status.st_mode):
                 found = True

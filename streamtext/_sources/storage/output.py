@@ -14,6 +14,7 @@ from ..._base.errors import escaped, listed
 from ..._base.redaction import discreetly, shown
 from . import store_for
 from .base import UNFINISHED
+from .remote import OWN_OPTIONS
 
 
 class Output:
@@ -22,7 +23,7 @@ class Output:
     def __init__(self, folder: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
         store = store_for(folder, options)
         self._url = os.fspath(store)
-        self._options = {name: each for name, each in options.items() if name != "retries"}
+        self._options = {name: each for name, each in options.items() if name not in OWN_OPTIONS}
         if store.local:
             self._filesystem, self._path = fsspec.filesystem("file"), self._url
         else:
@@ -44,6 +45,9 @@ class Output:
 
     def put(self, name: str, data: bytes) -> None:
         self._call("pipe_file", self._at(name), data)
+
+    def get(self, name: str) -> bytes:
+        return self._call("cat_file", self._at(name))
 
     def finish(self, names: Sequence[str], extension: str, note: Callable[[], None]) -> None:
         """Give the shards their public names, and call `note` after each."""

@@ -24,6 +24,7 @@ from .base import File, Store
 
 T = TypeVar("T")
 
+OWN_OPTIONS = ("mirrors_differ", "retries")  # of storage_options, which no filesystem is given
 RETRIES = 10
 FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.1, 30.0, 300.0  # seconds
 
@@ -76,6 +77,7 @@ class RemoteStore(Store):
         self._options = dict(options)
         self._retries = self._options.pop("retries", RETRIES)
         at_least(0, retries=self._retries)
+        self._mirrors_differ = bool(self._options.pop("mirrors_differ", False))
         self._listed: Sequence[File] = ()
         self._histories: dict[str, History] = {}
 
@@ -111,7 +113,7 @@ class RemoteStore(Store):
         return self._history(file).read(file, start, stop, partial(self._fetch_labelled, file))
 
     def _history(self, file: File) -> "History":
-        return self._histories.setdefault(file.path, History())
+        return self._histories.setdefault(file.path, History(self._mirrors_differ))
 
     def __getstate__(self) -> dict[str, Any]:
         # Copied, here and in `History`, as other threads may be reading.
@@ -168,11 +170,12 @@ def _seconds(retry_after: str) -> float:
 class History:
     """What has been read of one file. It pickles, so that a worker knows what its parent saw.
 
-    Mirrors label the same bytes differently, and some stores relabel a file when its metadata
-    changes. So a new label is put to a test: all that has been read must read the same under it.
+    A new version label is an error, unless mirrors are said to label the same bytes differently.
+    Then it is put to a test: all that has been read must read the same under it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, mirrors_differ: bool) -> None:
+        self._mirrors_differ = mirrors_differ
         self._checksums: dict[tuple[int, int], int] = {}
         self._passed: list[str] = []
         self._locks: Memo[threading.Lock] = Memo()
@@ -199,6 +202,12 @@ class History:
         raise file.changed()
 
     def _test(self, file: File, label: str, fetch: Fetch) -> None:
+        if not self._mirrors_differ:
+            remedy = (
+                "Let whatever writes it finish, then build the pipe again. If only its mirrors'"
+                ' labels differ, pass storage_options={"mirrors_differ": True}.'
+            )
+            raise DataError._about(file.name, "has changed since it was listed.", remedy)
         if not self._checksums:
             raise file.changed()
         for (start, stop), expected in self._checksums.copy().items():

@@ -31,6 +31,7 @@ class Item(NamedTuple):
     rows: int
     tokens: int
     cells: int
+    size: int = 0  # roughly the bytes of its rows, going by its window's average
     sources: Sequence[Any] = ()  # in a mix, its `Tally`; for a group of rows, each one's
     origins: list[list[Origin]] | None = None  # of each row, if the pipe is traced
 
@@ -44,13 +45,14 @@ def items_of(
         for group in row_groups(window, first):
             yield from one_by_one(group)
     elif layouts is None:
+        row_size = _row_size(window)
         for start, stop in pairwise(batches.bounds[first:].tolist()):
             own, size = list(rows.dicts(batches.order[start:stop])), stop - start
             if batches.real is not None:
                 real = batches.real[start:stop].tolist()
                 own = [{**row, ROW_MASK: flag} for row, flag in zip(own, real, strict=True)]
                 size = sum(real)
-            yield Item(own, size, 0, 0)
+            yield Item(own, size, 0, 0, len(own) * row_size)
     elif batches.size:
         yield from _in_groups(window, batches, layouts, first)
 
@@ -60,12 +62,13 @@ def _in_groups(
 ) -> Iterator[Item]:
     count = min(-(-batches.size // max(round(_size(window) / _GROUP_BYTES), 1)), _GROUP_BATCHES)
     most = count * _GROWTH
+    row_size = _row_size(window)
     while first < batches.size:
         part, first = batches.part(first, first + count), first + count
         # The name holds each group until the next is made. A quick loop's tensors are then freed
         # here, and not on its own thread, which would give up the GIL twice for each.
         collated = window.rows.collate(part, layouts)
-        yield from _batches(collated, part)
+        yield from _batches(collated, part, row_size)
         count = min(max(_GROUP_CELLS * count // max(int(np.sum(collated.cells)), 1), 1), most)
 
 
@@ -73,14 +76,15 @@ def row_groups(window: Window, first: int) -> Iterator[Item]:
     """Its rows from number `first` on, many in each item."""
     order = window.order
     count = min(max(_GROUP_BYTES * len(order) // max(_size(window), 1), 1), _GROUP_ROWS)
+    row_size = _row_size(window)
     for start in range(first, len(order), count):
         own = order[start : start + count]
-        yield Item(window.rows.dicts(own), len(own), 0, 0)
+        yield Item(window.rows.dicts(own), len(own), 0, 0, len(own) * row_size)
 
 
 def one_by_one(group: Item) -> Iterator[Item]:
     sources = group.sources or repeat(())
-    measured = zip(group.value, repeat(1), repeat(0), repeat(0), sources, repeat(None))
+    measured = zip(group.value, repeat(1), repeat(0), repeat(0), repeat(0), sources, repeat(None))
     return map(tuple.__new__, repeat(Item), measured)  # as `Item._make`, with no Python in it
 
 
@@ -88,13 +92,17 @@ def _size(window: Window) -> int:
     return sum(column.nbytes for column in window.rows.columns.values())
 
 
-def _batches(collated: Collated, part: Grouping) -> Iterator[Item]:
+def _row_size(window: Window) -> int:
+    return _size(window) // max(len(window.order), 1)
+
+
+def _batches(collated: Collated, part: Grouping, row_size: int) -> Iterator[Item]:
     (values, tokens, cells), sizes = collated, np.diff(part.bounds)
     if part.real is not None:
         _add(values, {ROW_MASK: vectors(part.real, part.bounds)})
         sizes = np.add.reduceat(part.real.astype(np.int64), part.bounds[:-1])
     batches = map(Batch, map(zip, repeat(values), zip(*values.values(), strict=True)))
-    return map(Item, batches, *np.array([sizes, tokens, cells]).tolist())
+    return map(Item, batches, *np.array([sizes, tokens, cells, sizes * row_size]).tolist())
 
 
 def _add(values: dict[str, Sequence[Any]], more: Mapping[str, Sequence[Any]]) -> None:

@@ -24,6 +24,9 @@ def add_select(recipe: Recipe, call: Call, columns: tuple[str, ...]) -> Recipe:
     kept = Columns({name: known[name] for name in columns}, True)
     if recipe.batching:
         return add_renaming(recipe, call, dict(zip(columns, columns, strict=True)), True, kept)
+    if not any(branch.steps or branch.cache for branch in recipe.branches):
+        branches = (replace(b, source=b.source.for_some_columns()) for b in recipe.branches)
+        recipe = replace(recipe, branches=tuple(branches))
     return recipe.with_row_step(Step(call, Select(columns), columns, optional=columns), kept)
 
 

@@ -75,10 +75,10 @@ for store in stores:
 def test_an_unreadable_local_folder_is_an_error_if_it_could_hold_a_match():
     refused = ["", "*/*.csv", "*/rows.csv", "**/*.csv", "**", "b/*.csv", "b/rows.csv"]
     with tempfile.TemporaryDirectory() as root:
-        plant(root, [*THREE, "corpus/_tmp/rows.csv"])
+        plant(root, [*THREE, "corpus/_temporary/rows.csv"])
         folders = [Path(root), *filter(Path.is_dir, Path(root).rglob("*"))]
         for folder in folders:
-            folder.chmod(0 if folder.name in ("b", "_tmp") else 0o755)
+            folder.chmod(0 if folder.name in ("b", "_temporary") else 0o755)
         paths = [f"{root}/corpus/{each}" for each in [*refused, "[!b]*/*.csv"]]
         command = [sys.executable, "-c", LIST_AS_A_USER, *paths]
         *errors, count = subprocess.check_output(command, text=True).splitlines()

@@ -34,12 +34,22 @@ def altered(at):
 @pytest.mark.parametrize("ranges", [True, False])
 def test_mirrors_may_label_one_content_differently(server, tmp_path, kind, ranges):
     server.ranges, server.label = ranges, lambda request: request.number % 3
-    assert list(read(kind, server.add(write(tmp_path, kind, ROWS)))) == ROWS
+    url = server.add(write(tmp_path, kind, ROWS))
+    assert list(read(kind, url, storage_options={"mirrors_differ": True})) == ROWS
+
+
+def test_a_new_version_is_an_error_though_the_change_lies_in_unread_bytes(server):
+    server.files["a"] = DATA
+    file = listed(server.url("a"))
+    server.files["a"] = altered(8000)
+    server.label = lambda request: "new"
+    with pytest.raises(st.DataError, match=r"a has changed.*mirrors_differ"):
+        file.read(7000, 9000)
 
 
 def test_a_new_label_costs_one_more_reading_of_what_was_read(server):
     server.files["a"] = DATA
-    file = listed(server.url("a"))
+    file = listed(server.url("a"), mirrors_differ=True)
     assert file.read(2000, 5000) == DATA[2000:5000]
     server.label, before = lambda request: "touched", len(server.requests)
     assert file.read(5000, 6000) + file.read(6000, 9000) == DATA[5000:]
@@ -50,7 +60,7 @@ def test_a_new_label_costs_one_more_reading_of_what_was_read(server):
 @pytest.mark.parametrize("pickled", [False, True])
 def test_one_changed_byte_is_caught(server, at, pickled):
     server.files["a"] = DATA
-    file = listed(server.url("a"))
+    file = listed(server.url("a"), mirrors_differ=True)
     file.read(2000, 5000)
     file = pickle.loads(pickle.dumps(file)) if pickled else file
     server.files["a"], server.label = altered(at), lambda request: "new"
@@ -90,7 +100,7 @@ def test_an_update_of_metadata_is_no_change_but_one_of_contents_is(tmp_path, mon
         update.update({"etag": etag, digest: value})
 
     store(DATA, "1")
-    file = listed(f"memory://{tmp_path}/a")
+    file = listed(f"memory://{tmp_path}/a", mirrors_differ=not digest)
     file.read(0, 100)
     store(DATA, "2")
     assert file.read(100, 200) == DATA[100:200]

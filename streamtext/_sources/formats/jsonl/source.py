@@ -1,5 +1,6 @@
 """JSON Lines. The start of the first file gives the columns and their types."""
 
+import copy
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from ...._base.arrays import Array
 from ...._base.errors import DataError, DataWarning, Fault, at_least, listed, quoted
-from ...._base.names import spelling_of
+from ...._base.names import Spellings
 from ...base import Records
 from ...files import Paths
 from ...storage import File
@@ -37,6 +38,7 @@ class JsonLayout(Layout):
 
 class JsonlSource(BundledSource):
     format = "jsonl"
+    _drops_late_fields = False
     form = "JSON Lines has one whole object on each line. For one JSON document, use read_json."
 
     def __init__(
@@ -46,6 +48,11 @@ class JsonlSource(BundledSource):
         at_least(1, max_depth=max_depth)
         self.types = checked_types(types, [*TYPE_NAMES, list, dict, object])
         self.max_depth = max_depth
+
+    def for_some_columns(self) -> "JsonlSource":
+        source = copy.copy(self)
+        source._drops_late_fields = True
+        return source
 
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
         # A line that `start` cuts short is not valid JSON, so it counts for nothing.
@@ -87,7 +94,8 @@ class JsonlSource(BundledSource):
             values = records.at(records.path_to(name) or name.split("."))
             types[name] = values.to_arrow(pa.null()).type
         if not self.columns:
-            late = [name for name in self.types if spelling_of(name, types) is None]
+            spellings = Spellings(types)
+            late = [name for name in self.types if spellings.of(name) is None]
             types |= dict.fromkeys(late, pa.null())
         return types
 
@@ -109,8 +117,9 @@ class JsonlSource(BundledSource):
             remedy = f"Check its format, or name its fields in columns=. {self.form}"
             raise DataError._about(file.name, cause, remedy)
         names, given = self.columns or list(types), {}
+        spellings = Spellings(names)
         for name, kind in self.types.items():
-            spelling = spelling_of(name, names)
+            spelling = spellings.of(name)
             if spelling is None and self.columns:
                 raise DataError(f"types= names {quoted(name)}, which is not among columns=.")
             given[spelling] = None if kind is object else kind
@@ -118,18 +127,28 @@ class JsonlSource(BundledSource):
             if not found and layout.names:
                 self._memo.get(("unseen", name), partial(_warn_of_unseen, file, name))
         fields = {}
+        present = set(layout.names or ())
+        others = Spellings(present.difference(names))
         for name in names:
-            key = spelling_of(name, [k for k in layout.names or () if k == name or k not in names])
+            key = name if name in present else others.of(name)
             unseen = name.split(".") if self.columns or name in self.types else [name]
             path = layout.paths.get(name) or (unseen if key is None else [key])
             fields[name] = JsonField(path, given.get(name), types.get(name, pa.null()))
-        return JsonParser(fields, self.max_depth, self.columns is not None, self.format, self.form)
+        return JsonParser(
+            file.name,
+            fields,
+            self.max_depth,
+            chosen=self.columns is not None,
+            whole=self.columns is None and not self._drops_late_fields,
+            skips=self.skips_bad_records,
+            form=self.form,
+        )
 
     def _parse_joined(self, parser: Parser, text: Array, starts: Array) -> Records | None:
         """Each file settles how its fields are spelt, and must have those that were chosen."""
         assert isinstance(parser, JsonParser)
         values, lines = _records(text, self.max_depth)
-        others = [key for key in values.keys if key not in parser.fields]
+        others = Spellings(key for key in values.keys if key not in parser.fields)
         for name, (path, *_) in parser.fields.items():
             if self.columns:
                 having = lines.starts[values.records[values.at(path).nodes != 0]]
@@ -137,7 +156,7 @@ class JsonlSource(BundledSource):
                 if not (exact and np.isin(starts, having).all()):
                     return None
             else:
-                exact = [*path] == [name] and spelling_of(name, others) is None
+                exact = [*path] == [name] and others.of(name) is None
                 if not exact or ("." in name and name in self.types):  # a key, or a path
                     return None
         return parser(text)
@@ -151,10 +170,12 @@ class JsonField(NamedTuple):
 
 @dataclass(frozen=True)
 class JsonParser:
+    file: str
     fields: Mapping[str, JsonField]
     max_depth: int
     chosen: bool  # the user named the fields, and so expects others to be left out
-    format: str
+    whole: bool  # every field is expected in the rows
+    skips: bool  # bad records
     form: str  # what the format expects, as a sentence
 
     def __call__(self, data: Array) -> Records:
@@ -164,32 +185,42 @@ class JsonParser:
             values = replace(records.at(path), column=name)
             columns[name] = values.converted(given) if given else values.exact(seen)
             if self.chosen and not values.nodes.all():
-                _warn_of_respelling(path, records.without(values), self.format)
+                self._refuse_respelling(path, records, values)
         if not self.fields:
             fault = Fault(
                 "the first records have no fields.", "Name the fields in columns= and types=."
             )
             records.faults.update(dict.fromkeys(records.records.tolist(), fault))
-        elif not self.chosen:
-            self._warn_of_others(records.keys)
+        elif self.whole:
+            self._refuse_late_fields(records)
         return sound_records(columns, records.records, lines.starts, records.faults)
 
-    def _warn_of_others(self, keys: Sequence[str]) -> None:
+    def _refuse_late_fields(self, records: Values) -> None:
         known = {each.path[0] for each in self.fields.values()}
-        if others := [key for key in keys if key not in known]:
-            name = quoted(others[0])
-            cause = f"read_{self.format} leaves out the field {name}, which appears late."
-            remedy = "To read it, name its type in types=. To leave it quietly, pass columns=."
-            warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
+        for key in records.keys:
+            if key not in known and len(holders := records.holders(key)):
+                name = quoted(key, 200)
+                cause = f"the field {name} is not in the first records, which name the columns."
+                remedy = f"Pass types={{{name}: object}} to read it, or choose columns=."
+                self._refuse(records, holders, Fault(cause, remedy))
+                return
 
+    def _refuse_respelling(self, path: Sequence[str], records: Values, found: Values) -> None:
+        """A file's start settles a field's spelling. Another could as well be another field."""
+        name = ".".join(path)
+        if not records.may_respell(path):
+            return
+        lacking = records.without(found)
+        if other := lacking.path_to(name):
+            cause = f"a record has {quoted('.'.join(other))} in place of {quoted(name)}."
+            holders = lacking.records[lacking.at(other).nodes != 0]
+            self._refuse(records, holders, Fault(cause, "Spell the field one way in each file."))
 
-def _warn_of_respelling(path: Sequence[str], lacking: Values, format: str) -> None:
-    """The start of a file settles a field's spelling. Another could as well be another field."""
-    if other := lacking.path_to(name := ".".join(path)):
-        spellings = f"{quoted('.'.join(other))} in place of {quoted(name)}"
-        cause = f"read_{format} gives None for records that have {spellings}."
-        remedy = "Spell the field one way in each file."
-        warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
+    def _refuse(self, records: Values, holders: Array, fault: Fault) -> None:
+        """These records are sound, so they are never skipped. As a fault, the first has a line."""
+        if self.skips:
+            raise DataError._at(self.file, None, fault.cause, fault.remedy)
+        records.faults.setdefault(int(holders[0]), fault)
 
 
 def _warn_of_unseen(file: File, name: str) -> None:

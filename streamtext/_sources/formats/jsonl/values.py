@@ -1,7 +1,8 @@
 """Turning scanned JSON into Arrow arrays, a column at a time."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -10,11 +11,12 @@ import pyarrow as pa
 from ...._base.arrays import Array, Spans, to_arrow, to_numpy
 from ...._base.errors import Fault, quoted
 from ...._base.json_values import JsonType
-from ...._base.names import spelling_of
+from ...._base.names import Spellings
 from ...text.parsing import TYPE_NAMES, convert, plain_integers
 from .tape import ARRAY, ESCAPED, FLOAT, INT, NULL, OBJECT, STRING, Tape
 
 MAX_KEYS = 4096  # each distinct key of a column of objects costs a value in every row
+_FEW_KEYS = 32  # so many are sought one by one, and any more in an index
 
 # By the kinds of `tape`.
 _TYPES = (
@@ -35,6 +37,7 @@ class Values:
     records: Array  # the number of the record that each is in
     faults: dict[int, Fault]  # why records are bad, by number. All places add to the same one
     column: str = ""
+    of_tape: dict[str, Array] = field(default_factory=dict)  # what all places have found of it
 
     @cached_property
     def _kinds(self) -> Array:
@@ -52,7 +55,53 @@ class Values:
 
     def at(self, path: Sequence[str]) -> "Values":
         """The values under these keys."""
-        return replace(self, nodes=reduce(self.tape.members, path, self.nodes))
+        return reduce(Values._under, path, self)
+
+    def _under(self, key: str) -> "Values":
+        if key not in self._sought:
+            if len(self._sought) < _FEW_KEYS:
+                nodes = self.tape.members(self.nodes, key)
+            else:
+                nodes = np.zeros(len(self.nodes), np.int32)
+                if key in self._index:
+                    rows, found = self._index[key]
+                    np.maximum.at(nodes, rows, found)  # of a repeated key, the last counts
+            self._sought[key] = replace(self, nodes=nodes)
+        return self._sought[key]
+
+    @cached_property
+    def _sought(self) -> dict[str, "Values"]:
+        return {}
+
+    @cached_property
+    def _index(self) -> dict[str, tuple[Array, Array]]:
+        """For each key, which of the objects have it, and its values there."""
+        nodes, offsets = self.tape.children(self.nodes, OBJECT)
+        numbers = to_numpy(self._members[0].indices)
+        order = numbers.argsort(kind="stable")
+        rows = np.repeat(np.arange(len(self.nodes)), np.diff(offsets))
+        parts = np.split(order, np.bincount(numbers).cumsum()[:-1])
+        return {key: (rows[at], nodes[at]) for key, at in zip(self.keys, parts, strict=False)}
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.keys)
+
+    @cached_property
+    def _alike(self) -> Counter[str]:
+        return Counter(key.partition(".")[0].strip().casefold() for key in self.keys)
+
+    def may_respell(self, path: Sequence[str]) -> bool:
+        """False if no other keys could stand for this path. It is far quicker than a search."""
+        key, *rest = path
+        own = self._spellings.of(key) == key
+        if self._alike[key.partition(".")[0].strip().casefold()] > own:
+            return True
+        return bool(rest) and self._under(key).may_respell(rest)
+
+    def holders(self, key: str) -> Array:
+        """The records that have a value other than null under this key."""
+        return self.records[self._under(key)._kinds != NULL]
 
     def without(self, found: "Values") -> "Values":
         """Those that lack the place where `found` was sought."""
@@ -63,7 +112,7 @@ class Values:
         """The keys that a dotted name stands for. A key may itself hold dots."""
         parts = name.split(".")
         for count in range(len(parts), 0, -1):
-            key = spelling_of(".".join(parts[:count]), self.keys)
+            key = self._spellings.of(".".join(parts[:count]))
             if key is not None:
                 rest = self.at([key]).path_to(".".join(parts[count:])) if parts[count:] else ()
                 if rest is not None:
@@ -110,8 +159,10 @@ class Values:
     def _written(self) -> pa.Array:
         """Each value's JSON, as the file has it."""
         tape, quotes = self.tape, (self._kinds == STRING) | (self._kinds == ESCAPED)
-        escaped = np.flatnonzero(tape.kinds == ESCAPED).astype(np.int32)
-        if len(broken := escaped[tape.text(escaped)[1]]):
+        if "broken" not in self.of_tape:
+            escaped = np.flatnonzero(tape.kinds == ESCAPED).astype(np.int32)
+            self.of_tape["broken"] = escaped[tape.text(escaped)[1]]
+        if len(broken := self.of_tape["broken"]):
             ends = tape.after.take(self.nodes)
             self._refuse_halves(broken.searchsorted(self.nodes) < broken.searchsorted(ends))
         starts, ends = tape.starts.take(self.nodes) - quotes, tape.ends.take(self.nodes) + quotes
@@ -137,7 +188,7 @@ class Values:
             items, offsets = self._items()
             return self._lists(items.to_arrow(expected.value_type), offsets)
         if kind == OBJECT:
-            return self._structs({field.name: field.type for field in expected})
+            return self._structs({each.name: each.type for each in expected})
         if kind == INT:
             return self._whole_numbers()
         if kind == FLOAT and counts[INT]:
@@ -198,7 +249,7 @@ class Values:
             self._fault(row, f"field {name} has over {MAX_KEYS:,} different keys.", self._remedy)
         kinds = dict.fromkeys([*expected, *self.keys[:MAX_KEYS]], pa.null()) | expected
         fields = {key: self.at([key]).to_arrow(kind) for key, kind in kinds.items()}
-        kind = pa.struct({key: field.type for key, field in fields.items()})
+        kind = pa.struct({key: each.type for key, each in fields.items()})
         return pa.Array.from_buffers(
             kind, len(self.nodes), [self._validity()], children=list(fields.values())
         )
