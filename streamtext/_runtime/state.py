@@ -157,7 +157,7 @@ class States:
         recipe = position.recipe or self._recipe
         if self._described is None or self._described[0] is not recipe:
             _, sources, names, part = self.identity
-            fields = {"sources": sources, "names": names, "part": part}
+            fields: dict[str, Any] = {"sources": sources, "names": names, "part": part}
             fields["probed"] = [_probed(branch.source) for branch in self._recipe.branches]
             self._described = recipe, states.describing(recipe.calls, fields)
         return states.packed(self._described[1], place_of(position))

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamtext as st
+from streamtext._api.builders import head
 from streamtext._sources import probes
 from streamtext._sources.formats.documents import DocumentSource
 from streamtext._sources.formats.jsonl.tape import Tape
@@ -191,3 +192,10 @@ def test_views_of_strings_at_any_depth(tmp_path):
         writer.write_table(table)
     rows = sorted(st.read_arrow(tmp_path).shuffle(), key=lambda row: row["label"])
     assert rows == table.to_pylist()
+
+
+def test_a_builder_passes_over_a_late_field_that_it_does_not_use(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "x", "label": 0}\n')
+    (tmp_path / "b.jsonl").write_text('{"text": "y", "label": 1, "late": 2, "tools": "t"}\n')
+    assert [row["label"] for row in head.rows_of(st.read_jsonl(tmp_path), ["label"], {})] == [0, 1]
+    assert [row["tools"] for row in head.whole_rows_of(tmp_path, ["tools"], {})] == [None, "t"]
