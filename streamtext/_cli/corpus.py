@@ -15,7 +15,7 @@ from .._api.readers.texts import read_parallel
 from .._base.errors import DataError, listed, no_such_column
 from .._sources.base import Source
 from .._sources.files import stores_for
-from .._sources.formats.csv.ambiguities import LIKE_DATA
+from .._sources.formats.csv.ambiguities import NoHeader
 from .._sources.sniffing import first_file, format_of, lines_of, start_of
 from .._sources.storage import Store
 from .arguments import READ_OPTIONS
@@ -90,7 +90,7 @@ def _lacks_header(corpus: Corpus) -> bool:
     try:
         corpus.describe()
     except DataError as error:
-        return LIKE_DATA in str(error)
+        return isinstance(error, NoHeader)
     return False
 
 

@@ -1,4 +1,4 @@
-"""CSV and CoNLL that releases up to 0.2.0 may have misread, and the states and caches of it."""
+"""Files that releases up to 0.2.0 may have misread, and the states and caches of it."""
 
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -11,7 +11,7 @@ from .._sources.formats.csv.quoting import JUDGED_BYTES
 from .._sources.formats.csv.source import CsvSource
 from .._sources.formats.csv.table import find_table
 from .._sources.storage import File
-from .._stages.call import Call
+from .._stages.call import Call, Named
 
 # `escapechar` is not among them: it divides a file in another way, so a saved place means nothing.
 _OF_QUOTES = ("quoting", "quotechar")
@@ -60,6 +60,8 @@ def with_remedies(saved: Call, call: Call) -> Call:
         pairs = zip(then, call.options["pipes"], strict=False)
         pipes = tuple((with_remedies(old[0], new[0]), *old[1:]) for old, new in pairs)
         return saved.changed(pipes=pipes) if len(pipes) == len(then) and pipes != then else saved
+    if saved.name == call.name and call.name in ("read_jsonl", "read_json"):
+        return _with_late_fields(saved, call)
     if saved.name != "read_csv" or not isinstance(call.source, CsvSource):
         return saved
     given: dict[str, object] = {}
@@ -71,6 +73,16 @@ def with_remedies(saved: Call, call: Call) -> Call:
     if not given:
         return saved
     return replace(saved.changed(**given), defaults=saved.defaults - given.keys())
+
+
+def _with_late_fields(saved: Call, call: Call) -> Call:
+    """Those releases left out a field that `types` must now declare."""
+    before = saved.options["types"] or {}
+    now = call.stored["types"] or {}
+    declared = {name: Named("object") for name in now.keys() - before.keys()}
+    if not declared or now != before | declared:
+        return saved
+    return replace(saved.changed(types=now), defaults=saved.defaults - {"types"})
 
 
 def _needs_header_options(source: CsvSource) -> bool:

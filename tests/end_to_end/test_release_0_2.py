@@ -14,7 +14,7 @@ import torch
 
 import streamtext as st
 from tests.releases import v020, v020_builders, v020_stored
-from tests.releases.v020_corpus import FIXTURES
+from tests.releases.v020_corpus import EARLIER, FIXTURES
 from tests.releases.v020_stored import digest, summaries, summary
 from tests.releases.v020_trainers import CHECKPOINTS
 from tests.support import plain, thorough
@@ -162,6 +162,16 @@ def test_a_changed_pipe_is_noticed(name):
 def test_a_builders_changed_option_is_not_taken_for_a_changed_default(name, changed):
     with pytest.raises(ValueError, match="does not fit this pipe"):
         st.DataLoader(changed()).load_state_dict(recorded("states", name))
+
+
+def test_a_state_goes_on_once_a_late_field_is_declared():
+    state = json.loads((EARLIER.parent / "states" / "nested.json").read_text())
+    (step, saved), _ = state["states"].items()
+    rows = st.read_jsonl(EARLIER / "nested.jsonl", types={"late": object})
+    loader = st.DataLoader(rows.shuffle(1).batch(8))
+    loader.load_state_dict(saved)
+    expected = [batch | {"late": [None] * len(batch["id"])} for batch in state["batches"]]
+    assert list(map(plain, loader)) == expected[int(step) :]
 
 
 @pytest.mark.parametrize("name", cases(CHECKPOINTS, QUICK_CHECKPOINTS))

@@ -7,12 +7,14 @@ from ...._base.errors import DataError, listed
 from .quoting import NAME_QUOTE
 from .rows import EVEN, NUMBER, FirstRows
 
-LIKE_DATA = "looks like data, not a header."
-
 _FEWEST_NUMBERS = 3
 _SENTENCE = re.compile(r"(?s).*[.!?\u2026\u3002\uff01\uff1f\u061f\u0964]")
 _WORD = re.compile(r"[^\W\d_]")
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none|nil|-?inf(inity)?|unknown|missing")
+
+
+class NoHeader(DataError):
+    """The first row looks like a record."""
 
 
 def check_quotes(file: str, table: FirstRows, line: int) -> None:
@@ -29,11 +31,12 @@ def check_header(file: str, table: FirstRows, line: int) -> None:
     shown = listed(header.cells, 4)
     skip = f"pass skip_lines={line - 1}"
     if table.is_data(table.top) or _heads_sentences_with_sentences(table):
-        cause = f"the first row ({shown}) {LIKE_DATA}"
+        cause = f"the first row ({shown}) looks like data, not a header."
         remedy = (
             f"If the file has none, name its columns with names=. If that is the header, {skip}."
         )
-    elif table.is_doubtful:
+        raise NoHeader._at(file, f"line {line}", cause, remedy)
+    if table.is_doubtful:
         cause = f"this row ({shown}) could be a header below a title, or a record."
         remedy = f"If it is the header, {skip}. If the first row is, pass skip_lines=0."
     elif count := _further_headers(table):
