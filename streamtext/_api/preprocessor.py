@@ -86,7 +86,7 @@ def _completed(call: Call) -> Call:
         return replace(call, bare=len(call.options))
     parameters = inspect.signature(method).parameters.values()
     given = {each.name: each.default for each in parameters if each.default is not each.empty}
-    given |= call.options
+    given = {name: given[name] for name in given.keys() - {"model", "attention"}} | {**call.options}
     if is_subword(given.get("tokenizer", "whitespace")):  # one of the user's comes as it is
         given["tokenizer"] = engine_of(given["tokenizer"])
     more: dict[str, Any] = {"on_rows": False} if call.name == "map" else {}

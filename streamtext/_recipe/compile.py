@@ -11,7 +11,6 @@ from .._stages.recipe import Recipe
 from .._stages.rows import cache, chats, columns, functions, labels, lengths, masking, split, words
 from .._stages.windows import batch, bucket, mix, shuffle
 from .._stages.windows import functions as on_windows
-from .._stages.windows.pack import masks
 from .._stages.windows.pack import rows as packing
 from .coupling import coupled
 
@@ -55,7 +54,6 @@ STAGES: dict[str, Callable[..., Recipe]] = {
     "batch_by_budget": bucket.add_batch_by_budget,
     "unlabel_repeats": repeats.add_unlabelling,
     "preference_inputs": preferences.add_preference_inputs,
-    "mask_documents": masks.add_mask_documents,
 }
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._stages.batches.functions import Renaming
-from .._stages.batches.model_inputs import ModelInputs
+from .._stages.batches.model_inputs import PackedInputs
 from .._stages.recipe import Recipe
 from .._stages.windows.bucket import Bucketing
-from .._stages.windows.pack.rows import Pack
+from .._stages.windows.pack.rows import Checking, Pack
 from .._stages.windows.window import WindowStep
 
 
@@ -17,7 +17,9 @@ def coupled(recipe: Recipe) -> Recipe:
         if isinstance(step.run, Bucketing):
             steps[place] = replace(step, run=_knowing_widths(step.run, steps[place:], recipe))
         elif isinstance(step.run, Pack):
-            steps[place] = replace(step, run=_serving_the_model(step.run, recipe))
+            pack = _serving_the_model(step.run, recipe)
+            steps[place] = replace(step, run=pack)
+            recipe = _checking_for(pack, recipe)
     return replace(recipe, window_steps=tuple(steps))
 
 
@@ -35,6 +37,20 @@ def _knowing_widths(buckets: Bucketing, later: Sequence[WindowStep], recipe: Rec
 def _serving_the_model(pack: Pack, recipe: Recipe) -> Pack:
     """`model_inputs` needs positions and labels, whether or not `pack` was asked for them."""
     for step in recipe.batch_steps:
-        if isinstance(step.run, ModelInputs):
-            return pack.for_a_model(step.run.names["labels"])
+        if isinstance(step.run, PackedInputs):
+            return pack.for_a_model(step.run.labels, step.run.boundaries)
     return pack
+
+
+def _checking_for(pack: Pack, recipe: Recipe) -> Recipe:
+    """The rows are checked for all that `pack` will make."""
+    branches = []
+    for branch in recipe.branches:
+        steps = [
+            replace(step, run=replace(step.run, pack=pack))
+            if isinstance(step.run, Checking)
+            else step
+            for step in branch.steps
+        ]
+        branches.append(replace(branch, steps=tuple(steps)))
+    return replace(recipe, branches=tuple(branches))

@@ -122,6 +122,14 @@ class Driver:
         """Where the next loop starts, with its sizes and lanes chosen."""
         return self.settled(self._iteration.following())
 
+    def revise(self, change: Callable[[Recipe], Recipe]) -> None:
+        """For the loops to come, with a change that no state records. The place is kept."""
+        self.recipe = change(self.recipe)
+        self._states = States(self.recipe, self.options.part)
+        start = self._iteration.start
+        if start.recipe:
+            self._iteration.start = start._replace(recipe=change(start.recipe))
+
     def start_at(self, position: Position) -> None:
         self._iteration, self._outer = _Iteration(position), None
 

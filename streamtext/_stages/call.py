@@ -18,6 +18,7 @@ _INCIDENTAL_OPTIONS = {
     "shuffle": {"spill"},  # a state says by itself what its epoch spills
     "tokenize": {"engine"},
     "tokenize_chat": {"form"},
+    "model_inputs": {"boundaries"},
     "map": {"on_rows"},
     "collate": {"on_rows"},
 }
@@ -96,7 +97,9 @@ class Call:
     def _text(self) -> str:
         """As it would be typed. It is only for people to read."""
         hidden = self.defaults - _SHOWN_AT_DEFAULT.get(self.name, set())
-        hidden |= {"part", "form", "on_rows"} | ({"names"} if self.name == "mix" else set())
+        hidden |= {"part", "form", "on_rows", "boundaries"} | (
+            {"names"} if self.name == "mix" else set()
+        )
         arguments = []
         for place, name in enumerate(self.options):
             if place < self.bare:

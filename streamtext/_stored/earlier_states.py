@@ -131,7 +131,9 @@ def _renamed(call: Call, calls: Sequence[Call]) -> list[Call]:
     function = call.options["fn"] if call.name == "map" else None
     if str(function) in _OWN_FUNCTIONS:
         return [Call(str(function))]
-    if function in _MODEL_INPUTS:  # the options of `pack` tell these apart
+    if call.name == "pack":  # these two served `attention=`, which a state no longer holds
+        return [call.changed(document_ids=False, cu_seqlens=False)]
+    if function in _MODEL_INPUTS:
         own = (each for each in calls if each.builder and each.phase == Phase.BATCHES)
         return [replace(each, options=each.stored, builder=None) for each in own]
     return [call]

@@ -76,15 +76,14 @@ def test_extras_go_wherever_the_batch_goes():
     assert not batch.extras["n"].is_meta
 
 
-@pytest.mark.parametrize("attention", ["positions", "flash"])
+@pytest.mark.parametrize("attention", [None, "positions", "flash", "mask", "none"])
 def test_packed_rows_give_what_the_builder_does(attention):
     options = {"length": 32, "batch_size": 4, "eos": 0, "shuffle": False, "attention": attention}
     built = st.language_model_pipeline("data/topics.csv", "data/tokenizer.json", **options)
     ids = st.read_csv("data/topics.csv").tokenize("text", "data/tokenizer.json")
-    packed = ids.add_tokens("text", eos=0).pack(
-        "text", 32, value=0, cu_seqlens=attention == "flash"
-    )
-    assert list(map(plain, packed.batch(4).model_inputs("text"))) == list(map(plain, built))
+    packed = ids.add_tokens("text", eos=0).pack("text", 32, value=0).batch(4)
+    inputs = packed.model_inputs("text", attention=attention)
+    assert list(map(plain, inputs)) == list(map(plain, built))
 
 
 def test_packed_labels_spare_padding_and_first_tokens():

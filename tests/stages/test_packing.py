@@ -253,14 +253,28 @@ def test_masked_attention_equals_attention_on_each_document(causal, dtype):
     torch.testing.assert_close(attend(states, states, states, mask), torch.cat(apart, dim=2))
 
 
-@pytest.mark.parametrize("name", ["labels", "position_ids"])
-def test_replacing_a_column_of_the_rows_is_not_silent(name):
+@pytest.mark.parametrize("name", ["labels", "position_ids", "document_ids"])
+def test_replacing_a_column_of_the_rows_is_refused(name):
     rows = st.from_iterable([{"x": [1, 2], name: [7, 8]}])
-    with pytest.warns(st.DataWarning, match=f'its own "{name}", which replaces.*To pack yours'):
-        list(rows.pack("x", 2, value=0, **{name: True}))
-    with pytest.warns(st.DataWarning, match="replaces"):
-        rows.select("x", name).pack("x", 2, value=0, **{name: True})
+    for each in (rows, rows.select("x", name), rows.map_window(lambda table: table)):
+        with pytest.raises((ValueError, st.StageError), match=f'own "{name}".*select'):
+            list(each.pack("x", 2, value=0, **{name: True}))
     assert next(iter(rows.pack("x", 2, value=0, companions={name: -100})))[name] == [7, 8]
+
+
+@pytest.mark.parametrize("name", ["labels", "x_labels"])
+def test_the_masks_of_the_rows_own_labels_are_kept(name):
+    rows = st.from_iterable([{"x": [1, 2, 3], name: [-100, -100, 3]}, {"x": [4, 5], name: [4, 5]}])
+    expected = [-100, -100, 3, -100, 5, -100]
+    for each in (rows, rows.map_window(lambda table: table)):
+        assert next(iter(each.pack("x", 6, value=0, labels=True)))["labels"] == expected
+        [batch] = each.pack("x", 6, value=0).batch(1).model_inputs("x")
+        assert batch["labels"].tolist() == [expected]
+
+
+def test_a_class_named_labels_is_dropped_as_any_column_is():
+    [row] = st.from_iterable([{"x": [1, 2], "labels": 7}]).pack("x", 2, value=0, labels=True)
+    assert row["labels"] == [-100, 2]
 
 
 @pytest.mark.parametrize("name", ["y", "labels"])

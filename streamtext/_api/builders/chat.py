@@ -10,6 +10,7 @@ from ..._stages.rows.chats import Form
 from ..._stages.windows.shuffle import Spill
 from ..._text.chat import forms
 from ..._text.chat.tokenizer import ChatTokenizer
+from ..models.choosing import Attention
 from ..pipe import DataPipe
 from . import head
 from .tail import Device, Overlong, Tail, builder
@@ -43,6 +44,8 @@ def chat_pipeline(
     spill: Spill = True,
     seed: int = 0,
     device: Device = None,
+    model: Any = None,
+    attention: Attention | None = None,
     **read_options: Any,
 ) -> DataPipe:
     """Model inputs from chats, with "labels" on the assistant's tokens.
@@ -50,6 +53,7 @@ def chat_pipeline(
     A row has "messages", ShareGPT's "conversations", "prompt" and "completion", or Alpaca's
     fields, unless `messages` names its column. "system" and "tools" are used if they are there.
     With `pack`, each row holds whole chats and is `max_length` long. A batch has 8 rows by default.
+    `model` and `attention` keep packed chats apart, as in `language_model_pipeline`.
     See `tokenize_chat` for the options of templates.
     The manual's page on stages has the options that all builders share.
 
@@ -89,7 +93,10 @@ def chat_pipeline(
         pipe = tail.batched(pipe, ["input_ids"])
     # A chat's tokenizer may pad on the left for generating, which would shift training's positions.
     side: Any = "right" if chats.engine.padding_side == "left" else None
-    return tail.delivered(pipe.model_inputs("input_ids", "input_ids_labels", side=side))
+    pipe = pipe.model_inputs(
+        "input_ids", "input_ids_labels", side=side, model=model, attention=attention
+    )
+    return tail.delivered(pipe)
 
 
 @builder

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import torch
 
-from ..._base.errors import one_of
-from ..._stages.call import Call
+from ..._stages.windows.pack.boundaries import Mask
 from ..._stages.windows.shuffle import Spill
+from ..models.choosing import Attention
 from ..pipe import DataPipe
 from . import head
 from .tail import Device, Tail, builder
@@ -25,7 +25,7 @@ def language_model_pipeline(
     length: int | None = None,
     mode: Literal["concat", "best_fit"] = "concat",
     eos: str | int | None = None,
-    attention: Literal["positions", "mask", "flash"] = "positions",
+    attention: Attention | None = None,
     fill: bool = False,
     cache: str | os.PathLike[str] | None = None,
     sliding_window: int | None = None,
@@ -40,25 +40,27 @@ def language_model_pipeline(
     spill: Spill = True,
     seed: int = 0,
     device: Device = None,
+    model: Any = None,
     **read_options: Any,
 ) -> DataPipe:
-    """Packed batches of "input_ids", "labels" and "position_ids", for `model(**batch)`.
+    """Packed batches of "input_ids", "labels" and the documents' boundaries, for `model(**batch)`.
 
     Rows are `max_length` long, for which `length` is another name. A longer document goes on in
-    the next row. Each ends with `eos`, by default the subword tokenizer's end token. A transformers
-    model tells documents apart by the "positions"; `attention` can add a "mask" or the arguments of
-    "flash" attention. A model uses a mask as it is, so give its `sliding_window`, and its dtype as
-    `mask_dtype`. A batch has 8 rows by default, and `fill` completes a short one. `cache` names a
-    folder for the ids. Packing leaves no column to `keep`.
+    the next row. Each ends with `eos`, by default the subword tokenizer's end token. A batch has 8
+    rows by default, and `fill` completes a short one. `cache` names a folder for the ids. Packing
+    leaves no column to `keep`.
+
+    `model` is asked which form of boundaries keeps documents apart, and refused if none does.
+    `attention` names a form: "positions", "flash", "mask", or "none" to let documents see each
+    other. With no `model`, give a mask the model's `sliding_window`, and `mask_dtype`.
     The manual's page on stages has the options that all builders share.
 
     >>> pipe = st.language_model_pipeline("data/topics.csv", "data/tokenizer.json", length=64)
     >>> batch = next(iter(st.DataLoader(pipe)))
-    >>> list(batch), batch["input_ids"].shape
-    (['input_ids', 'labels', 'position_ids', 'use_cache'], torch.Size([8, 64]))
+    >>> list(batch)[:3], batch["input_ids"].shape
+    (['input_ids', 'labels', 'position_ids'], torch.Size([8, 64]))
     """
     tail = Tail.of(locals(), BATCH_SIZE)
-    one_of(("positions", "mask", "flash"), attention=attention)
     length = max_length if length is None else length
     if attention != "mask" and (sliding_window, mask_dtype) != (None, torch.float32):
         raise ValueError('sliding_window and mask_dtype need attention="mask"')
@@ -81,12 +83,8 @@ def language_model_pipeline(
         value=end,
         labels=True,
         position_ids=True,
-        document_ids=attention == "mask",
-        cu_seqlens=attention == "flash",
     )
-    pipe = pipe.batch(tail.packed_rows(length), fill=fill).model_inputs("input_ids")
-    if attention == "mask":
-        # Eager attention adds its mask to the scores, so a boolean one would hide nothing.
-        options = {"dtype": mask_dtype, "sliding_window": sliding_window}
-        pipe = pipe._with(Call("mask_documents", options))
+    pipe = pipe.batch(tail.packed_rows(length), fill=fill)
+    options = {"column": "input_ids", "model": model, "attention": attention}
+    pipe = pipe._model_inputs(options, Mask(mask_dtype, sliding_window))
     return tail.delivered(pipe)

@@ -23,6 +23,7 @@ Overlong = Literal["cut", "drop"]
 
 # These do not decide the batches, or else a state knows them in another way.
 _UNRECORDED = {"source", "device", "cache", "spill", "storage_options", "window_size"}
+_UNRECORDED |= {"model", "attention", "sliding_window", "mask_dtype"}  # the form of packed batches
 
 
 def builder(build: Callable[P, DataPipe]) -> Callable[P, DataPipe]:

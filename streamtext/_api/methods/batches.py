@@ -1,5 +1,6 @@
 """The stages that order a window's rows, and make batches of them."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -7,8 +8,10 @@ from typing_extensions import Self
 
 from ..._base.names import as_names
 from ..._stages.windows.bucket import ascending
+from ..._stages.windows.pack.boundaries import Mask
 from ..._stages.windows.pack.rows import padding_of
 from ..._stages.windows.shuffle import Spill
+from ..models.choosing import Attention, chosen
 from .base import BasePipe, Names, Side
 
 
@@ -55,6 +58,7 @@ class BatchMethods(BasePipe):
         `companions` have a value for each token and are packed in step; other columns are dropped.
         `max_documents` caps those in a row. Each flag adds the column of its name. `labels` are
         the ids, or the column that it names, with -100 on padding and each document's first token.
+        If the rows have "labels" or `<column>_labels`, the tokens that those mask stay masked.
 
         >>> pipe = st.from_iterable([{"x": [5, 6]}, {"x": [7]}]).pack("x", 4, value=0, labels=True)
         >>> list(pipe)
@@ -144,13 +148,16 @@ class BatchMethods(BasePipe):
         side: Side | None = None,
         length: int | None = None,
         multiple_of: int = 1,
+        model: Any = None,
+        attention: Attention | None = None,
     ) -> Self:
         """In place of `pad`, give just a transformers model's arguments, for `model(**batch)`.
 
         They are "input_ids", "attention_mask", "token_type_ids" for pairs if the model takes them,
         and "labels". `labels` names a column of class ids, of floats or lists of floats (given as
-        float32), or of lists of ids (padded with -100). Packed rows give what
-        `language_model_pipeline` does. All other columns are in the dict `batch.extras`.
+        float32), or of lists of ids (padded with -100). All other columns are in the dict
+        `batch.extras`. Packed rows give what `language_model_pipeline` does, and only they use
+        `model` and `attention`.
 
         `side`, `length` and `multiple_of` are as in `pad`, but `side` defaults to the tokenizer's.
         Labels that are not one for each token, as a decoder's, are always padded on the right.
@@ -160,7 +167,20 @@ class BatchMethods(BasePipe):
         >>> batch["attention_mask"], batch["labels"], batch.extras
         (tensor([[1, 0], [1, 1]]), tensor([1, 0]), {'n': ['a', 'b']})
         """
-        return self._then(self.model_inputs, locals())
+        return self._model_inputs(locals())
+
+    def _model_inputs(self, given: Mapping[str, Any], mask: Mask | None = None) -> Self:
+        """The call holds the form that was chosen, and never the model."""
+        parameters = inspect.signature(self.model_inputs).parameters
+        options = {name: given.get(name, each.default) for name, each in parameters.items()}
+        model = options.pop("model")
+        attention = options.pop("attention")
+        if self._recipe.packing:
+            form = chosen(self._recipe, options["column"], attention, model, mask)
+            return self._then(self.model_inputs, options, boundaries=form)
+        if attention is not None:
+            raise ValueError("attention is for packed rows, and these are padded. Leave it out.")
+        return self._then(self.model_inputs, options)
 
     def collate(self, fn: Callable[[list[dict[str, Any]]], Any], *, seed: int = 0) -> Self:
         """In place of `pad`, make each batch with `fn(list of rows)`: a transformers collator, say.

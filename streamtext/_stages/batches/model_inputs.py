@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..recipe import Recipe
 from ..rows.aligning import IGNORED, Labels
 from ..rows.subwords import TypeIds
 from ..step import Context, Step
+from ..windows.pack.boundaries import Boundaries
 from ..windows.pack.rows import Pack
 from ..windows.window import Chunked, Collated, Grain, Grouping, Layout, Window
 from .batch import ROW_MASK, Batch
@@ -29,6 +30,7 @@ _FLASH = {
     "cu_seq_lens_k": "cu_seqlens",
     "max_length_q": "max_seqlen",
     "max_length_k": "max_seqlen",
+    "seq_idx": "seq_idx",
 }
 
 
@@ -40,6 +42,7 @@ def add_model_inputs(
     side: str | None,
     length: int | None,
     multiple_of: int,
+    boundaries: Boundaries = Boundaries(),  # noqa: B008
 ) -> Recipe:
     at_least(1, length=length, multiple_of=multiple_of)
     one_of(("left", "right"), side=side or "right")
@@ -53,7 +56,8 @@ def add_model_inputs(
     known = recipe.columns.require(call, as_names([column]))
     known = known.require(call, [] if labels is None else as_names([labels]))
     if pack:
-        names = _packed_names(call, pack, column, labels or "labels")
+        packed = PackedInputs(column, _packed_labels(call, pack, column, labels), boundaries)
+        names = packed.names
     else:
         codec = known[column].codec
         side = side or (codec.padding_side if isinstance(codec, Engine) else "right")
@@ -64,7 +68,7 @@ def add_model_inputs(
     if labels is not None and isinstance(aligned := known[labels].codec, Labels):
         known = known.updated({labels: Column(codec=aligned.names)})
     codecs = {new: Column(codec=known[old].codec) for new, old in names.items()}
-    step = Step(call, ModelInputs(names, packed=pack is not None))
+    step = Step(call, packed if pack else ModelInputs(names))
     return recipe.with_batch_step(step, known.blurred().updated(codecs))
 
 
@@ -132,13 +136,12 @@ def _type_column(known: Columns, column: str) -> str | None:
     return next(iter(own + orphans), None)
 
 
-def _packed_names(call: Call, pack: Pack, column: str, labels: str) -> dict[str, str]:
+def _packed_labels(call: Call, pack: Pack, column: str, labels: str | None) -> str:
+    labels = labels or "labels"
     is_companion = labels in pack.padding and labels != column
     if not is_companion and labels not in ("labels", pack.label_column):
         raise ValueError(f"{call}: pack {quoted(labels)} too, with labels={quoted(labels)}.")
-    labels = labels if is_companion else "labels"
-    names = {"input_ids": column, "labels": labels, "position_ids": "position_ids"}
-    return names | (_FLASH if pack.cu_seqlens else {})
+    return labels if is_companion else "labels"
 
 
 def padded_beside(ids: Pad, value: int, name: str, column: Chunked, batches: Grouping) -> Collated:
@@ -190,7 +193,6 @@ def _float_rows(name: str, column: Chunked, batches: Grouping) -> Collated:
 @dataclass(frozen=True)
 class ModelInputs:
     names: Mapping[str, str]  # each of the model's arguments, and the column that it comes from
-    packed: bool
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
         names = self.names
@@ -200,14 +202,42 @@ class ModelInputs:
         )
         used = {*names.values(), f"{names['input_ids']}_lengths"}
         inputs.extras = {name: value for name, value in batch.items() if name not in used}
-        if self.packed:
-            if "labels" in inputs:  # no document is predicted from the one before it
-                inputs["labels"].masked_fill_(inputs["position_ids"] == 0, IGNORED)
-            # A model that keeps a cache ignores the boundaries in the position ids, in silence.
-            inputs["use_cache"] = False
-            return inputs
         if names.get("labels") == names["input_ids"]:
             real = inputs["attention_mask"].bool()
             real = real & batch[ROW_MASK][:, None] if ROW_MASK in batch else real
             inputs["labels"] = inputs["labels"].masked_fill(~real, IGNORED)
+        return inputs
+
+
+@dataclass(frozen=True)
+class PackedInputs:
+    """`pack` has made the tensors for many batches at once. Only a mask is too large for that."""
+
+    column: str
+    labels: str
+    boundaries: Boundaries
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Each of the model's arguments, and the column that it comes from."""
+        form = self.boundaries
+        names = {"input_ids": self.column, "labels": self.labels}
+        if form.first_position is not None:
+            names["position_ids"] = "position_ids"
+        if not (form.apart or form.causal):
+            names["attention_mask"] = "attention_mask"
+        return names | (_FLASH if form.lengths else {})
+
+    @cached_property
+    def _used(self) -> set[str]:
+        return {*self.names.values(), *_FLASH.values(), "position_ids", f"{self.column}_lengths"}
+
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        form = self.boundaries
+        inputs = Batch({new: batch[old] for new, old in self.names.items()})
+        inputs.extras = {name: batch[name] for name in batch if name not in self._used}
+        if form.cache_off:
+            inputs["use_cache"] = False
+        if form.mask:
+            inputs["attention_mask"] = form.mask.of(batch["seq_idx"], form.causal)
         return inputs

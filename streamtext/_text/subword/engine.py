@@ -63,6 +63,7 @@ class Engine(ABC):
     eos_id: int | None = None
     truncation_side = "right"
     padding_side = "right"
+    home: str | None = None  # the folder or repository that it came from, with its model's files
     other_names: tuple[str, ...] = ()  # that it has under other versions of its library
     mistyped_pairs = False  # its library's quick call gives all of a pair the type id 0
     method = ""

@@ -58,6 +58,7 @@ def _from_transformers(tokenizer: Any, parse_special: bool) -> Engine:
         settings = tokenizer.pad_token, tokenizer.eos_token, tokenizer.truncation_side
         engine = Tokenizers(backend.to_str(), parse_special, *settings, from_object=True)
     engine.padding_side = tokenizer.padding_side
+    engine.home = tokenizer.name_or_path
     engine.takes_type_ids = "token_type_ids" in tokenizer.model_input_names
     return engine
 
@@ -99,6 +100,8 @@ def _named(name: str | os.PathLike[str], parse_special: bool) -> Engine:
     except Exception as error:  # tokenizers 0.2x raises nothing narrower
         raise ValueError(f"{path} cannot be used as a {_FILE}: {error!r}") from error
     engine.padding_side = _beside(path, _SETTINGS).get("padding_side") or engine.padding_side
+    if path.name == _FILE:
+        engine.home = str(path.parent.absolute()) if local else str(name)
     engine.takes_type_ids = _takes_type_ids(engine, path, None if local else str(name))
     return engine
 

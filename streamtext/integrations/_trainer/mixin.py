@@ -21,6 +21,7 @@ from ..._runtime.ranks.exchange import Ranks
 from ..._stages.batches.batch import Batch
 from ..._stages.rows.aligning import IGNORED
 from .._gathering import gather_rows
+from .._packing import suited_to
 from .._patching import replaced
 from .batches import arguments_of, as_arguments, collated, rows_in
 from .evaluation import EvaluationBatches, labels_in
@@ -106,6 +107,7 @@ class TakesPipes(transformers.Trainer):
             "rank_timeout": args.ddp_timeout,
         }
         model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        pipe = suited_to(model, pipe)
         wanted = arguments_of(model, self.label_names) if args.remove_unused_columns else None
         return DataLoader(pipe, **usual | options), partial(as_arguments, wanted, training)
 

@@ -1,5 +1,5 @@
 """`pack`: documents in rows of equal length.
 
-`fitting` decides from the lengths alone where each piece of each document goes, and `rows` copies
-the tokens, once, when their batch is due.
+`fitting` decides from the lengths alone where each piece of each document goes, and `tensors`
+copies the tokens, once, when their batch is due.
 """

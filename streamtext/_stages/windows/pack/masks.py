@@ -1,26 +1,8 @@
 """Keeping attention inside each document of a packed row."""
 
-from functools import partial
-from typing import Any
-
 import torch
 
 from ...._base.errors import at_least
-from ...batches.batch import Batch
-from ...call import Call
-from ...recipe import Recipe
-from ...step import Context, Step
-
-
-def add_mask_documents(recipe: Recipe, call: Call, **options: Any) -> Recipe:
-    """After `model_inputs`. The options are those of `block_diagonal_mask`."""
-    block_diagonal_mask(torch.zeros(1, 1), **options)  # a bad option fails here
-    return recipe.with_batch_step(Step(call, partial(_masked, options)), recipe.columns)
-
-
-def _masked(options: dict[str, Any], batch: Batch, context: Context) -> Batch:
-    batch["attention_mask"] = block_diagonal_mask(batch.extras.pop("document_ids"), **options)
-    return batch
 
 
 def block_diagonal_mask(

@@ -1,28 +1,26 @@
-"""The packing stage, and the tensors of packed batches."""
+"""The packing stage: its options, its checks, and placing a window's documents."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from ...._base.arrays import Array, lengths_of, offsets_of
-from ...._base.errors import DataWarning, at_least, one_of, quoted
+from ...._base.arrays import Array, is_list, lengths_of
+from ...._base.errors import at_least, one_of, quoted
 from ...._base.names import as_names
-from ...._base.ranges import Ranges
-from ...batches.collate import check_padding, matrices, vectors
+from ...batches.collate import check_padding
 from ...call import Call, Phase
 from ...columns import Column, Columns
 from ...recipe import Recipe
 from ...rows.aligning import IGNORED, Labels
 from ...step import Context, Step
-from ..window import Chunked, Collated, Contents, Grain, Grouping, Layout, Window, numbers_in
+from ..window import Grain, Window, numbers_in
+from .boundaries import Boundaries
 from .fitting import Placements, best_fit, end_to_end
+from .tensors import PackedRows
 
 _FITS: dict[str, Callable[[Array, int, int], Placements]] = {
     "concat": end_to_end,
@@ -67,10 +65,10 @@ def add_pack(
         raise ValueError(f"{call}: two columns would be named {quoted(name)}. Rename yours.")
     padding = {column: known[column].pad_value(call, column, value), **companions}
     run = Pack(column, int(length), padding, mode, max_documents, **extras)
-    run.warn_of_replacing(known.known)
+    run.refuse_replacing(known.known)
     needed = [name for step in recipe.window_steps for name in step.needs]
     kept = tuple(dict.fromkeys([*read, *needed, (recipe.mix and recipe.mix.column) or column]))
-    check = Step(call, partial(run.check, kept), kept)
+    check = Step(call, Checking(run, kept), kept)
     columns = Columns({name: Column("matrix", known[name].codec) for name in names} | added, True)
     branches = recipe.branches
     if not any(step.reshapes for step in recipe.window_steps):
@@ -85,11 +83,13 @@ class Pack:
     length: int
     padding: Mapping[str, float]  # the value for the column, and for each of its companions
     mode: str
-    max_documents: int | None
-    position_ids: bool
-    document_ids: bool
-    labels: bool | str  # or the column that holds them
-    cu_seqlens: bool
+    max_documents: int | None = None
+    position_ids: bool = False
+    document_ids: bool = False
+    labels: bool | str = False  # or the column that holds them
+    cu_seqlens: bool = False
+    boundaries: Boundaries | None = None  # that `model_inputs` will give
+    model_labels: str = "labels"  # the column that it will give as labels
 
     @property
     def grain(self) -> Grain | None:
@@ -105,26 +105,59 @@ class Pack:
         """Each column that is packed, and its padding."""
         return {self.label_column: IGNORED, **self.padding}
 
-    def for_a_model(self, labels: str) -> "Pack":
-        """Making the positions, and the labels unless they are a companion."""
+    def for_a_model(self, labels: str, boundaries: Boundaries) -> "Pack":
+        """Making the boundaries, and the labels unless they are a companion."""
+        pack = replace(self, boundaries=boundaries, model_labels=labels)
         if labels in self.padding and labels != self.column:
-            return replace(self, position_ids=True, padding={**self.padding, labels: IGNORED})
-        return replace(self, position_ids=True, labels=self.labels or True)
+            return replace(pack, padding={**self.padding, labels: IGNORED})
+        return replace(pack, labels=self.labels or True)
 
-    def warn_of_replacing(self, present: Collection[str]) -> None:
-        for name in ("labels", "position_ids", "document_ids", "cu_seqlens"):
-            if getattr(self, name) and name in present and name != self.labels:
-                yours = 'labels="labels"' if name == "labels" else f"companions={quoted(name)}"
-                warnings.warn(
-                    f"pack({name}=True) makes its own {quoted(name)}, which replaces the rows'"
-                    f" column of that name. To pack yours, pass {yours} in its place.",
-                    DataWarning,
-                    stacklevel=1,
+    @property
+    def first_position(self) -> int | None:
+        """None if it makes no positions."""
+        if self.boundaries and self.boundaries.first_position is not None:
+            return self.boundaries.first_position
+        return 0 if self.position_ids else None
+
+    def refuse_replacing(self, present: Collection[str]) -> None:
+        made = {
+            "position_ids": self.first_position is not None,
+            "document_ids": self.document_ids,
+            "cu_seqlens": self.cu_seqlens,
+        }
+        for name in made:
+            if made[name] and name in present:
+                raise ValueError(
+                    f"pack makes its own {quoted(name)}, and the rows have a column of that name."
+                    " Leave yours out with select, or rename it and pack it among the companions"
                 )
 
-    def check(self, kept: Sequence[str], rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        """A row stage, so that an error names its file and no unused column reaches the window."""
-        self.warn_of_replacing(rows.schema.names)
+    def with_own_labels(self, types: Mapping[str, pa.DataType]) -> "Pack":
+        """Labels that are the ids come from the rows, if those say which tokens to leave out."""
+        for name in ("labels", f"{self.column}_labels"):
+            per_token = name in types and is_list(types[name]) and name not in self.padding
+            if self.labels is True and per_token:
+                return replace(self, labels=name)
+        return self
+
+    def check_own_labels(self, name: str, own: pa.Array, ids: pa.Array) -> None:
+        if np.array_equal(lengths_of(own), lengths_of(ids)):
+            labels = _flat(own)
+            if ((labels == _flat(ids)) | (labels == IGNORED)).all():
+                return
+        raise ValueError(
+            f"the rows have their own {quoted(name)}, which are not just their ids with {IGNORED}"
+            f" on some. To pack them, pass labels={quoted(name)}. To train on every token, leave"
+            " them out with select"
+        )
+
+    def check(self, kept: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:
+        self.refuse_replacing(rows.schema.names)
+        pack = self.with_own_labels({field.name: field.type for field in rows.schema})
+        if pack is not self:
+            own = pack.label_column
+            self.check_own_labels(own, rows[own], rows[self.column])
+            kept = list(dict.fromkeys([*kept, own]))
         for name, padding in self.reads.items():
             check_padding(name, numbers_in(rows[name])[0].dtype, padding)
             if name != self.column:
@@ -139,8 +172,13 @@ class Pack:
             )
 
     def __call__(self, window: Window, context: Context) -> Window:
-        columns, blend = window.rows.columns, window.blend
-        self.warn_of_replacing(columns)  # again, for columns that a window stage has made
+        columns = window.rows.columns
+        blend = window.blend
+        self.refuse_replacing(columns)  # again, for columns that a window stage has made
+        pack = self.with_own_labels({name: each.type for name, each in columns.items()})
+        if pack is not self:
+            own = pack.label_column
+            self.check_own_labels(own, columns[own].whole, columns[self.column].whole)
         for name, padding in self.reads.items():
             check_padding(name, columns[name].ranges.dtype, padding)
             if name != self.column:
@@ -149,7 +187,7 @@ class Pack:
         lengths = columns[self.column].lengths.take(window.order).astype(np.int64)
         pieces = fit(lengths, self.length, self.max_documents or self.length)
         pieces = pieces._replace(documents=window.order[pieces.documents])
-        packed = PackedRows(self, columns, pieces, context)
+        packed = PackedRows(pack, columns, pieces, context)
         # Shuffled again, so that the rows of one long document do not share a batch.
         order = window.shuffled(len(packed), "packed")
         if blend and len(order) and (window.seed is not None or self.mode == "best_fit"):
@@ -158,96 +196,17 @@ class Pack:
         return replace(window, rows=packed, order=order, blend=None)
 
 
-class PackedRows:
-    """A window's packed rows. The tokens stay where they are until their batch is due."""
-
-    def __init__(
-        self, pack: Pack, columns: Mapping[str, Chunked], pieces: Placements, context: Context
-    ) -> None:
-        self._pack, self.columns, self._pieces, self._context = pack, columns, pieces, context
-        # Row i is made of pieces bounds[i] to bounds[i + 1].
-        self._bounds = offsets_of(np.bincount(pieces.rows))
-        self._before = offsets_of(pieces.lengths, np.int64)  # the tokens before each piece
-
-    def __len__(self) -> int:
-        return len(self._bounds) - 1
-
-    def contents(self, order: Array) -> Contents:
-        firsts = self._bounds[order]
-        counts = self._bounds[order + 1] - firsts
-        chosen = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
-        places = np.repeat(np.arange(len(order)), counts)
-        return Contents(places, *(each.take(chosen) for each in self._pieces[:3]))
-
-    def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated:
-        with self._context.timing():
-            return self._collate(batches)
-
-    def _collate(self, batches: Grouping) -> Collated:
-        pack, width, size = self._pack, self._pack.length, len(batches.order) * self._pack.length
-        firsts, ends = self._bounds[batches.order], self._bounds[batches.order + 1]
-        if batches.real is not None:
-            ends = np.where(
-                batches.real, ends, firsts
-            )  # a row that completes a batch is all padding
-        counts = ends - firsts
-        filled = self._before[ends] - self._before[firsts]
-        row_starts = np.arange(len(batches.order)) * width
-        ranks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        chosen = np.repeat(firsts, counts) + ranks
-        targets = np.repeat(row_starts - self._before[firsts], counts) + self._before[chosen]
-        documents, starts, lengths = (each.take(chosen) for each in self._pieces[:3])
-
-        def placed(name: str, padding: float) -> Array:
-            return (
-                self.columns[name]
-                .ranges.parts(documents, starts, lengths)
-                .placed(targets, size, padding)
-            )
-
-        cells = {name: placed(name, padding) for name, padding in pack.padding.items()}
-        if pack.labels:
-            cells["labels"] = placed(pack.label_column, IGNORED)
-            cells["labels"][targets] = IGNORED
-        if pack.position_ids or pack.document_ids or pack.cu_seqlens:
-            # A row's padding counts as one more sequence, so the sequences cover every cell.
-            padding = (row_starts + filled)[filled < width]
-            edges = np.sort(np.concatenate([targets, padding, [size]]))
-        if pack.position_ids:
-            runs = Ranges.within(np.arange(width), np.zeros_like(edges[1:]), np.diff(edges))
-            cells["position_ids"] = runs.placed(edges[:-1], size, 0)
-        if pack.document_ids:
-            numbers = np.zeros(len(edges) - 1, np.int64)
-            numbers[edges.searchsorted(targets)] = ranks + 1
-            cells["document_ids"] = np.repeat(numbers, np.diff(edges))
-        heights, widths = np.diff(batches.bounds), np.full(batches.size, width)
-        values: dict[str, Sequence[Any]] = {
-            name: matrices(each, heights, widths) for name, each in cells.items()
-        }
-        values[f"{pack.column}_lengths"] = vectors(filled, batches.bounds)
-        if pack.cu_seqlens:
-            values |= self._cumulative_lengths(edges, batches.bounds * width)
-        return Collated(values, np.add.reduceat(filled, batches.bounds[:-1]), heights * width)
-
-    def _cumulative_lengths(self, edges: Array, batch_edges: Array) -> dict[str, Sequence[Any]]:
-        width, most = self._pack.length, self._pack.max_documents
-        sums, longest = [], []
-        for first, last in pairwise(edges.searchsorted(batch_edges).tolist()):
-            own = (edges[first : last + 1] - edges[first]).astype(np.int32)
-            if most:  # empty sequences at the end keep the shape constant
-                own = np.pad(own, (0, own[-1] // width * (most + 1) + 1 - len(own)), "edge")
-            sums.append(torch.from_numpy(own))
-            longest.append(width if most else int(np.diff(own).max()))
-        return {"cu_seqlens": sums, "max_seqlen": longest}
-
-    def dicts(self, order: Array) -> list[dict[str, Any]]:
-        values = self._collate(Grouping(order, np.arange(len(order) + 1))).values
-        columns = [[_of_row(name, each) for each in column] for name, column in values.items()]
-        return [dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True)]
+def _flat(lists: pa.Array) -> Array:
+    values, offsets = numbers_in(lists)
+    return values[offsets[0] : offsets[-1]]
 
 
-def _of_row(name: str, value: Any) -> Any:
-    """A value of a batch of one row, as the row holds it."""
-    if isinstance(value, int):
-        return value
-    return value.tolist() if name == "cu_seqlens" else value[0].tolist()
+@dataclass(frozen=True)
+class Checking:
+    """A row stage, so that an error names its file and no unused column reaches the window."""
+
+    pack: Pack
+    kept: Sequence[str]
+
+    def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        return self.pack.check(self.kept, rows)
