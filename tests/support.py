@@ -87,3 +87,15 @@ def inside(state):
 def edited(state, **fields):
     """A whole state, with other fields."""
     return states.packed(json.dumps(inside(state) | fields), {})
+
+
+def without_new_boundaries(batches, recorded):
+    """Packed batches have gained these keys since they were recorded."""
+    new = {"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"}
+    new -= {name for batch in recorded[:1] if isinstance(batch, dict) for name in batch}
+    return [
+        {name: batch[name] for name in batch if name not in new}
+        if isinstance(batch, dict) and "use_cache" in batch
+        else batch
+        for batch in batches
+    ]

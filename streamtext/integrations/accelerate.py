@@ -3,21 +3,29 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 from accelerate import Accelerator
 
 from .._api.loader import DataLoader
 from .._api.pipe import DataPipe
 from ._gathering import gather_rows
+from ._packing import suited_to
 
 __all__ = ["gather_for_metrics", "prepare"]
 
 
 def prepare(
-    accelerator: Accelerator, pipe: DataPipe, *, checkpoint: bool = True, **options: Any
+    accelerator: Accelerator,
+    pipe: DataPipe,
+    *,
+    checkpoint: bool = True,
+    model: Any = None,
+    **options: Any,
 ) -> DataLoader:
     """In place of `accelerator.prepare(loader)`: an `st.DataLoader` with these options.
 
     Its batches are on the accelerator's device. With `checkpoint`, `save_state` keeps its place.
+    Packed batches get the form that `model` honours: by default, the one prepared before this.
 
     >>> from accelerate import Accelerator
     >>> from streamtext.integrations.accelerate import prepare
@@ -35,6 +43,7 @@ def prepare(
             "prepare: ranks that share a model's step need the same batches. Pass the data-parallel"
             " ranks as group=."
         )
+    pipe = suited_to(torch.nn.ModuleList(accelerator._models) if model is None else model, pipe)
     # The loader may be what makes batches, so `pipe.to` would be too early.
     loader = DataLoader(DataPipe(replace(pipe._recipe, device=accelerator.device)), **options)
     if checkpoint:

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback
 
 from .._api.loader import DataLoader
+from ._packing import suited_to
 from ._patching import replaced
 
 __all__ = ["IgnoreFillers"]
@@ -23,6 +24,20 @@ class IgnoreFillers(Callback):
     """
 
     _filler: ExitStack | None = None  # while one is being stepped on
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Packed batches get their form here, as Lightning fetches one before any later hook."""
+        process = trainer.strategy.process_dataloader
+        self._suiting = ExitStack()
+        self._suiting.enter_context(
+            replaced(
+                trainer.strategy,
+                process_dataloader=lambda data: process(suited_to(pl_module, data)),
+            )
+        )
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._suiting.close()
 
     def on_train_batch_start(self, trainer: Any, module: Any, *_: Any) -> None:
         fillers = {_is_filler(each) for each in _each(trainer.train_dataloader)}

@@ -87,9 +87,12 @@ def test_a_model_that_mixes_documents_is_refused(dtype):
 def test_asking_leaves_all_as_it_was():
     model = tiny("gpt2").train()
     model.transformer.h[0].eval()
-    model.register_forward_hook(
-        lambda *_: (torch.rand(1), random.random(), np.random.rand())[:0] or None
-    )
+
+    @model.register_forward_hook
+    def draw(*_):
+        torch.rand(1)
+        random.random()
+        np.random.rand()
 
     def everything():
         generators = [torch.get_rng_state(), random.getstate(), np.random.get_state()[1:3]]
@@ -150,17 +153,64 @@ def test_the_configuration_beside_the_tokenizer_is_read(tmp_path, kind, fault):
 
 
 def test_an_encoder_needs_only_its_configuration(tmp_path):
-    model = tiny("roberta", masked=True, vocab_size=512)
+    names = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *"abcdef"]
+    transformers.BertTokenizer({name: n for n, name in enumerate(names)}).save_pretrained(tmp_path)
+    model = tiny("roberta", masked=True)
     model.config.save_pretrained(tmp_path)
-    shutil.copy(BPE, tmp_path)
-    rows = st.from_iterable(["The home team won.", "It rained."]).tokenize("text", tmp_path)
-    rows = rows.map(lambda row: row | {"y": row["text"]})
-    from streamtext._api.models.choosing import _by_configuration
-    from streamtext._stages.windows.pack.boundaries import Boundaries, Mask
+    rows = st.from_iterable(["a b c", "d e f a"]).tokenize("text", tmp_path).mask_tokens("text")
+    [batch] = rows.pack("text", 12, labels="text_labels").batch(1).model_inputs("text")
+    alone = model(batch["input_ids"][:, 5:11]).logits
+    torch.testing.assert_close(model(**batch).logits[:, 5:11], alone, atol=1e-4, rtol=0)
 
-    recipe = rows.pack("text", 32, value=0)._recipe
-    form = Boundaries(causal=False, lengths=False, mask=Mask())
-    assert _by_configuration(recipe, form, model.config, "it").first_position == 2
+
+def test_accelerate_asks_the_model_that_it_has_prepared():
+    accelerate = pytest.importorskip("accelerate")
+    from streamtext.integrations.accelerate import prepare
+
+    accelerator = accelerate.Accelerator(cpu=True)
+    model = accelerator.prepare(tiny("mpt"))
+    assert gives_each_its_own(model, next(iter(prepare(accelerator, packed()))))
+    with pytest.raises(ValueError, match="Bloom"):
+        prepare(accelerator, packed(), model=tiny("bloom"))
+
+
+def test_the_trainer_asks_its_model(tmp_path):
+    pytest.importorskip("transformers", "5")
+    from streamtext.integrations.transformers import Trainer
+
+    model = tiny("mpt")
+    args = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to="none")
+    expected = model(**next(iter(packed(model=model)))).loss.item()
+    assert Trainer(model, args).evaluate(packed())["eval_loss"] == pytest.approx(expected)
+    with pytest.raises(ValueError, match="Bloom"):
+        Trainer(tiny("bloom"), args).evaluate(packed())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_asks_the_model_in_its_module():
+    lightning = pytest.importorskip("lightning")
+    from streamtext.integrations.lightning import IgnoreFillers
+
+    right = []
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model = tiny("mpt")
+
+        def training_step(self, batch):
+            right.append(gives_each_its_own(self.model, batch))
+            return self.model(**batch).loss
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_epochs=2, callbacks=[IgnoreFillers()], **quiet
+    )
+    trainer.fit(Module(), st.DataLoader(packed()))
+    assert right == [True, True]
 
 
 def _buildable(kind, masked):

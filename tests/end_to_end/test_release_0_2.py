@@ -17,7 +17,7 @@ from tests.releases import v020, v020_builders, v020_stored
 from tests.releases.v020_corpus import EARLIER, FIXTURES
 from tests.releases.v020_stored import digest, summaries, summary
 from tests.releases.v020_trainers import CHECKPOINTS
-from tests.support import plain, thorough
+from tests.support import plain, thorough, without_new_boundaries
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
@@ -105,7 +105,8 @@ def test_a_state_goes_on_to_its_batches(name):
     found = summaries(map(with_old_ids, loader) if name == "classification-numbers" else loader)
     if name == "language-model-options":  # its batches have gained their row_mask
         assert all(batch.pop("extras").keys() == {"row_mask"} for batch in found)
-    assert found == recorded("batches", name)
+    expected = recorded("batches", name)
+    assert without_new_boundaries(found, expected) == expected
 
 
 def test_a_builders_state_outlives_the_default_of_a_stage(monkeypatch):
@@ -195,7 +196,7 @@ def test_a_cache_is_used_as_it_is(name, tmp_path, monkeypatch):
     stopped = recorded("caches", name)
     loader = st.DataLoader(v020_stored.CACHED[name](folder))
     loader.load_state_dict(stopped["state"])
-    assert summaries(loader) == stopped["batches"]
+    assert without_new_boundaries(summaries(loader), stopped["batches"]) == stopped["batches"]
     assert list(loader)  # a whole epoch, which needs every entry
     assert entries() == before
 

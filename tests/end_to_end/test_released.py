@@ -15,7 +15,7 @@ import torch
 import streamtext as st
 from tests import released
 from tests.released import CACHED, CORPUS, FIXTURES, PIPES, frozen_corpus, loader_of
-from tests.support import batches_of, plain
+from tests.support import batches_of, plain, without_new_boundaries
 
 INTERFACE = json.loads((FIXTURES / "interface.json").read_text())
 CORRECTED = {"bpe-pairs": "text_type_ids"}  # other tests say what is right
@@ -48,7 +48,7 @@ def test_a_state_goes_on_to_its_batches(name):
         loader = st.DataLoader(pipe)
         loader.load_state_dict(state)
         loader.load_state_dict(loader.state_dict())  # which has today's version
-        assert batches_of(loader) == batches[int(step) :]
+        assert without_new_boundaries(batches_of(loader), batches) == batches[int(step) :]
 
 
 @pytest.mark.parametrize("file", ["objects.pickle", "objects.pt"])
