@@ -32,6 +32,7 @@ _KINDS = {
     "pairs": "pairs of texts",
     "parallel": "a source and a target",
     "chats": "chats",
+    "rated": "answers that are rated good or bad",
     "preferences": "chosen and rejected answers",
     "tagged": "tokens with tags",
     "tokens": "lists of tokens",

@@ -29,8 +29,6 @@ def pipeline_for(corpus: Corpus, fit: Fit) -> str:
         options = {**fit.options, **_for_a_builder(corpus, fit, options)}
         lines.append(_call(f"pipe = st.{fit.builder}", source, options))
     else:
-        if fit.kind == "preferences":  # named, to show what a builder will need
-            options.setdefault("columns", [*fit.texts])
         lines += [_NO_BUILDER, _call(f"pipe = st.read_{corpus.format}", source, options)]
     return "\n".join(["import streamtext as st", "", *lines, "loader = st.DataLoader(pipe)", ""])
 

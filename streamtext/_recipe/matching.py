@@ -10,7 +10,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any
 
-from .._stages.call import Call, Named, Phase, same
+from .._stages.call import Call, Named, Phase, chains_of, same
 
 
 class Difference(Exception):
@@ -40,6 +40,25 @@ def as_saved(saved: Sequence[Call], calls: Sequence[Call]) -> tuple[Call, ...]:
         result += (call for call in now if not call.decisive)
         result += (replace(call, builder=builder_of(own)) for call in was)
     return tuple(result)
+
+
+def with_saved_dates(saved: Sequence[Call], calls: Sequence[Call]) -> tuple[Call, ...]:
+    """A chat template's date lasts for the whole run, unlike other choices of a state."""
+    every = (call for chain in chains_of(saved) for call in chain)
+    dates = [call.options["date"] for call in every if _has_todays_date(call)]
+
+    def dated(call: Call) -> Call:
+        if call.name == "mix":
+            pipes = tuple(tuple(map(dated, each)) for each in call.options["pipes"])
+            return call if pipes == call.options["pipes"] else call.changed(pipes=pipes)
+        differs = _has_todays_date(call) and call.options["date"] not in dates
+        return call.changed(date=dates[0]) if differs else call
+
+    return tuple(map(dated, calls)) if dates else tuple(calls)
+
+
+def _has_todays_date(call: Call) -> bool:
+    return "date" in call.defaults and call.options["date"] is not None
 
 
 def agree(saved: Sequence[Call], calls: Sequence[Call]) -> bool:

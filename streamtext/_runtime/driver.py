@@ -15,6 +15,8 @@ from typing import Any
 from .._base.errors import DataError
 from .._base.pickling import ByValue
 from .._base.threads import Cleanup, closed_at_exit
+from .._recipe.compile import compiled
+from .._recipe.matching import with_saved_dates
 from .._sources.origins import Origin
 from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
@@ -160,6 +162,14 @@ class Driver:
 
     def load_state_dict(self, state: Mapping[str, Any], on_change: str = "raise") -> None:
         saved = self._states.read(state)
+        calls = with_saved_dates(saved.identity.calls, self.recipe.calls)
+        if calls != tuple(self.recipe.calls):
+            self.recipe = compiled(calls).delivered_as(self.recipe)
+            self._states = States(self.recipe, self.options.part)
+            if self._workers:
+                self._workers.close()
+                self._workers = None
+            saved = self._states.read(state)
         position = saved.position
         if saved.difference:
             position = changes.go_on(saved, self._states.identity, self.recipe, on_change)

@@ -9,6 +9,8 @@ def corrections(call: Call) -> list[str]:
     """The names of those that this call gave."""
     options = call.options
     engine = options.get("tokenizer")
+    if call.name == "tokenize_chat":
+        return ["forms of chats"]
     if call.name != "tokenize" or not isinstance(engine, Engine):
         return []
     if options["add_special_tokens"]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._recipe.matching import agree, builder_of, choices_of
 from .._stages.call import Call, Named, Phase, chains_of
+from .._stages.rows.chats import MARGIN
 from .corrections import corrections
 from .spelling import bound, parsed
 from .tables import has_better_rows, with_remedies
@@ -76,8 +77,24 @@ def upgraded(fields: dict[str, Any], calls: Sequence[Call]) -> dict[str, Any]:
         # The windows keep their place, but hold better rows than those that were digested.
         fields["lanes"] = [_with_digest(lane, 1) for lane in fields["lanes"]]
     if builder := builder_of(calls):
+        if builder.name in ("chat_pipeline", "preference_pipeline"):
+            fields["calls"] = tuple(_of_chats(fields["calls"], calls))
         fields["calls"] = _as_built(fields["calls"], [c for c in calls if c.decisive], builder)
     return fields
+
+
+def _of_chats(saved: Sequence[Call], calls: Sequence[Call]) -> Iterator[Call]:
+    """Those builders put the fields that they declare in the reader's call, and had no margin."""
+    own = calls[0].stored.get("types") or {}
+    for call in saved:
+        if call.name in ("read_json", "read_jsonl") and calls[0].builder:
+            types = (call.options["types"] or {}).items()
+            given = {name: kind for name, kind in types if name in own or str(kind) != "object"}
+            yield call.changed(types=given or None)
+        elif call.name == "select" and "chosen_labels" in call.options["columns"]:
+            yield call.changed(columns=(*call.options["columns"], MARGIN))
+        else:
+            yield call
 
 
 def _renumbered(saved: Sequence[Call], calls: Sequence[Call]) -> tuple[Call, ...]:

@@ -91,7 +91,7 @@ def test_a_call_does_not_take_the_arguments_of_its_neighbours(kind, tmp_path):
     ("builder", "row", "remedy"),
     [
         (st.chat_pipeline, {"question": "q", "output": "a"}, '"instruction"'),
-        (st.preference_pipeline, {"question": "q", "chosen": "a", "rejected": "b"}, '"prompt"'),
+        (st.preference_pipeline, {"asked": "q", "chosen": "a", "rejected": "b"}, '"prompt"'),
     ],
 )
 def test_an_answer_is_not_trained_on_without_its_question(builder, row, remedy):

@@ -119,16 +119,16 @@ KINDS = {
     ),
     "rated answers": (
         lambda n: {"messages": turns(n), "label": n % 2 == 0},
-        *("chats", "messages", "label", "reader"),
+        *("rated", "messages", "label", "reader"),
     ),
     "two chats in a row": (
         lambda n: {"good": turns(n), "bad": turns(n + 1)},
         *("chats", "good bad", "", "reader"),
     ),
     "a chat under another name": (lambda n: {"talk": turns(n)}, "chats", "talk", "", "chat"),
-    "answers to a question that the builder would leave out": (
+    "answers to a question": (
         lambda n: {"question": say(n), "chosen": "It is so", "rejected": "It is not"},
-        *("preferences", "question chosen rejected", "", "reader"),
+        *("preferences", "question chosen rejected", "", "preference"),
     ),
     "premise and hypothesis": (
         lambda n: {"premise": say(n, 20), "hypothesis": say(n, 4), "label": n % 3},

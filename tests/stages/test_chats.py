@@ -190,14 +190,19 @@ def test_long_chats_are_counted(overlong, kept, cut, dropped, recwarn):
     ("template", "options", "what"),
     [
         (chat_ml("{{ m.content }}<|im_end|>"), {}, "tool calls"),
+        (PLAIN.replace("m.content", "m.content[:8]"), {}, "text of message 1"),
+        (PLAIN.replace("m.tool_calls |", "m.tool_calls[1:] |"), {}, "tool calls"),
         (PLAIN.replace("if tools", "if false"), {"tools": TOOLS}, "the tools"),
-        (PLAIN.replace("in messages", "in messages if m.role != 'tool'"), {}, '"tool" messages'),
+        (
+            PLAIN.replace("in messages", "in messages if m.role != 'tool'"),
+            {},
+            'message 3, from "tool"',
+        ),
     ],
 )
-def test_what_a_template_leaves_out_gets_a_warning(template, options, what):
-    with pytest.warns(st.DataWarning, match=f"leaves out {what}") as caught:
-        rows_of([WITH_TOOLS] * 3, chat_template=template, **options)
-    assert len(caught) == 1
+def test_what_a_template_leaves_out_is_an_error(template, options, what):
+    with pytest.raises(st.DataError, match=f"leaves out {what}"):
+        rows_of([WITH_TOOLS], chat_template=template, **options)
 
 
 @pytest.mark.parametrize(

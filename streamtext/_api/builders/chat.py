@@ -1,12 +1,12 @@
 """Fine-tuning a language model on chats, or on preferences between answers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from ..._stages.batches.preferences import SIDES
 from ..._stages.call import Call
-from ..._stages.rows.chats import Form
+from ..._stages.rows.chats import MARGIN, Form
 from ..._stages.windows.shuffle import Spill
 from ..._text.chat import forms
 from ..._text.chat.tokenizer import ChatTokenizer
@@ -17,9 +17,6 @@ from .tail import Device, Overlong, Tail, builder
 
 BATCH_SIZE = 8
 
-_BESIDE = ("system", "tools")
-_ANY_FORM = Form(forms.chat_in, (), (), forms.FIELDS)
-
 
 @builder
 def chat_pipeline(
@@ -28,6 +25,9 @@ def chat_pipeline(
     *,
     pack: bool = False,
     messages: str | None = None,
+    prompt: str | None = None,
+    completion: str | None = None,
+    system: str | None = None,
     tools: str | Sequence[Any] | None = None,
     train_on: Literal["assistant", "last", "all"] = "assistant",
     chat_template: str | None = None,
@@ -51,7 +51,8 @@ def chat_pipeline(
     """Model inputs from chats, with "labels" on the assistant's tokens.
 
     A row has "messages", ShareGPT's "conversations", "prompt" and "completion", or Alpaca's
-    fields, unless `messages` names its column. "system" and "tools" are used if they are there.
+    fields, unless `messages`, or `prompt` and `completion`, name its columns. "system" and "tools"
+    are used if they are there, and the options of those names choose other columns.
     With `pack`, each row holds whole chats and is `max_length` long. A batch has 8 rows by default.
     `model` and `attention` keep packed chats apart, as in `language_model_pipeline`.
     See `tokenize_chat` for the options of templates.
@@ -75,8 +76,7 @@ def chat_pipeline(
         raise ValueError(f"max_tokens must be at least max_length, {max_length}, got {max_tokens}")
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
     chats.check(train_on)
-    form = _ANY_FORM if messages is None else Form.column(messages)
-    form = replace(form, into=("input_ids",), optional=(*form.optional, *_BESIDE))
+    form = _form_of_chats(_named(given, "messages", "prompt", "completion", "system"), keep)
     pipe = head.whole_rows_of(source, form.optional, read_options)
     pipe = pipe._tokenize_chat(form, given | {"tokenizer": chats})
     pipe = pipe.select("input_ids", "input_ids_labels", *keep)
@@ -104,6 +104,10 @@ def preference_pipeline(
     source: head.Rows,
     tokenizer: Any,
     *,
+    prompt: str | None = None,
+    chosen: str | None = None,
+    rejected: str | None = None,
+    system: str | None = None,
     tools: str | Sequence[Any] | None = None,
     chat_template: str | None = None,
     template_options: Mapping[str, Any] | None = None,
@@ -126,6 +130,7 @@ def preference_pipeline(
     "input_ids", "attention_mask" and "completion_mask" are each [2 * batch, length], with the
     chosen rows first. Messages go through the chat template. Text is joined as it is, and gets the
     end token. Without a prompt, it is what both answers start with. `chat_pipeline` has the rest.
+    The options `prompt`, `chosen` and `rejected` name other columns. A "margin" joins the batch.
     `batch_size` counts pairs, and `max_tokens` the cells of each half.
 
     >>> pairs = st.from_iterable([{"prompt": "a", "chosen": " b", "rejected": " c d"}])
@@ -137,8 +142,33 @@ def preference_pipeline(
     made = [f"{side}{suffix}" for side in SIDES for suffix in ("", "_labels")]
     keep = head.kept(keep, *made)
     chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
-    form = Form(forms.preferences_in, SIDES, SIDES, ("prompt", *_BESIDE))
+    form = _form_of_pairs(_named(given, "prompt", *SIDES, "system"), keep)
     pipe = head.whole_rows_of(source, form.optional, read_options)
     pipe = pipe._tokenize_chat(form, given | {"tokenizer": chats, "train_on": "assistant"})
-    pipe = tail.batched(pipe.select(*made, *keep), SIDES)
+    pipe = tail.batched(pipe.select(*made, *keep, MARGIN), SIDES)
     return tail.delivered(pipe._with(Call("preference_inputs")))
+
+
+def _named(given: Mapping[str, Any], *options: str) -> dict[str, str]:
+    return {name: given[name] for name in options if given[name] is not None}
+
+
+def _form_of_chats(named: Mapping[str, str], keep: Sequence[str]) -> Form:
+    """Once the user has named a form's columns, those of other forms are passed over."""
+    own: Sequence[str] = forms.RIVALS
+    if named.keys() & {"prompt", "completion"}:
+        if "messages" in named:
+            raise ValueError("pass either messages=, or prompt= and completion=.")
+        own = ("prompt", "completion", "input", "instruction", "question")
+    elif "messages" in named:
+        own = ()
+    optional = (*own, *forms.ADDITIONS, *forms.BESIDE, *forms.RATINGS)
+    find = partial(forms.good_chat_in, spared=keep)
+    return Form(find, tuple(named.values()), ("input_ids",), optional, named)
+
+
+def _form_of_pairs(named: Mapping[str, str], keep: Sequence[str]) -> Form:
+    sides = (name for pair in forms.PAIRS for name in pair)
+    optional = (*sides, *forms.QUESTIONS, *forms.ADDITIONS, *forms.BESIDE, "margin")
+    find = partial(forms.preferences_in, spared=keep)
+    return Form(find, tuple(named.values()), SIDES, optional, named)

@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from ..._base.errors import DataError, quoted
-from ..._base.names import as_names
+from ..._base.names import as_names, spelling_of
 from ..._runtime.passes import counting
 from ..._sources.files import Paths, stores_for
+from ..._sources.formats.jsonl.array import JsonSource
+from ..._sources.formats.jsonl.source import JsonlSource
 from ..._sources.huggingface import is_streaming
-from ..._sources.sniffing import format_of
+from ..._sources.sniffing import arrays_in, format_of
 from ..._stages.call import Call
 from ..._stages.recipe import Recipe
 from ..._text.subword import Engine, engine_of, is_subword
@@ -61,20 +63,24 @@ def _refuse_lists_in_cells(stores: Any, names: Sequence[str], options: dict[str,
             raise DataError(f"in {quoted(names[0])}, {list_as_text(cell)}")
 
 
-def whole_rows_of(source: Any, rare: Iterable[str], options: dict[str, Any]) -> DataPipe:
+def whole_rows_of(source: Any, rare: Sequence[str], options: dict[str, Any]) -> DataPipe:
     """All the columns, and the `rare` fields of JSON too, though its first records lack them.
 
-    Any other field that appears late is of no use to the builder, and so is no error.
+    Any other field that appears late is of no use to the builder, and so is no error. A JSON file
+    that is one object with such a field is one row.
     """
-    if (rows := _at_hand(source, options)) is not None:
+    rows = _at_hand(source, options)
+    if rows is None:
+        rows = read_any(source, **options)
+    reader, *stages = rows._recipe.calls
+    files = reader.source
+    if stages or not isinstance(files, JsonlSource) or files.columns:
         return rows
-    stores = stores_for(source, options.get("storage_options"))
-    options = options | {"format": options.get("format") or format_of(stores, options)}
-    if options["format"] in ("json", "jsonl") and not options.get("columns"):
-        options["types"] = {**dict.fromkeys(rare, object), **(options.get("types") or {})}
-    [reader] = read_any(stores, **options)._recipe.calls
-    assert reader.source
-    return DataPipe(Recipe.of(replace(reader, source=reader.source.for_some_columns())))
+    files = files.declaring(rare)
+    if isinstance(files, JsonSource) and files.field is None:
+        keys = arrays_in(files.files[0], {"encoding": files.encoding})
+        files.takes_objects = not keys or any(spelling_of(name, keys) for name in rare)
+    return DataPipe(Recipe.of(replace(reader, source=files)))
 
 
 def _at_hand(source: Any, options: dict[str, Any]) -> DataPipe | None:

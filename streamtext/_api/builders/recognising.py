@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..._base.errors import listed, quoted
 from ..._base.names import spelling_of
 from ..._text.chat import forms
+from ..._text.chat.messages import BadChat, messages_of
 from .profiles import Columns, is_named_label, is_named_text, label_columns, text_columns
 
 # Small and public, for the user to replace with their model's.
@@ -89,8 +90,8 @@ def _tried(read: Callable[[forms.Row], Any], columns: Columns, kind: str, builde
         row.asked = asked
         try:
             read(row)
-            forms.tools_of(row.get("tools"))
-        except forms.BadChat as error:
+            forms.tools_in(row)
+        except BadChat as error:
             refusals.append(f"{builder} refuses a row: {error}")
     texts = [name for name in columns if name in asked]
     if 2 * len(refusals) > len(rows):
@@ -103,12 +104,8 @@ def _tried(read: Callable[[forms.Row], Any], columns: Columns, kind: str, builde
 
 def _preferences(columns: Columns) -> Fit | None:
     fit = _tried(forms.preferences_in, columns, "preferences", "preference_pipeline")
-    if not fit.builder and not {"chosen", "rejected"} <= columns.keys():
-        return None
-    unused = [name for name, each in columns.items() if each.words >= 3 and name not in fit.texts]
-    if unused and "prompt" not in fit.texts:  # one of them is the question
-        return Fit(fit.kind, [*unused, *fit.texts], doubts=fit.doubts)
-    return fit
+    is_pair = any(set(pair) <= columns.keys() for pair in forms.PAIRS)
+    return fit if fit.builder or is_pair else None
 
 
 def _chats(columns: Columns) -> Fit | None:
@@ -123,15 +120,21 @@ def _chats(columns: Columns) -> Fit | None:
             return Fit("chats", chats) if chats else None
         fit = tried[chats[0]]
         fit = fit._replace(options={**fit.options, "messages": chats[0]})
-    ratings = [name for name, each in columns.items() if each.type == "bool"]
-    if ratings := list(filter(is_named_label, ratings)):
+    ratings = [name for name, each in columns.items() if _is_rating(name, each.type, each.some)]
+    if ratings:
         doubt = f"{listed(ratings)} rates the answers. Filter by it before chat_pipeline."
-        return Fit("chats", fit.texts, ratings, doubts=[doubt])
+        return Fit("rated", fit.texts, ratings, doubts=[doubt])
     return fit
 
 
+def _is_rating(name: str, kind: str, values: Sequence[Any]) -> bool:
+    if name.lower() in forms.RATINGS and any(each in forms.BAD for each in values):
+        return True
+    return kind == "bool" and (is_named_label(name) or name in forms.RATINGS)
+
+
 def _chat_under(name: str) -> Callable[[forms.Row], Any]:
-    return lambda row: forms.with_system(row, forms.messages_of(row.get(name)))
+    return lambda row: forms.with_system(row, messages_of(row.get(name)))
 
 
 def _tagged(columns: Columns) -> Fit | None:

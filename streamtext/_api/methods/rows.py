@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from typing_extensions import Self
@@ -151,6 +152,7 @@ class RowMethods(BasePipe):
         takes every turn of the assistant, its last, or all the text. `tokenizer` is one of
         transformers, or its name or folder. `tools` names a column, or lists tools for every chat.
         `chat_template` replaces the tokenizer's, and `template_options` are passed to it.
+        "system", "tools" and "chat_template_kwargs" are used if the row has them.
         A message that spells a special token keeps it as text, unless `parse_special_tokens`.
 
         >>> chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
@@ -171,7 +173,11 @@ class RowMethods(BasePipe):
         }
         options["column"] = columns[0] if len(columns) == 1 else columns
         options["tools"] = tools_for(given["tools"])
-        return self._then(self.tokenize_chat, options, form=form)
+        chats = given["tokenizer"]
+        chats.tell_date()
+        call = Call.of(self.tokenize_chat, options, form=form, date=chats.date)
+        unchosen = set() if chats.chose_date else {"date"}
+        return self._with(replace(call, defaults=call.defaults | unchosen))
 
     def mask_tokens(
         self, column: str, probability: float = 0.15, whole_words: bool = False, *, seed: int = 0

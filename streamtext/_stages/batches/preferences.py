@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 from ..call import Call, Phase
 from ..recipe import Recipe
 from ..rows.aligning import IGNORED
+from ..rows.chats import MARGIN
 from ..step import Context, Step
 from .batch import ROW_MASK, Batch
 from .model_inputs import padded_beside
@@ -45,6 +46,9 @@ def stacked(pad_id: int, batch: Batch, context: Context) -> Batch:
         attention_mask=both("_mask", 0),
         completion_mask=(both("_labels", IGNORED) != IGNORED).long(),
     )
+    margins = rest.pop(MARGIN)
+    if not margins.isnan().all():
+        inputs["margin"] = margins.nan_to_num(0.0)
     if ROW_MASK in rest:  # a repeat that completes a batch must give no gradient
         inputs["completion_mask"] *= rest[ROW_MASK].repeat(2)[:, None]
     inputs.extras = rest

@@ -1,8 +1,8 @@
 """The row stage that turns chats into ids and labels."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Lists, offsets_of, to_arrow, with_column
-from ..._base.errors import DataWarning, at_least, one_of
+from ..._base.errors import DataWarning, Fault, at_least, listed, one_of
 from ..._base.json_values import parts_of
 from ..._base.names import Spellings, as_names
 from ..._base.stopping import until_stopped
-from ..._text.chat.forms import BadChat, Message, Plain, Row, messages_of, tools_of, with_system
+from ..._text.chat.forms import BESIDE, NoExample, Plain, Row, options_in, tools_in, with_system
 from ..._text.chat.ids import Tokens
+from ..._text.chat.messages import BadChat, Message, messages_of, shown, tools_of
 from ..._text.chat.tokenizer import ChatText, ChatTokenizer
 from ..._text.chat.turns import OTHER_TEMPLATE
 from ..._text.subword.engine import digest
@@ -24,6 +25,10 @@ from ..columns import Column
 from ..recipe import Recipe
 from ..step import Context, Step
 from .aligning import IGNORED, Labels
+
+MARGIN = "chosen_margin"  # the column made for a preference. It is NaN if the row has no "margin"
+
+_TEXT = (pa.string(), pa.large_string())
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,15 @@ class Form:
     needs: tuple[str, ...]
     into: tuple[str, ...]  # a column for each chat
     optional: tuple[str, ...] = ()  # other columns that it reads, if they are there
+    named: Mapping[str, str] = field(default_factory=dict)  # the user's column for a usual name
+
+    @property
+    def is_pair(self) -> bool:
+        return len(self.into) == 2
 
     @classmethod
     def column(cls, name: str) -> "Form":
-        return cls(partial(_messages_in, name), as_names([name]), (name,))
+        return cls(partial(_messages_in, name), as_names([name]), (name,), BESIDE)
 
 
 def _messages_in(column: str, row: Row) -> list[list[Message]]:
@@ -75,6 +85,7 @@ def add_tokenize_chat(
     overlong: str,
     parse_special_tokens: bool,
     form: Form,
+    date: str | None,
 ) -> Recipe:
     """`column` and `parse_special_tokens` are for a state, as `form` and `tokenizer` hold them."""
     one_of(("assistant", "last", "all"), train_on=train_on)
@@ -85,9 +96,11 @@ def add_tokenize_chat(
     for name in form.into:
         labels = Column("ids", Labels(tokenizer.engine))
         known = known.updated({name: Column("ids", tokenizer.engine), f"{name}_labels": labels})
+    if form.is_pair:
+        known = known.updated({MARGIN: Column()})
     tokenizer.engine.fastest()  # chosen now, or each forked worker would do it in every epoch
     given = tools.schemas if isinstance(tools, SharedTools) else tools
-    run = TokenizeChats(form, tokenizer, given, train_on, max_length, overlong == "cut")
+    run = TokenizeChats(form, tokenizer.on(date), given, train_on, max_length, overlong == "cut")
     return recipe.with_row_step(Step(call, run, needs, takes_json=True), known)
 
 
@@ -101,10 +114,18 @@ class TokenizeChats:
     cuts: bool
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        form, written, origins = self.form, list[ChatText](), list[int]()
+        form = self.form
+        written: list[ChatText] = []
+        origins: list[int] = []
+        margins = np.full(len(rows), np.nan, np.float32)
         for number, row in enumerate(until_stopped(self._read(rows))):
             try:
                 own = self._written(row)
+                if form.is_pair:
+                    margins[number] = _margin_in(row)
+            except NoExample as error:
+                context.bad_records[number] = _with_columns(error.fault, rows)
+                continue
             except BadChat as error:
                 context.bad_records[number] = error.fault
                 continue
@@ -115,6 +136,8 @@ class TokenizeChats:
         kept = [n for n, row in enumerate(zip(*sides, strict=True)) if self._fits(row, context)]
         for name in form.into:  # a chat is not copied for each of its rows
             rows = with_column(rows, name, pa.nulls(len(rows)))
+        if form.is_pair:
+            rows = with_column(rows, MARGIN, to_arrow(margins))
         numbers = np.array(origins, np.int64)[kept]
         rows = rows.take(to_arrow(numbers))
         context.lineage.take(numbers)
@@ -124,9 +147,17 @@ class TokenizeChats:
         return rows
 
     def _read(self, rows: pa.RecordBatch) -> list[Row]:
-        spellings, tools = Spellings(rows.schema.names), [self.tools] * isinstance(self.tools, str)
-        names = (*self.form.needs, *self.form.optional, *tools)
-        found = {name: rows[own] for name in map(str, names) if (own := spellings.of(name))}
+        form = self.form
+        spellings = Spellings(rows.schema.names)
+        columns = {name: name for name in form.optional if name not in form.named.values()}
+        columns |= form.named or {name: name for name in form.needs}
+        if isinstance(self.tools, str):
+            columns["tools"] = self.tools
+        spelt = {name: own for name, each in columns.items() if (own := spellings.of(each))}
+        if form.is_pair:  # any text may be the question
+            texts = (each.name for each in rows.schema if each.type in _TEXT)
+            spelt = {name: name for name in texts if name not in spelt.values()} | spelt
+        found = {name: rows[own] for name, own in spelt.items()}
         filled = {name: each for name, each in found.items() if each.null_count < len(rows)}
         read = pa.record_batch(filled).to_pylist() if filled else [{}] * len(rows)
         for name, column in filled.items():
@@ -136,10 +167,10 @@ class TokenizeChats:
         return read
 
     def _written(self, row: Row) -> list[ChatText]:
-        shared = isinstance(self.tools, list)
-        tools: Any = self.tools if shared else tools_of(row.get(str(self.tools or "tools")))
+        tools = self.tools if isinstance(self.tools, list) else tools_in(row)
+        options = options_in(row)
         chats = self.form.find(row)
-        rows = [self.tokenizer.written(chat, tools, self.train_on) for chat in chats]
+        rows = [self.tokenizer.written(chat, tools, options, self.train_on) for chat in chats]
         if chats[1:] and any(each[1:] for each in rows):
             raise BadChat(
                 "the chat template rewrites earlier turns, so an answer of several is not one row.",
@@ -158,6 +189,20 @@ class TokenizeChats:
             remedy = 'Raise it, or pass overlong="drop". loader.stats.rows_dropped counts them.'
             warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
         return fits
+
+
+def _margin_in(row: Row) -> float:
+    margin = row.get("margin")
+    try:
+        return np.nan if margin in (None, "") else float(margin)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise BadChat(f'expected a number in "margin", found {shown(margin)}.') from None
+
+
+def _with_columns(fault: Fault, rows: pa.RecordBatch) -> Fault:
+    """Not those that the builder only declared to its reader."""
+    names = [each.name for each in rows.schema if rows[each.name].null_count < len(rows)]
+    return fault._replace(cause=f"{fault.cause[:-1]}; the columns are {listed(names) or 'empty'}.")
 
 
 def _without_nulls(value: Any) -> Any:

@@ -18,7 +18,7 @@ from .turns import Parts
 
 Tokens = tuple[Array, Array]  # one row's ids, and whether each is trained on
 
-_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str).encode
 
 
 def any_of(tokens: Iterable[str]) -> re.Pattern[str]:

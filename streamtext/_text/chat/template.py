@@ -1,32 +1,35 @@
 """Writing a chat out with its template. transformers does that, in its sandbox."""
 
 import re
-import warnings
 from collections.abc import Mapping
-from contextlib import suppress
+from datetime import date
 from functools import cache
 from typing import Any
 
-from ..._base.errors import DataWarning, quoted
-from .forms import BadChat, Message
+from ..._base.errors import quoted
+from .messages import BadChat, Message
 
 Tools = list[Any] | None
 Span = tuple[int, int]
 
 SOUGHT = "streamtext looks for this"
+CLOCK = "strftime_now"
 
+_DIRECTIVE = re.compile(r"%-?[aAbBcCdDeFgGhHIjmMpRSTuUVwWxXyYzZ]")
 _MARKS = re.compile(r"\{%-?\s*generation\s*-?%\}")
 
 
 class Template:
     """`named` holds templates by name, as a tokenizer does: "default", and perhaps "tool_use"."""
 
-    def __init__(self, named: Mapping[str, str], variables: Mapping[str, Any]) -> None:
-        self.named = named
+    def __init__(
+        self, named: Mapping[str, str], variables: Mapping[str, Any], today: str | None = None
+    ) -> None:
+        self.named = {name: _dated(text, today) for name, text in named.items()}
+        self.source = "".join(named.values())
         # Only those that are used, as each rendering copies them.
-        self.variables = {k: v for k, v in variables.items() if k in "".join(named.values())}
-        self._marked = {text for text in named.values() if _MARKS.search(text)}
-        self._tried: set[tuple[str, type]] = set()
+        self.variables = {name: each for name, each in variables.items() if name in self.source}
+        self._marked = {text for text in self.named.values() if _MARKS.search(text)}
 
     def is_marked(self, tools: Tools) -> bool:
         return self._text(tools) in self._marked
@@ -42,7 +45,8 @@ class Template:
         return self.named["tool_use" if tools and "tool_use" in self.named else "default"]
 
     def _render(self, messages: list[Message], tools: Tools, **options: bool) -> Any:
-        render, options = _renderer(), self.variables | options
+        render = _renderer()
+        options = self.variables | options
         try:
             return render([messages], tools, chat_template=self._text(tools), **options)
         except ImportError:
@@ -50,39 +54,17 @@ class Template:
         except Exception as error:  # a template may raise anything
             raise BadChat(f"the chat template rejects it with {quoted(error, 200)}.") from error
 
-    def warn_of_leaving_out(self, messages: list[Message], tools: Tools) -> None:
-        """Templates pass over what they do not know. Each kind of thing is tried once."""
-        if tools and self._is_new("tools"):
-            self._warn_if_alike("the tools", messages, tools, messages, None)
-        for number, message in enumerate(messages):
-            role, content = message["role"], message.get("content")
-            if message.get("tool_calls"):
-                if not self._is_new("tool_calls"):
-                    continue
-                what, other = "tool calls", {"role": role, "content": content or ""}
-            elif content and self._is_new(role, type(content)):
-                plain = isinstance(content, str)
-                what = f"{quoted(role)} messages whose content is {'text' if plain else 'a list'}"
-                text = f"{SOUGHT} {content}"
-                other = message | {"content": text if plain else [{"type": "text", "text": text}]}
-            else:
-                continue
-            changed = [*messages[:number], other, *messages[number + 1 :]]
-            self._warn_if_alike(what, messages, tools, changed, tools)
 
-    def _is_new(self, name: str, kind: type = object) -> bool:
-        new = (name, kind) not in self._tried
-        self._tried.add((name, kind))
-        return new
-
-    def _warn_if_alike(
-        self, what: str, chat: list[Message], tools: Tools, other: list[Message], its_tools: Tools
-    ) -> None:
-        with suppress(BadChat):
-            if self.write(chat, tools) == self.write(other, its_tools):
-                cause = f"the chat template leaves out {what}, so the model does not see them."
-                remedy = "Pass a chat_template= that writes them, or rewrite the messages with map."
-                warnings.warn(DataWarning._of(cause, cause, remedy), stacklevel=1)
+def _dated(text: str, today: str | None) -> str:
+    """A macro hides transformers' clock, as its sandbox takes no function from us."""
+    if today is None or CLOCK not in text:
+        return text
+    day = date.fromisoformat(today)
+    changes = "".join(
+        f".replace({each!r}, {day.strftime(each)!r})"
+        for each in sorted(set(_DIRECTIVE.findall(text)))
+    )
+    return f"{{% macro {CLOCK}(format) %}}{{{{ format{changes} }}}}{{% endmacro %}}\n{text}"
 
 
 @cache

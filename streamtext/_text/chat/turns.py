@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from .forms import ASSISTANT, BadChat, Message
+from .messages import ASSISTANT, BadChat, Message
 from .template import SOUGHT, Span, Template, Tools
 
 Parts = list[str]  # one row's text. Those at odd places are trained on
@@ -31,6 +31,11 @@ class Turns:
     def parts(self, messages: list[Message], tools: Tools, train_on: str) -> list[Parts]:
         """One row, or where later turns rewrite earlier ones, a row for each trained turn."""
         if train_on == "all":
+            if any(each.get("weight") == 0 for each in messages):
+                raise BadChat(
+                    'an answer is marked as not to be trained on, but train_on="all" takes it.',
+                    'Pass train_on="assistant".',
+                )
             return [["", self._template.write(messages, tools)]]
         answers = [n for n, each in enumerate(messages) if each["role"] == ASSISTANT]
         # Nothing prompts an opening message. A weight of 0 is how OpenAI's files spare a turn.

@@ -29,6 +29,7 @@ class JsonSource(JsonlSource):
     form = "read_json needs an array of objects."
     sequential = True
     record = "item"
+    takes_objects = False  # a file that is one object is one record
     too_long = "Look for a quote or bracket that is not closed, or pass a larger max_record_size."
 
     def __init__(self, paths: Paths, *, field: str | None, **options: Any) -> None:
@@ -39,7 +40,7 @@ class JsonSource(JsonlSource):
 
     def _stream(self, file: File, *, read_ahead: bool = True) -> TextStream:
         text = super()._stream(file, read_ahead=read_ahead)
-        return cast(TextStream, _Items(text, file.name, self.field))
+        return cast(TextStream, _Items(text, file.name, self.field, self.takes_objects))
 
     def _refuse_array(self, file: File, start: bytes) -> None:
         """An item that is an array is a bad record like any other."""
@@ -54,7 +55,8 @@ class _Items:
 
     verbatim = False
 
-    def __init__(self, text: TextStream, name: str, field: str | None) -> None:
+    def __init__(self, text: TextStream, name: str, field: str | None, takes_object: bool) -> None:
+        self._takes_object = takes_object
         self._text, self._name, self._field = text, name, field
         self.codec, self.encoding, self.close = text.codec, text.encoding, text.close
         self._data, self._at, self._size = bytearray(), 0, FIRST_READ
@@ -73,6 +75,8 @@ class _Items:
             self._at = len(codecs.BOM_UTF8)
         if (first := self._peek()) == b"[" and self._field is None:
             yield from self._array()
+        elif first == b"{" and self._takes_object:
+            yield from self._one_record()
         elif first == b"{":
             yield from self._object()
         elif first == b"[":
@@ -87,6 +91,13 @@ class _Items:
         self._at += 1
         if (yield from self._walk(False)) != b"]":
             raise self._error("has a bracket that does not match.", "Repair it.")
+
+    def _one_record(self) -> Iterator[bytes]:
+        self._at += 1
+        yield b"{"
+        for part in self._walk(False):
+            yield part.replace(b"\n", b",")
+        yield b"}"
 
     def _object(self) -> Iterator[bytes]:
         keys, found = list[str](), False

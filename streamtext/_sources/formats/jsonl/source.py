@@ -54,6 +54,14 @@ class JsonlSource(BundledSource):
         source._drops_late_fields = True
         return source
 
+    def declaring(self, rare: Sequence[str]) -> "JsonlSource":
+        """For a pipe that needs no late field but these."""
+        source = self.for_some_columns()
+        spellings = Spellings(self.types)
+        source.types = {name: object for name in rare if not spellings.of(name)} | {**self.types}
+        source._memo = type(self._memo)()
+        return source
+
     def _layout(self, file: File, start: bytes, whole: bool) -> Layout | None:
         # A line that `start` cuts short is not valid JSON, so it counts for nothing.
         records, lines = _records(as_array(start), self.max_depth)
