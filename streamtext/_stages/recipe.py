@@ -8,7 +8,7 @@ import torch
 
 from .._base.errors import quoted
 from .._sources.base import Source
-from .call import Call, Phase
+from .call import Call, Phase, chains_of
 from .columns import Columns, Kind
 from .step import BatchStep, RowStep, Step
 from .windows.window import Grain, Layout, WindowStep
@@ -197,4 +197,6 @@ class Recipe:
     @property
     def fingerprint(self) -> list[str]:
         """For ranks to compare: the calls that decide the batches."""
-        return [str(replace(call, shown={})) for call in self.calls if call.decisive]
+        every = (call for chain in chains_of(self.calls) for call in chain)
+        dates = [f"date={call.options['date']}" for call in every if call.options.get("date")]
+        return [str(replace(call, shown={})) for call in self.calls if call.decisive] + dates

@@ -82,11 +82,14 @@ def test_messages(given, plain):
 def test_a_template_gets_the_shape_that_it_takes():
     listed = PLAIN.replace("{{ m.content }}", "{% for p in m.content %}{{ p.text }}{% endfor %}")
     assert rows_for({"messages": chat("q", "a")}, chat_template=listed) == expected(chat("q", "a"))
-    joins = PLAIN.replace("m.tool_calls | tojson", "'(' + m.tool_calls[0].function.arguments")
+    joins = PLAIN.replace(
+        "m.tool_calls | tojson",
+        "m.tool_calls[0].function.name + '(' + m.tool_calls[0].function.arguments",
+    )
     for call, text in [(CALL, '({"city": "Oslo"}'), (AS_TEXT, '({"city":"Oslo"}')]:
         row = {"messages": [*chat("q"), say("assistant", "", tool_calls=[call])]}
         [(_, labels)] = rows_for(row, chat_template=joins)
-        assert trained(small(), labels) == [f"{text}{END}\n"]
+        assert trained(small(), labels) == [f"weather{text}{END}\n"]
     known = PLAIN.replace("in messages", "in messages if m.role != 'developer'")
     row = {"messages": [SYSTEM | {"role": "developer"}, *chat("q", "a")]}
     assert rows_for(row, chat_template=known) == expected([SYSTEM, *chat("q", "a")])

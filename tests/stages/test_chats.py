@@ -196,7 +196,7 @@ def test_long_chats_are_counted(overlong, kept, cut, dropped, recwarn):
         (
             PLAIN.replace("in messages", "in messages if m.role != 'tool'"),
             {},
-            'message 3, from "tool"',
+            '.*message 3, from "tool"',
         ),
     ],
 )

@@ -123,14 +123,15 @@ class Shapes:
     def _takes_parts(self) -> bool:
         """Whether it takes nothing else."""
 
+        plain = [_ASKED, _ANSWER]
+
         def is_written(chat: list[Message]) -> bool:
             with suppress(BadChat):
                 text = self._template.write(chat)
-                return _ASKED["content"] in text and _ANSWER["content"] in text
+                return "{'type'" not in text and all(m["content"] in text for m in plain)
             return False
 
-        chat = [_ASKED, _ANSWER]
-        return not is_written(chat) and is_written(list(map(_in_parts, chat)))
+        return not is_written(plain) and is_written(list(map(_in_parts, plain)))
 
     @cached_property
     def _reasoning_field(self) -> str | None:
