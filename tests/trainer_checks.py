@@ -27,6 +27,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 
 import streamtext as st
 
+from .integrations import gradients
 from .support import SAMPLES, WORDS, write_csv
 
 ROWS = 90
@@ -155,6 +156,53 @@ def check_lightning(recipe, folder):
         assert trainer.test(model, st.DataLoader(pipe), verbose=False) == [{"rows": ROWS}]
 
     run_main(recipe, folder / "main", "--epochs", "1", "--devices", "2")
+    if hasattr(recipe, "IgnoreFillers"):
+        gradients.check(gradients.with_lightning, 2)
+        check_metric_objects(recipe, pipe, options)
+        check_tensor_parallel(recipe, pipe, options)
+
+
+def check_metric_objects(recipe, pipe, options):
+    from torchmetrics import CatMetric, SumMetric
+
+    model = recipe.Classifier(len(VOCAB), 2)
+    model.rows = SumMetric()
+    model.labels = CatMetric()
+
+    def step(batch):
+        model.rows(len(batch["label"]))
+        model.labels.update(batch["label"])
+
+    model.test_step = step
+    trainer = recipe.lightning.Trainer(callbacks=[recipe.IgnoreFillers()], **options)
+    trainer.test(model, st.DataLoader(pipe), verbose=False)
+    assert model.rows.compute() == len(model.labels.compute()) == ROWS
+
+
+def check_tensor_parallel(recipe, pipe, options):
+    from lightning.pytorch.strategies import ModelParallelStrategy
+
+    class Shared(recipe.Classifier):
+        def configure_model(self):
+            pass
+
+        def train_dataloader(self):
+            return st.DataLoader(pipe, group=self.device_mesh["data_parallel"])
+
+    def fit(*loaders):
+        model = Shared(len(VOCAB), 2)
+        strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=2)
+        more = {"max_epochs": 1, "enable_checkpointing": False, "strategy": strategy}
+        trainer = recipe.lightning.Trainer(callbacks=[recipe.IgnoreFillers()], **more, **options)
+        trainer.fit(model, *loaders)
+        return model
+
+    for data in (st.DataLoader(pipe), pipe):
+        with pytest.raises(RuntimeError, match=r"data-parallel size of 1.*group="):
+            fit(data)
+    _, steps = watch(fit)
+    assert all(first == second for first, second in steps)
+    assert sorted(row for first, _ in steps for row in first) == list(range(ROWS))
 
 
 def check_accelerate(recipe, folder):
@@ -170,6 +218,8 @@ def check_accelerate(recipe, folder):
         return recipe.train(recipe.Accelerator(), pipe, folder, 2, save_every)
 
     check_training(train, folder, lengths, [(3, 3), (first - 1, 1), (first, 1000), (first + 2, 2)])
+
+    gradients.check(gradients.with_accelerate, 2)
 
     loader, ids = st.DataLoader(unevenly_shuffled(rows).batch(5).pad("text")), []
     for batch in loader:

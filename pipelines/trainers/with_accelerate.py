@@ -11,7 +11,7 @@ from accelerate import Accelerator
 from torch import nn
 
 import streamtext as st
-from streamtext.integrations.accelerate import prepare
+from streamtext.integrations.accelerate import backward, prepare
 
 
 def train(
@@ -27,7 +27,7 @@ def train(
         for step, batch in enumerate(loader, 1):
             predicted = model(batch["text"], batch["text_offsets"])
             loss = nn.functional.cross_entropy(predicted, batch["label"])
-            accelerator.backward(loss * (not batch.is_filler))
+            backward(accelerator, loader, loss)
             optimizer.step()
             optimizer.zero_grad()
             if step % save_every == 0:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch.utils.data
@@ -127,6 +128,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         recipe = _collated(pipe, batch_size, drop_last, collate_fn)
         recipe = replace(recipe, pinned=recipe.pinned or pin_memory, traced=bool(trace))
         self._driver = Driver(recipe, options)
+        # Lightning's DeepSpeedStrategy reads the size here, even of a loader that samples nothing.
+        rows = recipe.batch_size.rows if recipe.batch_size else 1
+        vars(self)["batch_sampler"] = SimpleNamespace(batch_size=rows)
         if sized and recipe.limits.epochs is not None:
             self._length = Length()
         elif sized and recipe.limits.total is None:

@@ -46,6 +46,7 @@ class Options:
     title: str | None = None  # of the progress bar, in place of the epoch
     timeout: float | None = None
     keeper: str | None = None  # of the spills, if they are to outlive this process
+    lags: bool = False  # the caller is known to hold each batch back until it has the next
 
 
 @dataclass(slots=True)
@@ -211,7 +212,8 @@ class Driver:
                     if exchange := Exchange.open(ranks, self.options.rank_timeout):
                         exchange.fail(error)
                 raise
-            now = self._iteration = _Iteration(start, lags=holds_a_batch_back(), begun=True)
+            lags = self.options.lags or holds_a_batch_back()
+            now = self._iteration = _Iteration(start, lags=lags, begun=True)
             self._outer = None
             while True:
                 steps, left = start.step, limits.steps_left(start.step, start.taken)

@@ -1,9 +1,9 @@
 """What is pulling on a stream. Trainers wrap one without telling it, so the call stack is asked.
 
-Three habits of theirs would lose or repeat rows unseen: dividing a stream that has divided itself,
-saving its state while holding a batch back, and resuming without naming the epoch. This serves
-programs that hand a trainer a pipe or a loader and use nothing from `integrations`. The classes are
-known by name, so nothing is imported.
+Four habits of theirs would spoil a run unseen: dividing a stream that has divided itself, telling
+only a sampler which ranks share a batch, saving a state while holding a batch back, and resuming
+without naming the epoch. This serves programs that hand a trainer a pipe or a loader and use
+nothing from `integrations`. The classes are known by name, so nothing is imported.
 """
 
 import sys
@@ -69,6 +69,8 @@ def refuse_second_sharding(ranks: int, workers: int = 1) -> None:
     if ranks * workers == 1:
         return
     for name, caller in _callers():
+        if name == "_Loop":
+            _refuse_parting_replicas(caller.trainer, ranks)
         divider = _DIVIDERS.get(name)
         if divider and (ranks > 1 or divider.among_workers) and divider.active(caller):
             among = f"{ranks} ranks" if ranks > 1 else f"{workers} workers"
@@ -76,6 +78,17 @@ def refuse_second_sharding(ranks: int, workers: int = 1) -> None:
                 f"the pipe has divided itself among {among}, and {divider.name} would take a part"
                 f" of each share, which loses rows. {divider.remedy}"
             )
+
+
+def _refuse_parting_replicas(trainer: Any, ranks: int) -> None:
+    replicas = (trainer.distributed_sampler_kwargs or {}).get("num_replicas") or ranks
+    if replicas < ranks:
+        raise RuntimeError(
+            f"the pipe has divided itself among {ranks} ranks, but Lightning's strategy has a"
+            f" data-parallel size of {replicas}, and ranks that share a model's step need the same"
+            " batches. In the module's train_dataloader and its like, return"
+            ' st.DataLoader(pipe, group=self.device_mesh["data_parallel"]).'
+        )
 
 
 def refuse_preparing(attribute: str) -> None:

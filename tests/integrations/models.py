@@ -7,9 +7,9 @@ import torch
 import transformers
 
 import streamtext as st
+from streamtext.integrations._versions import LOWEST
 
-if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
-    pytest.skip("the Trainer needs a later transformers", allow_module_level=True)
+pytest.importorskip("transformers", LOWEST["transformers"])
 
 ROWS, SIZE = 23, 64  # the ids from ROWS on are words
 _SIZES = {

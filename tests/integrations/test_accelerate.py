@@ -6,6 +6,8 @@ import torch
 import streamtext as st
 from tests.support import batches_of
 
+from . import gradients
+
 accelerate = pytest.importorskip("accelerate")
 from streamtext.integrations.accelerate import prepare  # noqa: E402
 
@@ -28,3 +30,18 @@ def test_the_place_is_saved_with_the_state(tmp_path):
     first.save_state(str(tmp_path))
     second.load_state(str(tmp_path))
     assert batches_of(resumed) == [{"x": [2, 3]}, {"x": [4, 5]}]
+
+
+def test_a_step_is_the_mean_of_its_batches_or_tokens():
+    gradients.check(gradients.with_accelerate, 1)
+
+
+@pytest.mark.parametrize("sized", [False, True])
+def test_fetching_ahead_for_accumulation_keeps_the_place(sized):
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+    loader = prepare(accelerator, ROWS, batch_size=2, sized=sized)
+    rests = []
+    for state in [loader.state_dict() for _ in loader]:
+        loader.load_state_dict(state)
+        rests.append((loader.epoch, [batch["x"][0] for batch in batches_of(loader)]))
+    assert rests == [(0, [2, 4]), (0, [4]), (1, [0, 2, 4])]

@@ -190,7 +190,7 @@ def test_evaluation_and_prediction_count_each_row_once(tmp_path, fill):
     result, real = trainer.predict(pipes["fixed"]), whole["attention_mask"].bool()
     assert result.label_ids.tolist() == whole["labels"].tolist()
     torch.testing.assert_close(torch.tensor(result.predictions)[real], expected.logits[real])
-    with pytest.warns(UserWarning, match="keep_order=True"):
+    with pytest.raises(ValueError, match="may reorder.*keep_order=True"):
         trainer.predict(pipes["sorted"])
 
 
@@ -241,40 +241,43 @@ def _tagged():
 
 
 BUILDERS = {
-    "words": lambda: (Words(), st.classification_pipeline(_texts(), batch_size=6)),
-    "classification": lambda: (
+    "words": lambda **more: (Words(), st.classification_pipeline(_texts(), batch_size=6, **more)),
+    "classification": lambda **more: (
         bert(size=5000, num_labels=8),
-        st.classification_pipeline(_texts(), tokenizer=TOKENIZER, batch_size=6),
+        st.classification_pipeline(_texts(), tokenizer=TOKENIZER, batch_size=6, **more),
     ),
-    "tagging": lambda: (
+    "tagging": lambda **more: (
         bert(transformers.BertForTokenClassification, 5000),
-        st.tagging_pipeline(_tagged(), TOKENIZER, batch_size=2),
+        st.tagging_pipeline(_tagged(), TOKENIZER, batch_size=2, **more),
     ),
-    "masked": lambda: (
+    "masked": lambda **more: (
         bert(transformers.BertForMaskedLM, 5000),
-        st.masked_lm_pipeline(_texts(), _with_mask_token(), batch_size=6),
+        st.masked_lm_pipeline(_texts(), _with_mask_token(), batch_size=6, **more),
     ),
-    "seq2seq": lambda: (
+    "seq2seq": lambda **more: (
         _t5(),
-        st.seq2seq_pipeline(_texts(), TOKENIZER, src="text", trg="label", batch_size=6),
+        st.seq2seq_pipeline(_texts(), TOKENIZER, src="text", trg="label", batch_size=6, **more),
     ),
-    "language model": lambda: (
+    "language model": lambda **more: (
         language_model(size=5000),
-        st.language_model_pipeline(_texts(), TOKENIZER, length=32, batch_size=4, attention="flash"),
+        st.language_model_pipeline(
+            _texts(), TOKENIZER, length=32, batch_size=4, attention="flash", **more
+        ),
     ),
 }
 
 
 @pytest.mark.thorough
-@pytest.mark.filterwarnings("ignore:predict")
 @pytest.mark.parametrize("builder", BUILDERS)
 def test_a_builders_pipe_serves_everywhere(tmp_path, builder):
     model, pipe = BUILDERS[builder]()
     trainer = Trainer(model, arguments(tmp_path, num_train_epochs=3), None, pipe, pipe)
     before = trainer.evaluate()["eval_loss"]
     trainer.train()
+    assert trainer.evaluate()["eval_loss"] < before
+    _, pipe = BUILDERS[builder](keep_order=True)
     result = trainer.predict(pipe)
-    assert result.metrics["test_loss"] == trainer.evaluate()["eval_loss"] < before
+    assert result.metrics["test_loss"] == trainer.evaluate(pipe)["eval_loss"]
     assert len(result.label_ids) == sum(len(b.get("labels", b.get("label"))) for b in pipe)
 
 

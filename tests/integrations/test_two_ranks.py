@@ -230,6 +230,20 @@ def test_metrics_count_each_row_once_and_in_order(tmp_path, by_batch):
         torch.testing.assert_close(torch.tensor(predictions), logits)
 
 
+def test_evaluating_first_changes_nothing(tmp_path):
+    def run(evaluate):
+        pipe = inputs(st.from_iterable(examples()).batch(2))
+        trainer = Trainer(language_model(), arguments(tmp_path, max_steps=2), None, pipe, pipe)
+        for _ in range(2):
+            if evaluate:
+                trainer.evaluate()
+            trainer.train()
+        return weights(trainer.model).tolist()
+
+    expected, _ = on_two(run, False)
+    assert on_two(run, True) == [expected, expected]
+
+
 def test_a_run_of_two_ranks_finishes_its_epochs_on_one(tmp_path):
     def run(checkpoint=None):
         pipe = inputs(st.from_iterable(examples()).shuffle().batch(2))
@@ -244,14 +258,16 @@ def test_a_run_of_two_ranks_finishes_its_epochs_on_one(tmp_path):
     assert sorted(row for batch in before + after for row in batch) == sorted([*range(ROWS)] * 2)
 
 
-@pytest.mark.filterwarnings("ignore:predict")
 @pytest.mark.parametrize("kind", KINDS[1:3])
 def test_trl_evaluates_any_pipe_that_it_is_given(tmp_path, kind):
     trainer = build(kind, write_chats(tmp_path, 8), tmp_path)
     pipe = trainer.eval_dataset
     losses = trainer.evaluate({"a": pipe, "b": pipe.take(1)})
     assert losses["eval_a_loss"] == trainer.evaluate(pipe)["eval_loss"]
-    assert trainer.predict(pipe.take(1)).metrics["test_loss"] == losses["eval_b_loss"]
+    builder = st.chat_pipeline if kind == "SFTTrainer" else st.preference_pipeline
+    named = {"messages": "messages"} if kind == "SFTTrainer" else {}
+    pipe = builder(tmp_path / "chats.jsonl", tokenizer(), keep_order=True, **named)
+    assert trainer.predict(pipe).metrics["test_loss"] == trainer.evaluate(pipe)["eval_loss"]
 
 
 @pytest.mark.parametrize(

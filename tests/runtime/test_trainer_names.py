@@ -17,6 +17,7 @@ CLASSES = [  # with the attribute that is read
     (FETCHERS, "_DataFetcher", "length"),
     (FETCHERS, "_PrefetchDataFetcher", "length"),
     ("lightning.pytorch.loops.fit_loop", "_FitLoop", "epoch_progress"),
+    ("lightning.pytorch.loops.loop", "_Loop", "trainer"),
     ("streamtext._sources.iterable", "IterableSource", "sharded"),
     ("torch.utils.data.datapipes.iter.sharding", "ShardingFilterIterDataPipe", "num_of_instances"),
     ("transformers.trainer_pt_utils", "IterableDatasetShard", "num_processes"),

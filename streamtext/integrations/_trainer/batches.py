@@ -119,7 +119,10 @@ def as_arguments(wanted: set[str] | None, training: bool, given: Any) -> Batch:
     if ignored and (training or "cu_seq_lens_q" in batch):
         return batch  # in the shape that `fill` was asked to keep
     if _has_rows(batch.get("completion_mask"), 2 * len(real)):  # the chosen, then the rejected
-        both = real.repeat(2)
-        return Batch((k, v[both] if _has_rows(v, len(both)) else v) for k, v in batch.items())
+        masks = {len(real): real, 2 * len(real): real.repeat(2)}  # a margin is one to a pair
+        for name, value in batch.items():
+            if isinstance(value, torch.Tensor) and value.ndim and len(value) in masks:
+                batch[name] = value[masks[len(value)]]
+        return batch
     rows = int(real.sum())
     return Batch((k, v[:rows] if _has_rows(v, len(real)) else v) for k, v in batch.items())

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..._api.loader import DataLoader
+from ..._api.pipe import DataPipe
 from ..._runtime.ranks.exchange import Ranks
 from ..._stages.batches.batch import Batch
 from ..._stages.rows.aligning import IGNORED
@@ -58,6 +59,18 @@ class EvaluationBatches:
             (pairs[finite] if only_finite and finite.any() else pairs).cpu().double().T
         )
         return int(rows.sum()), float(losses @ weights / weights.sum()) if len(losses) else None
+
+
+def refuse_reordering(pipe: DataPipe) -> None:
+    """Predictions are bare arrays, so only their order says which row each belongs to."""
+    for step in pipe._recipe.window_steps:
+        packs_in_order = getattr(step.run, "mode", None) in ("concat", "next_fit")
+        if step.run.grain is None and not packs_in_order:
+            raise ValueError(
+                f"predict: {step.call} may reorder the rows, so predictions would not line up with"
+                " the source. Pass keep_order=True to the builder, or use batch without shuffle."
+                " For metrics alone, use evaluate."
+            )
 
 
 def labels_in(batch: Mapping[str, Any]) -> int:

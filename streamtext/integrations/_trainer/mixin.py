@@ -2,11 +2,10 @@
 
 import math
 import sys
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,18 +22,13 @@ from ..._stages.rows.aligning import IGNORED
 from .._gathering import gather_rows
 from .._packing import suited_to
 from .._patching import replaced
+from .._versions import require
+from . import trl
 from .batches import arguments_of, as_arguments, collated, rows_in
-from .evaluation import EvaluationBatches, labels_in
+from .evaluation import EvaluationBatches, labels_in, refuse_reordering
+from .models import forget_evaluation, with_decoder_inputs
 from .stand_ins import StandIn, hidden, pipes_in, revealed
 from .training import CountEpochs, KeepPlace, TrainingBatches
-
-# Options with which TRL would change the data, and what does so in a pipe.
-_LEFT_TO_THE_PIPE = {
-    "packing": "Pass pack=True to chat_pipeline, or use pack.",
-    "padding_free": "Pass pack=True to chat_pipeline, or use pack.",
-    "assistant_only_loss": "The labels of chat_pipeline and tokenize_chat do that already.",
-    "precompute_ref_log_probs": "Leave it out, so that the reference model runs at each step.",
-}
 
 
 class TakesPipes(transformers.Trainer):
@@ -44,11 +38,7 @@ class TakesPipes(transformers.Trainer):
     def __init__(
         self, *given: Any, loader_options: Mapping[str, Any] | None = None, **named: Any
     ) -> None:
-        if not hasattr(super(), "get_resumed_dataloader"):
-            raise ImportError(
-                f"transformers {transformers.__version__} has no hook for resuming a pipe. Upgrade"
-                " it: pip install -U transformers"
-            )
+        require("transformers")
         self._loader_options = dict(loader_options or {})
         self._on_change = self._loader_options.pop("on_change", "raise")
         self._weights: deque[float] = deque()  # of the batches that have been fetched for a step
@@ -57,9 +47,9 @@ class TakesPipes(transformers.Trainer):
         }
         pipes = [pipe for each in (*given, *datasets.values()) for pipe in pipes_in(each)]
         everything = (*given, *named.values())
-        for each in everything:
-            if pipes and isinstance(each, transformers.TrainingArguments):
-                _refuse_preparing(each)
+        if pipes:
+            trl.refuse_trainer(self)
+            trl.refuse_preparing(everything)
         named |= {name: self._hidden(each) for name, each in datasets.items()}
         super().__init__(*map(self._hidden, given), **named)
         self.train_dataset: Any = revealed(self.train_dataset)
@@ -95,6 +85,9 @@ class TakesPipes(transformers.Trainer):
         chosen = collator is not self._default_collator
         if not (pipe._recipe.layouts or pipe._recipe.batch_steps):
             collator = self._get_collator_with_removed_columns(collator)
+            left_alone = chosen and getattr(self, "_skip_prepare_dataset", False)
+            if hasattr(args, "completion_only_loss") and not left_alone:
+                collator = partial(trl.with_labels, args.completion_only_loss, collator)
         size = args.train_batch_size if training else args.eval_batch_size
         seed = args.seed if args.data_seed is None else args.data_seed
         pipe = collated(pipe, size, training and args.dataloader_drop_last, collator, chosen, seed)
@@ -108,26 +101,57 @@ class TakesPipes(transformers.Trainer):
         }
         model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
         pipe = suited_to(model, pipe)
+        return DataLoader(pipe, **usual | options), self._finisher(model, training)
+
+    def _finisher(self, model: Any, training: bool) -> Callable[[Any], Batch]:
+        args = self.args
+        from_trl = trl.classes_from_trl(self)
         wanted = arguments_of(model, self.label_names) if args.remove_unused_columns else None
-        return DataLoader(pipe, **usual | options), partial(as_arguments, wanted, training)
+        if wanted and from_trl:
+            wanted |= {"completion_mask", "margin"}  # for its losses
+        finish: Callable[[Any], Batch] = partial(as_arguments, wanted, training)
+        if from_trl:
+            finish = partial(trl.checked, args, finish)
+        if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+            hides_labels = bool(self.label_smoother or self.compute_loss_func)
+            finish = partial(with_decoder_inputs, model, hides_labels, finish)
+        return finish
 
     # Training
 
     def train(self, resume_from_checkpoint: Any = None, *others: Any, **options: Any) -> Any:
+        forget_evaluation(self)
         if not isinstance(self.train_dataset, DataPipe):
             return super().train(resume_from_checkpoint, *others, **options)
         if self.args.auto_find_batch_size:
             raise ValueError("auto_find_batch_size cannot change a pipe's batches. Leave it out.")
-        batches, checkpoint = self.get_train_dataloader(), resume_from_checkpoint
+        checkpoint = resume_from_checkpoint
         if checkpoint is True:  # if there is none, the Trainer says so
             checkpoint = get_last_checkpoint(self.args.output_dir)
-        if checkpoint:
-            batches.resume(Path(checkpoint), self.args.ignore_data_skip, self._on_change)
-        self.loader = batches.loader
+        make = self.get_train_dataloader
+        size = self.args.per_device_train_batch_size
+
+        @cache
+        def begin() -> TrainingBatches:
+            """Not sooner: a search sets each trial's model and arguments within `train`."""
+            resized = self.args.per_device_train_batch_size != size
+            if resized and self.train_dataset._recipe.batching:
+                raise ValueError(
+                    "a trial's per_device_train_batch_size cannot change a pipe's batches. Give the"
+                    " Trainer a pipe of rows, or leave it out of the search."
+                )
+            batches = self._batches = make()
+            stack.callback(batches.close)
+            if checkpoint:
+                batches.resume(Path(checkpoint), self.args.ignore_data_skip, self._on_change)
+            self.loader = batches.loader
+            return batches
+
         step = partial(self._weighed_step, self.training_step)
         with ExitStack() as stack:
-            stack.enter_context(replaced(self, _batches=batches, training_step=step))
-            stack.callback(batches.close)
+            stack.enter_context(
+                replaced(self, _batches=None, get_train_dataloader=begin, training_step=step)
+            )
             for callback in (KeepPlace, CountEpochs):
                 self.callback_handler.callbacks.insert(0, callback())
                 stack.callback(self.remove_callback, callback)
@@ -227,12 +251,7 @@ class TakesPipes(transformers.Trainer):
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, DataPipe):
             return super().get_test_dataloader(test_dataset)
-        if test_dataset._recipe.grain is None:
-            warnings.warn(
-                "predict: the pipe may reorder its rows, so predictions will not line up with the"
-                " source. Pass keep_order=True to its builder, or use batch without shuffle.",
-                stacklevel=3,
-            )
+        refuse_reordering(test_dataset)
         return self._in_order(test_dataset)
 
     def _in_order(self, pipe: DataPipe) -> EvaluationBatches:
@@ -301,9 +320,3 @@ def _by_batch(
 ) -> Any:
     """The Trainer knows the last batch only of a loader that Accelerate has prepared."""
     return compute(results, compute_result=batches.is_last)
-
-
-def _refuse_preparing(args: Any) -> None:
-    for name, remedy in _LEFT_TO_THE_PIPE.items():
-        if getattr(args, name, False):
-            raise ValueError(f"{name}=True has no effect on a pipe. {remedy}")

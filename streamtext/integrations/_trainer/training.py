@@ -110,6 +110,8 @@ class KeepPlace(TrainerCallback, ExportableState):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         self.batches = others["train_dataloader"]
+        # The Trainer saves only over an entry, and a plain one's checkpoint has none.
+        state.stateful_callbacks.setdefault(type(self).__name__, {})
 
 
 class CountEpochs(TrainerCallback):
