@@ -36,7 +36,7 @@ def test_an_early_version_is_refused_and_not_installed(library):
 
 def seq2seq(family):
     torch.manual_seed(0)
-    sizes = {"vocab_size": 64, "d_model": 8, "decoder_start_token_id": 2}
+    sizes = {"vocab_size": 64, "d_model": 8, "decoder_start_token_id": 2, "dropout": 0.0}
     for side in ("encoder", "decoder"):
         sizes |= {f"{side}_layers": 1, f"{side}_attention_heads": 1, f"{side}_ffn_dim": 8}
     config = transformers.AutoConfig.for_model(family, **sizes)
@@ -75,9 +75,10 @@ def test_a_run_from_a_plain_checkpoint_saves_its_own(tmp_path):
     assert seen == [[2, 3]]
 
 
-def test_a_trial_sets_the_batch_size(tmp_path):
+def test_a_trial_sets_the_batch_size(tmp_path, monkeypatch):
     """As `hyperparameter_search` runs one, with a backend whose trials are dicts."""
     rows = st.from_iterable([{"input_ids": [n, 2], "labels": [n, 2]} for n in range(6)])
+    monkeypatch.setattr("transformers.integrations.hp_params", dict)
     seen = []
 
     def build():
@@ -88,10 +89,10 @@ def test_a_trial_sets_the_batch_size(tmp_path):
     args = arguments(tmp_path, num_train_epochs=1)
     trainer = Trainer(None, args, None, rows, model_init=build)
     trainer.hp_search_backend = transformers.trainer_utils.HPSearchBackend.WANDB
+    trainer._get_output_dir = lambda trial: str(tmp_path)
     for size, expected in [(3, [[0, 1, 2], [3, 4, 5]]), (4, [[0, 1, 2, 3], [4, 5]])]:
         trainer.model = trainer.model_wrapped = None
-        with patch.object(trainer, "_get_output_dir", return_value=str(tmp_path)):
-            trainer.train(trial={"per_device_train_batch_size": size})
+        trainer.train(trial={"per_device_train_batch_size": size})
         assert seen[-1] == expected
     trainer.train_dataset = inputs(rows.batch(2))
     with pytest.raises(ValueError, match="a trial's per_device_train_batch_size"):

@@ -190,7 +190,7 @@ def test_evaluation_and_prediction_count_each_row_once(tmp_path, fill):
     result, real = trainer.predict(pipes["fixed"]), whole["attention_mask"].bool()
     assert result.label_ids.tolist() == whole["labels"].tolist()
     torch.testing.assert_close(torch.tensor(result.predictions)[real], expected.logits[real])
-    with pytest.raises(ValueError, match="may reorder.*keep_order=True"):
+    with pytest.raises(ValueError, match=r"may reorder.*keep_order=True"):
         trainer.predict(pipes["sorted"])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from transformers import TrainingArguments
+from transformers import PreTrainedTokenizerBase, ProcessorMixin, TrainingArguments
 
 from ..._stages.batches.batch import Batch
 from ..._stages.rows.aligning import IGNORED
@@ -41,8 +41,8 @@ def refuse_trainer(trainer: Any) -> None:
 def refuse_preparing(given: Sequence[Any]) -> None:
     """`given` is what a trainer is about to be built with, which it will change."""
     args = next((each for each in given if isinstance(each, TrainingArguments)), None)
-    tokenizers = (getattr(each, "tokenizer", each) for each in given)  # a processor holds one
-    tokenizer = next((each for each in tokenizers if hasattr(each, "add_tokens")), None)
+    tokenizers = (each.tokenizer if isinstance(each, ProcessorMixin) else each for each in given)
+    tokenizer = next((t for t in tokenizers if isinstance(t, PreTrainedTokenizerBase)), None)
     for name, remedy in _LEFT_TO_THE_PIPE.items():
         if value := getattr(args, name, None):
             raise ValueError(f"{name}={value!r} has no effect on a pipe. {remedy}")
