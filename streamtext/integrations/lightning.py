@@ -33,6 +33,11 @@ class IgnoreFillers(Callback):
 
     _filler: ExitStack | None = None  # while one is being stepped on
 
+    def __init__(self, weight: Callable[[Any], float | torch.Tensor] | None = None) -> None:
+        self._weight = weight
+        self._step = StepWeights()
+        self._scale: torch.Tensor | None = None  # of the training batch under way
+
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         """Packed batches get their form here, as Lightning fetches one before any later hook."""
         process = trainer.strategy.process_dataloader
@@ -47,12 +52,9 @@ class IgnoreFillers(Callback):
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._suiting.close()
 
-    def __init__(self, weight: Callable[[Any], float | torch.Tensor] | None = None) -> None:
-        self._weight = weight
-        self._step = StepWeights()
-        self._scale: torch.Tensor | None = None  # of the training batch under way
-
     def on_train_start(self, trainer: Any, module: Any) -> None:
+        if trainer.ckpt_path:
+            _refuse_inexact_resume(trainer)
         self._step = StepWeights()
         accumulates = trainer.accumulate_grad_batches > 1 or not module.automatic_optimization
         if self._weight and accumulates and not _shows_steps(trainer, module):
@@ -114,6 +116,24 @@ class IgnoreFillers(Callback):
         self._scale = None
 
     on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_exception = _end
+
+
+def _refuse_inexact_resume(trainer: Any) -> None:
+    """Between epochs Lightning loads no state, and at one's last batch it may not end it."""
+    loop = trainer.fit_loop
+    at_end = loop.epoch_loop.batch_progress.current.ready >= trainer.num_training_batches
+    limited = isinstance(trainer.limit_train_batches, int)
+    for loader in _each(trainer.train_dataloader):
+        if not isinstance(loader, DataLoader):
+            continue
+        repeated = loader._driver.recipe.limits.repeated
+        inexact = at_end and (limited or repeated) if loop.restarting else repeated
+        if inexact:
+            raise ValueError(
+                f"{trainer.ckpt_path} was saved at the end of one of Lightning's epochs, which is"
+                " not one of the pipe's, so it cannot be resumed exactly. Resume from a step within"
+                " an epoch. For new runs, use .take(n) without repeat or limit_train_batches."
+            )
 
 
 def _shows_steps(trainer: Any, module: Any) -> bool:
