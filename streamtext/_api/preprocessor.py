@@ -90,8 +90,7 @@ def _completed(call: Call) -> Call:
     if is_subword(given.get("tokenizer", "whitespace")):  # one of the user's comes as it is
         given["tokenizer"] = engine_of(given["tokenizer"])
     more: dict[str, Any] = {"on_rows": False} if call.name == "map" else {}
-    if call.name == "to_ids" and "names" in given:
-        more["names"] = given["names"]
+    more |= {name: given[name] for name in ("names", "literal") if name in given}
     return replace(Call.of(method, given, **more), phase=call.phase)
 
 

@@ -59,6 +59,7 @@ class Call:
     builder: "Call | None" = None  # the call that made this one, if the user did not
     phase: Phase = Phase.ROWS  # set as it joins a recipe
     shown: Mapping[str, str] = field(default_factory=dict)  # better words for an option's value
+    traits: frozenset[str] = frozenset()  # what its stage does here that the options do not tell
     source: Source | None = None  # of a reader
     columns: Sequence[str] | None = None  # of that source, if they were known at the call
 
@@ -97,7 +98,7 @@ class Call:
     def _text(self) -> str:
         """As it would be typed. It is only for people to read."""
         hidden = self.defaults - _SHOWN_AT_DEFAULT.get(self.name, set())
-        hidden |= {"part", "form", "on_rows", "boundaries"} | (
+        hidden |= {"part", "literal", "form", "on_rows", "boundaries"} | (
             {"names"} if self.name == "mix" else set()
         )
         arguments = []

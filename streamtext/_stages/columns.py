@@ -1,7 +1,7 @@
 """What is known of a pipe's columns before any row is read, so that mistakes fail early."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from .._base.errors import quoted
@@ -34,7 +34,15 @@ class Codec(Protocol):
 class Column:
     kind: Kind = "unknown"
     codec: Codec | None = None
-    special_ends: tuple[str, ...] = ()  # "left" or "right", where every row has a special token
+    # The special tokens that were put before and after each row. None stands for any value.
+    opening: tuple[str | int | None, ...] = ()
+    closing: tuple[str | int | None, ...] = ()
+    family: int | None = None  # shared by ids and the columns that have a value for each of them
+
+    def beside(self, codec: Codec) -> "Column":
+        """A column that has a value for each of this one's tokens."""
+        opening = (None,) * len(self.opening)
+        return Column("ids", codec, opening, (None,) * len(self.closing), self.family)
 
     def pad_value(self, call: object, name: str, given: float | None) -> float:
         value = self.codec.pad_id if given is None and self.codec else given
@@ -104,5 +112,9 @@ class Columns:
 
     def blurred(self) -> "Columns":
         """After a user's function, which may change anything but what ids mean."""
-        kept = {name: Column(codec=each.codec) for name, each in self.known.items() if each.codec}
+        kept = {
+            name: replace(each, kind="unknown")
+            for name, each in self.known.items()
+            if each.codec or each.opening or each.closing
+        }
         return Columns(kept, False)

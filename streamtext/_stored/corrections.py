@@ -4,6 +4,13 @@ from .._stages.call import Call
 from .._text.subword import Engine
 from .._text.subword.templates import Templates
 
+# What a stage now does, and the fault that it had in its place.
+_BY_TRAIT = {
+    "keeps ends": "special token cut off",
+    "one end token": "second end token",
+    "own mask token": "mask token",
+}
+
 
 def corrections(call: Call) -> list[str]:
     """The names of those that this call gave."""
@@ -12,7 +19,7 @@ def corrections(call: Call) -> list[str]:
     if call.name == "tokenize_chat":
         return ["forms of chats"]
     if call.name != "tokenize" or not isinstance(engine, Engine):
-        return []
+        return [fault for trait, fault in _BY_TRAIT.items() if trait in call.traits]
     if options["add_special_tokens"]:
         mistyped = engine.mistyped_pairs
     else:
@@ -20,5 +27,6 @@ def corrections(call: Call) -> list[str]:
     wrong = {
         "truncation side": options["max_length"] is not None and engine.truncation_side == "left",
         "type ids": options["pair"] is not None and mistyped,
+        "side or language": engine.mistaken_for is not None,
     }
     return [name for name, applies in wrong.items() if applies]

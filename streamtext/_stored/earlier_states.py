@@ -70,6 +70,7 @@ def upgraded(fields: dict[str, Any], calls: Sequence[Call]) -> dict[str, Any]:
     fields["calls"] = (reader, *stages)
     if reader is not saved or any(map(has_better_rows, every)):
         corrected.add("table")
+    fields["calls"] = tuple(_with_right_tokenizer(call, every) for call in fields["calls"])
     numbered = fields["calls"]
     fields["calls"] = _renumbered(numbered, [call for call in calls if call.decisive])
     corrected |= {"labels"} if fields["calls"] != numbered else set()
@@ -95,6 +96,17 @@ def _of_chats(saved: Sequence[Call], calls: Sequence[Call]) -> Iterator[Call]:
             yield call.changed(columns=(*call.options["columns"], MARGIN))
         else:
             yield call
+
+
+def _with_right_tokenizer(saved: Call, calls: Sequence[Call]) -> Call:
+    """Those releases passed over a tokenizer's target side, and the languages in its folder."""
+    for call in calls:
+        if call.name == saved.name == "tokenize":
+            earlier = getattr(call.options["tokenizer"], "mistaken_for", None)
+            same_column = call.options["column"] == saved.options["column"]
+            if same_column and saved.options["tokenizer"] == Named(f"<{earlier}>"):
+                return saved.changed(tokenizer=call.stored["tokenizer"])
+    return saved
 
 
 def _renumbered(saved: Sequence[Call], calls: Sequence[Call]) -> tuple[Call, ...]:
@@ -179,8 +191,16 @@ def _as_released(calls: Sequence[Call], builder: Call) -> Iterator[Call]:
             yield call.changed(mode="best_fit")
         elif call.name == "tokenize" and _is_uncut_target(call, builder):
             yield call.changed(max_length=None)
-        elif not (drops and call.name == "truncate"):
+        elif not (drops and call.name == "truncate") and not _ends_again(call, calls, builder):
             yield call
+
+
+def _ends_again(call: Call, calls: Sequence[Call], builder: Call) -> bool:
+    """Whether it adds the end token that the tokenizer adds, which that builder left out."""
+    if (builder.name, call.name) != ("language_model_pipeline", "add_tokens"):
+        return False
+    engine = next(c.options["tokenizer"] for c in calls if c.builder and c.name == "tokenize")
+    return engine.templates.single[-1][0] == call.options["eos"]
 
 
 def _is_uncut_target(call: Call, builder: Call) -> bool:

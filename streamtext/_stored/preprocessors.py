@@ -151,7 +151,9 @@ def _upgraded(call: Call, arguments: Sequence[Any]) -> Call:
         return Call("rename", {"mapping": {**dict(*filter(None, arguments)), **call.options}})
     if call.name == "select" and arguments:
         arguments = [(*as_names(arguments[0]), *arguments[1:])]
-    return bound(call.name, list(arguments), dict(call.options))
+    call = bound(call.name, list(arguments), dict(call.options))
+    # Its model was trained on rows whose special tokens these two did not heed.
+    return call.changed(literal=True) if call.name in ("truncate", "add_tokens") else call
 
 
 def _digest(content: bytes) -> str:

@@ -149,8 +149,8 @@ def test_targets_get_their_own_language_s_code():
     pytest.importorskip("transformers", "5")  # whose tokenizers need no file
     both = transformers.NllbTokenizer(src_lang="eng_Latn", tgt_lang="deu_Latn")
     rows = st.from_iterable([{"src": "a", "trg": "a"}])
-    with pytest.raises(ValueError, match="src_lang='deu_Latn'"):
-        st.seq2seq_pipeline(rows, both)
+    [batch] = st.seq2seq_pipeline(rows, both)
+    assert plain(batch) == dict(both(["a"], text_target=["a"]))
     [batch] = st.seq2seq_pipeline(rows, (both, transformers.NllbTokenizer(src_lang="deu_Latn")))
     assert plain(batch) == dict(both(["a"], text_target=["a"]))
 

@@ -106,9 +106,17 @@ def test_labels_get_one_id_each():
     assert batch["label"].tolist() == [0, 1, 0]
 
 
+def cut(words, length, end="</s>"):
+    ends = words.count(end)
+    return words if len(words) <= length else words[: length - ends] + [end] * ends
+
+
 EDITS = {
-    "right": (lambda pipe: pipe.truncate("text", 6), lambda words: words[:6]),
-    "left": (lambda pipe: pipe.truncate("text", 4, side="left"), lambda words: words[-4:]),
+    "right": (lambda pipe: pipe.truncate("text", 6), lambda words: cut(words, 6)),
+    "left": (
+        lambda pipe: pipe.truncate("text", 4, side="left"),
+        lambda words: cut(words[::-1], 4, "<s>")[::-1],
+    ),
     "bos": (lambda pipe: pipe.add_tokens("text", bos="<s>"), lambda words: ["<s>", *words]),
     "eos": (lambda pipe: pipe.add_tokens("text", eos="</s>"), lambda words: [*words, "</s>"]),
     "length": (
@@ -118,7 +126,6 @@ EDITS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*cuts the special token")
 @given(some.lists(some.sampled_from(list(EDITS)), max_size=4), some.integers(0, 4))
 def test_edits_mean_the_same_before_and_after_to_ids(names, place):
     texts = ["", *(row["text"] for row in ROWS[:12])]

@@ -177,17 +177,6 @@ def test_the_side_to_cut_comes_from_the_settings_beside_the_file(tmp_path):
     assert ids(["a b c"], tmp_path, max_length=4) == [[2, 5, 6, 3]]
 
 
-def test_truncate_warns_only_where_it_would_cut_a_special_token(recwarn):
-    rows, tokenizer = st.from_iterable(["a b c"]), loaded(word_piece())
-    rows.tokenize("text", tokenizer, add_special_tokens=False).truncate("text", 3)
-    ended = rows.tokenize("text", BPE).add_tokens("text", eos=END)
-    ended.truncate("text", 3, side="left")
-    assert not recwarn
-    for pipe in (rows.tokenize("text", tokenizer), ended):
-        with pytest.warns(st.DataWarning, match="off the right end.*max_length"):
-            pipe.truncate("text", 3)
-
-
 def test_pairs_pad_with_no_value_given():
     rows = st.from_iterable([("a", "b c"), ("a", None)], names=["text", "second"])
     pipe = rows.tokenize("text", loaded(word_piece()), pair="second")

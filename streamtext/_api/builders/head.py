@@ -103,7 +103,7 @@ def kept(keep: str | Iterable[str], *changed: str | None) -> tuple[str, ...]:
     return names
 
 
-def subword(builder: str, tokenizer: Any, parse_special_tokens: bool) -> Engine:
+def subword(builder: str, tokenizer: Any, parse_special_tokens: bool | None) -> Engine:
     if not is_subword(tokenizer):
         raise TypeError(f"{builder} needs a subword tokenizer, got {tokenizer!r}")
     return engine_of(tokenizer, parse_special_tokens)

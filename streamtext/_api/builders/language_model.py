@@ -33,7 +33,7 @@ def language_model_pipeline(
     max_length: int = 1024,
     batch_size: int | None = None,
     max_tokens: int | None = None,
-    parse_special_tokens: bool = False,
+    parse_special_tokens: bool | None = None,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
@@ -73,7 +73,8 @@ def language_model_pipeline(
     if end is None:
         wanted = "end token" if eos is None else f"token {eos!r}"
         raise ValueError(f"the tokenizer has no {wanted}. Pass one of its tokens or ids as eos=.")
-    if engine.templates.single[-1][0] != end:  # some add it themselves
+    # Some tokenizers add it themselves, even to a text that ends with it.
+    if parse_special_tokens or engine.templates.single[-1][0] != end:
         pipe = pipe.add_tokens("input_ids", eos=end)
     pipe = pipe if cache is None else pipe.cache(cache)
     pipe = tail.shuffled(pipe).pack(

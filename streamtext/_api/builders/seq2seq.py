@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._sources.files import Paths
 from ..._stages.windows.shuffle import Spill
+from ..._text.subword import target_engine_of
 from ..pipe import DataPipe
 from ..readers.texts import read_parallel
 from . import head
@@ -26,7 +27,7 @@ def seq2seq_pipeline(
     batch_size: int | None = None,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
-    parse_special_tokens: bool = False,
+    parse_special_tokens: bool | None = None,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
@@ -38,8 +39,9 @@ def seq2seq_pipeline(
     """Model inputs from the text in `src`, with the ids of the text in `trg` as "labels".
 
     `source` may also map names to files that are aligned line by line. `tokenizer` is a subword
-    tokenizer, or a pair where the target has its own. `max_length` holds for both sides, unless
-    `max_target_length` is given. `trg=None` is for prediction. A batch has 32 rows by default.
+    tokenizer, or a pair where the target has its own. Targets get the ids of `text_target=`.
+    `max_length` holds for both sides, unless `max_target_length` is given. `trg=None` is for
+    prediction. A batch has 32 rows by default.
     The manual's page on stages has the options that all builders share.
 
     >>> files = {"src": "data/parallel/train.de", "trg": "data/parallel/train.en"}
@@ -49,15 +51,12 @@ def seq2seq_pipeline(
     tail = Tail.of(locals(), BATCH_SIZE, labelled=trg is not None)
     if isinstance(source, Mapping):
         source, read_options = read_parallel(source, **read_options), {}
-    source_code, target_code = (getattr(tokenizer, f"{side}_lang", None) for side in ("src", "tgt"))
-    if trg is not None and target_code not in (None, source_code):
-        raise ValueError(
-            "the tokenizer has a tgt_lang, but the targets would get its src_lang's code. Pass a"
-            f" pair, whose second tokenizer has src_lang={target_code!r}."
-        )
     first, second = head.pair_of("tokenizer", tokenizer)
     engines = [head.subword("seq2seq_pipeline", first, parse_special_tokens)] * 2
-    if second is not first:
+    own = second is not first
+    if trg is not None and (target := target_engine_of(second, bool(parse_special_tokens), own)):
+        engines[1] = target
+    elif own:
         engines[1] = head.subword("seq2seq_pipeline", second, parse_special_tokens)
     limits = {src: max_length} | ({} if trg is None else {trg: max_target_length or max_length})
     pipe = head.rows_of(source, [src, trg, *head.kept(keep, src, trg)], read_options)

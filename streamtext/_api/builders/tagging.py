@@ -25,7 +25,7 @@ def tagging_pipeline(
     batch_size: int | None = None,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
-    parse_special_tokens: bool = False,
+    parse_special_tokens: bool | None = None,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,

@@ -6,7 +6,7 @@ from typing import Any
 from ..._base.errors import at_least
 from ..._sources.files import Paths
 from ..._stages.windows.shuffle import Spill
-from ..._text.subword import is_subword
+from ..._text.subword import is_subword, target_engine_of
 from ..._text.words.encoder import PAD, UNK
 from ..pipe import DataPipe
 from ..readers.texts import read_parallel
@@ -38,7 +38,7 @@ def translation_pipeline(
     batch_size: int | None = None,
     max_tokens: int | None = None,
     lengths: Iterable[int] | None = None,
-    parse_special_tokens: bool = False,
+    parse_special_tokens: bool | None = None,
     keep: str | Iterable[str] = (),
     keep_order: bool | None = None,
     shuffle: bool = True,
@@ -71,6 +71,10 @@ def translation_pipeline(
     words = []  # the sides that need a vocabulary
     for side, each in zip(sides, head.pair_of("tokenizer", tokenizer), strict=False):
         subword = is_subword(each)
+        if side == "trg" and subword and not hasattr(each, "backend_tokenizer"):
+            target = target_engine_of(each, bool(parse_special_tokens), own=True)
+            if target and target.content is None:  # any other differs only in its special tokens
+                each = target
         pipe = pipe.tokenize(
             side, each, add_special_tokens=not subword, parse_special_tokens=parse_special_tokens
         )

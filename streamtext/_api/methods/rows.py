@@ -98,7 +98,7 @@ class RowMethods(BasePipe):
         pair: str | None = None,
         max_length: int | None = None,
         add_special_tokens: bool = True,
-        parse_special_tokens: bool = False,
+        parse_special_tokens: bool | None = None,
         engine: Literal["auto", "reference"] = "auto",
         align: Names | None = None,
         word_index: bool = False,
@@ -113,7 +113,8 @@ class RowMethods(BasePipe):
         A subword tokenizer gives ids: a name on the model hub, a tokenizer.json, a library's
         object or a `SubwordTokenizer`. The other options are for these. `pair` names a second text
         to follow the first, and adds `<column>_type_ids`. `max_length` counts the special tokens.
-        Text that spells a special token is ordinary text, unless `parse_special_tokens` is set.
+        A stray special token in a text stays text, and a text that plainly means its special tokens
+        is an error. `parse_special_tokens=True` gives them their ids, and False keeps all as text.
         `engine="reference"` gives all text to the tokenizer's own library: the same ids, slower.
 
         The column may hold lists of words. Each `align` column has a number for each word, which
@@ -221,6 +222,8 @@ class RowMethods(BasePipe):
     ) -> Self:
         """Put `bos` before each row's tokens and `eos` after them. Each is a token or an id.
 
+        A subword tokenizer's row that ends with the special token `eos` gets no second one.
+
         >>> list(st.from_iterable(["a"]).tokenize("text").add_tokens("text", "<s>", "</s>"))
         [{'text': ['<s>', 'a', '</s>']}]
         """
@@ -228,6 +231,9 @@ class RowMethods(BasePipe):
 
     def truncate(self, columns: Names, length: int, *, side: Side = "right") -> Self:
         """Cut rows down to `length` tokens, dropping those on `side`.
+
+        The special tokens that `tokenize` or `add_tokens` put at the ends stay. Type ids, aligned
+        labels and the like are cut with their ids.
 
         >>> list(st.from_iterable(["a b c"]).tokenize("text").truncate("text", 2))
         [{'text': ['a', 'b']}]

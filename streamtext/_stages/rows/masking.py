@@ -1,6 +1,6 @@
 """`mask_tokens`: hiding tokens for a masked language model to guess."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,6 @@ from ..._base.randomness import key, uniform
 from ..._text.subword import Engine
 from ..._text.subword.vocabulary import MASK_NAMES
 from ..call import Call
-from ..columns import Column
 from ..recipe import Recipe
 from ..step import Context, Step
 from .aligning import IGNORED, Labels
@@ -33,14 +32,16 @@ def add_mask_tokens(
         )
     if vocabulary.mask_id is None:
         raise ValueError(
-            f"{call}: the tokenizer has no mask token. Add one of {listed(MASK_NAMES)} to its"
-            " special tokens."
+            f"{call}: the tokenizer has no mask token. Set its mask_token, or add one of"
+            f" {listed(MASK_NAMES)} to its special tokens."
         )
     ordinary = vocabulary.ordinary()
     opens = vocabulary.opens_word(engine.encode_text("a b")) if whole_words else None
     pool = np.flatnonzero(ordinary).astype(np.int32)
     run = MaskTokens(column, probability, seed, vocabulary.mask_id, ordinary, pool, opens)
-    known = known.updated({run.label_column: Column("ids", Labels(engine))})
+    known = known.updated({run.label_column: known[column].beside(Labels(engine))})
+    if engine.mask_token not in (None, *MASK_NAMES) or set(MASK_NAMES) <= set(engine.specials):
+        call = replace(call, traits=frozenset({"own mask token"}))
     return recipe.with_row_step(Step(call, run, (column,), random=True), known)
 
 

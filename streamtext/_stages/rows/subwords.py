@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..._base.arrays import Array, is_list, offsets_of, to_arrow, with_column
-from ..._base.errors import at_least, one_of, quoted
+from ..._base.arrays import Array, Lists, is_list, offsets_of, strings, to_arrow, with_column
+from ..._base.errors import RowError, at_least, one_of, quoted
 from ..._base.names import as_names
 from ..._text.subword import Engine, SubwordEncoder
+from ..._text.subword.meant import Meant
 from ..._text.subword.templates import FIRST, SECOND, Template
 from ..call import Call
 from ..columns import Codec, Column, Columns
@@ -24,7 +27,7 @@ class SubwordOptions(NamedTuple):
     pair: str | None
     max_length: int | None
     add_special_tokens: bool
-    parse_special_tokens: bool
+    parse_special_tokens: bool | None
     engine: str
     align: tuple[str, ...] | None
     word_index: bool
@@ -50,6 +53,7 @@ def add_encode(
     templates = (
         engine.templates if options.add_special_tokens else engine.templates.without_specials()
     )
+    undecided = options.parse_special_tokens is None and not engine.parses_special
     run = Encode(
         names,
         engine,
@@ -61,11 +65,16 @@ def add_encode(
         stride=options.stride,
         truncation=options.truncation,
         offsets=options.offsets,
+        meant=Meant.of(engine.specials) if undecided else None,
     )
     at_least(len(run.template), max_length=options.max_length)
-    ends = {"left": run.template[0][0], "right": run.template[-1][0]}
-    special_ends = tuple(side for side, part in ends.items() if part >= 0)
-    known = known.without(names[1:]).updated({column: Column("ids", engine, special_ends)})
+    parts = [part for part, _ in run.template]
+    opening = tuple(takewhile(lambda part: part >= 0, parts))
+    closing = tuple(takewhile(lambda part: part >= 0, reversed(parts)))[::-1]
+    if engine.eos_id is not None and engine.eos_id in closing:
+        run = run.ended_by(engine.eos_id)
+    ids = Column("ids", engine, opening, closing, family=len(recipe.calls))
+    known = known.without(names[1:]).updated({column: ids})
     known = known.updated(_companions(run, known))
     step = Step(call, run, needs, foreign=engine.content is None, optional=align)
     return recipe.with_row_step(step, known)
@@ -97,7 +106,24 @@ def _companions(run: "Encode", known: Columns) -> dict[str, Column]:
     ]
     codecs = {f"{run.columns[0]}_{name}": codec for name, codec, wanted in added if wanted}
     codecs |= {name: Labels(known[name].codec) for name in run.align}
-    return {name: Column("ids", codec) for name, codec in codecs.items()}
+    return {name: known[run.columns[0]].beside(codec) for name, codec in codecs.items()}
+
+
+def _refuse_meant(meant: Meant, name: str, column: pa.Array) -> None:
+    if is_list(column.type):
+        words, offsets = Lists.of(column)
+        if not len(words) or not len(meant.suspects(texts_of(words))):
+            return
+        lists = Lists(texts_of(words), offsets).to_arrow()
+        column = pc.binary_join(lists, strings([" "])[0])
+    if found := meant.first_among(texts_of(column)):
+        row, token = found
+        raise RowError(
+            f"a text in {quoted(name)} seems to mean the special token {quoted(token)}, which"
+            " would be cut up as ordinary text. Pass parse_special_tokens=True to give it its id,"
+            " or parse_special_tokens=False to keep it as text",
+            row,
+        )
 
 
 class TypeIds:
@@ -141,6 +167,7 @@ class Encode:
     stride: int | None = None
     truncation: str = "longest_first"
     offsets: bool = False
+    meant: Meant | None = None  # finds the texts to refuse, unless the user has decided
 
     @property
     def encoder(self) -> SubwordEncoder:
@@ -154,7 +181,17 @@ class Encode:
     def type_column(self) -> str:
         return f"{self.columns[0]}_type_ids"
 
+    def ended_by(self, end: int) -> "Encode":
+        """A text that ends with that token would have it twice: in letters, and then as an id."""
+        token = self.engine.decode([end]).strip()
+        if self.meant is None or token not in self.meant.tokens:
+            return self
+        return replace(self, meant=replace(self.meant, end=token))
+
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+        if self.meant and not context.lenient:
+            for name in self.columns:
+                _refuse_meant(self.meant, name, rows[name])
         texts = [self._encoded(name, rows[name]) for name in self.columns]
         placing, origins = self._placing(np.stack([text.lengths for text in texts]), context)
         column, words = self.columns[0], texts[0].words

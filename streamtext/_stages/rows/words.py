@@ -1,7 +1,7 @@
 """Stages that split text into words, and look them up or count them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -31,7 +31,8 @@ def add_tokenize(
         if lower or ngrams > 1:
             raise ValueError("tokenize: lower and ngrams do not apply to a subword tokenizer")
         return add_encode(recipe, call, column, tokenizer, SubwordOptions(**others))
-    for name in sorted(others.keys() - call.defaults):
+    harmless = set() if others["parse_special_tokens"] else {"parse_special_tokens"}
+    for name in sorted(others.keys() - call.defaults - harmless):
         raise ValueError(f"{call}: {name} needs a subword tokenizer")
     known = recipe.require(call, [column], "text", hint="It is tokenized already.")
     words = WordTokenizer(tokenizer, lower, ngrams, UnsplitRows(str(call)))
@@ -72,7 +73,11 @@ def add_to_ids(
     run = ToIds(
         column, vocab, multi_hot=multi_hot, words=is_tokenized(recipe, column), names=names or ()
     )
-    ids = replace(known[column], kind=kind, codec=vocab)
+    opening, closing = (
+        tuple(vocab.find(token) if isinstance(token, str) else None for token in tokens)
+        for tokens in (known[column].opening, known[column].closing)
+    )
+    ids = Column(kind, vocab, opening, closing)
     return recipe.with_row_step(Step(call, run, (column,)), known.updated({column: ids}))
 
 

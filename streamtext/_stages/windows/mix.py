@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..._base.errors import listed, quoted
 from ..call import Call, Phase
-from ..columns import Column, Columns
+from ..columns import Columns
 from ..recipe import Mix, Recipe
 from ..step import Context, Step
 from .shuffle import SHUFFLE
@@ -80,7 +80,11 @@ def _common(each: Sequence[Columns]) -> Columns:
         if len(codecs) > 1:
             raise ValueError(f"mix: the ids in {quoted(name)} come from different vocabularies.")
         kind, *others = {columns[name].kind for columns in each}
-        merged[name] = Column("unknown" if others else kind, next(iter(codecs.values()), None))
+        merged[name] = replace(
+            max((columns[name] for columns in each), key=lambda c: len(c.opening + c.closing)),
+            kind="unknown" if others else kind,
+            codec=next(iter(codecs.values()), None),
+        )
     return Columns(merged, bool(complete))
 
 

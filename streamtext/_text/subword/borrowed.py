@@ -33,7 +33,7 @@ class Borrowed:
         """`active` holds the added tokens that text can spell."""
         if "merges" not in config["model"] or find_spec("gigatoken") is None:
             return None
-        if "ByteLevel" not in kinds(parts(config, "pre_tokenizer")):
+        if not _splits_alike(config):
             return None
         if active and not _are_simple(config, active):
             return None
@@ -53,6 +53,21 @@ class Borrowed:
         left = np.flatnonzero(recent)
         more = self._otherwise.encode_chunk(texts.take(to_arrow(left)))
         return spliced(ids[np.repeat(~recent, lengths)], lengths * ~recent, left, *more)
+
+
+def _splits_alike(config: Config) -> bool:
+    """gigatoken splits by one pattern that it knows, and passes over any other step in silence."""
+    steps = parts(config, "pre_tokenizer")
+    if not set(kinds(parts(config, "normalizer"))) <= {"NFC"}:
+        return False
+    if kinds(steps) == ["ByteLevel"]:
+        return steps[0].get("use_regex", True)
+    if kinds(steps) != ["Split", "ByteLevel"]:
+        return False
+    split, last = steps
+    isolates = "Regex" in split["pattern"] and split["behavior"] == "Isolated"
+    only_spells = not (last.get("use_regex", True) or last.get("add_prefix_space", True))
+    return isolates and not split.get("invert") and only_spells
 
 
 def _are_simple(config: Config, active: list[Config]) -> bool:

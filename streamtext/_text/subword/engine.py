@@ -68,6 +68,11 @@ class Engine(ABC):
     mistyped_pairs = False  # its library's quick call gives all of a pair the type id 0
     method = ""
     matched: tuple[str, ...] = ()  # the added tokens that it looks for in text
+    specials: tuple[str, ...] = ()  # its special tokens, if it can list them
+    parses_special = False  # whether text can spell those
+    mask_token: str | None = None  # if it names one
+    # The name of the engine that was once used in its place, with another side or language.
+    mistaken_for: str | None = None
 
     @abstractmethod
     def encode_chunk(self, texts: pa.StringArray) -> tuple[Array, Array]:
@@ -140,6 +145,7 @@ class Engine(ABC):
 
     def name_roles(self, specials: Collection[str], pad: str | None, eos: str | None) -> None:
         """Set the pad and end ids from their tokens, or failing that, from customary names."""
+        self.specials = tuple(sorted(specials))
         pad = pad or next((name for name in _PAD_NAMES if name in specials), None)
         eos = eos or next((name for name in _END_NAMES if name in specials), None)
         self.own_pad_id, self.eos_id = (self.find(name) if name else None for name in (pad, eos))

@@ -59,6 +59,7 @@ class Tokenizers(Engine):
         # Without the renaming, so that pipes can be mixed whether or not they parse.
         self.content = digest(text.replace(json.dumps(UNSPELLABLE).strip('"'), ""))
         self._text, self._parse_special = text, parse_special
+        self.parses_special = parse_special
         self._shortcut = Memo[SubwordEncoder]()
         self._native = Native(partial(_build, text, parse_special))
         self._compiled = not hasattr(self._native.get(), "encode_batch_fast")
@@ -131,7 +132,11 @@ class Tokenizers(Engine):
         config = json.loads(self._text)
         specials = {each["id"] for each in config.get("added_tokens") or () if each["special"]}
         specials |= {part for part, _ in chain(*self.templates) if part >= 0}
-        mask_id = next((i for i in map(self.find, MASK_NAMES) if i in specials), None)
+        mask_id = self.find(self.mask_token) if self.mask_token else None
+        if mask_id is None:
+            mask_id = next((i for i in map(self.find, MASK_NAMES) if i in specials), None)
+        else:
+            specials.add(mask_id)
         return Vocabulary(_ids_by_token(config), specials, mask_id)
 
     def find(self, token: str) -> int | None:
@@ -214,8 +219,11 @@ def _hide(config: dict[str, Any], specials: set[str]) -> set[str]:
 class Transformers(Engine):
     """One that has no `tokenizers` backend. Its ids are decided by code, which has no content."""
 
-    def __init__(self, tokenizer: Any, parse_special: bool) -> None:
+    def __init__(self, tokenizer: Any, parse_special: bool, target: bool = False) -> None:
         self._tokenizer = copy.deepcopy(tokenizer)
+        self._arguments = ("text_target", "text_pair_target") if target else ("text", "text_pair")
+        self.specials = tuple(tokenizer.all_special_tokens)
+        self.parses_special = parse_special
         # As an argument, transformers 4 ignores this for a list of texts.
         self._tokenizer.split_special_tokens = not parse_special
         vocabulary = repr(sorted(tokenizer.get_vocab().items()))
@@ -225,7 +233,8 @@ class Transformers(Engine):
         self.templates = Templates.learnt(self.encode_text, self._wrap)
 
     def _call(self, *texts: Any, **options: bool) -> Any:
-        return self._tokenizer(*texts, verbose=False, **options)
+        given = dict(zip(self._arguments, texts, strict=False))
+        return self._tokenizer(**given, verbose=False, **options)
 
     def _wrap(self, *texts: str) -> tuple[list[int], list[int]]:
         encoded = self._call(*texts, return_token_type_ids=True)

@@ -1,5 +1,6 @@
 """From whatever `tokenize` was given to an `Engine`. No library is imported to find out which."""
 
+import copy
 import difflib
 import json
 import os
@@ -16,6 +17,11 @@ from .huggingface import Tokenizers, Transformers
 from .others import Gigatoken, SentencePiece, Tiktoken
 
 _FILE, _SETTINGS, _MODEL = "tokenizer.json", "tokenizer_config.json", "config.json"
+_ROLES = "special_tokens_map.json"
+
+# Classes of transformers whose code holds a setting that their files leave out.
+_PAD_LEFT = ("Llama", "CodeLlama", "Gemma", "Cohere", "Ergo", "Siglip2", "XLNet")
+_WITH_LANGUAGES = ("Nllb", "MBart", "MBart50", "M2M100", "PLBart", "SeamlessM4T", "Marian")
 
 
 def is_subword(tokenizer: Any) -> bool:
@@ -26,7 +32,8 @@ def is_subword(tokenizer: Any) -> bool:
     return known or not callable(tokenizer)
 
 
-def engine_of(tokenizer: Any, parse_special: bool = False) -> Engine:
+def engine_of(tokenizer: Any, parse_special: bool | None = False) -> Engine:
+    parse_special = bool(parse_special)
     if isinstance(tokenizer, Engine):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
@@ -44,21 +51,49 @@ def engine_of(tokenizer: Any, parse_special: bool = False) -> Engine:
     return _LIBRARIES[library](tokenizer, parse_special)
 
 
+def target_engine_of(tokenizer: Any, parse_special: bool, own: bool = False) -> Engine | None:
+    """For what `tokenizer(text_target=...)` gives. None if it treats targets as it does sources.
+
+    `own` says that it is given just for the targets, so its one language is theirs.
+    """
+    named = isinstance(tokenizer, str | os.PathLike)
+    loaded = _with_languages(_path_of(tokenizer)) if named else tokenizer
+    if not hasattr(loaded, "_switch_to_target_mode"):
+        return None
+    if getattr(loaded, "tgt_lang", "") is None:
+        if own:
+            return None
+        if named or not hasattr(loaded, "backend_tokenizer"):
+            raise ValueError(
+                "the tokenizer marks each text's language, and has none for the targets. Pass"
+                " AutoTokenizer.from_pretrained(..., src_lang=..., tgt_lang=...)."
+            )
+    switched = copy.deepcopy(loaded)
+    switched._switch_to_target_mode()
+    engine = _from_transformers(switched, parse_special, target=True)
+    source = engine_of(tokenizer, parse_special)
+    if isinstance(engine, Tokenizers) and engine.templates == source.templates:
+        return source
+    engine.mistaken_for = source.mistaken_for or source.name
+    return engine
+
+
 def _from_tokenizers(tokenizer: Any, parse_special: bool) -> Engine:
     # A compiled one shows its JSON only to pickle.
     text = tokenizer.to_str() if hasattr(tokenizer, "to_str") else tokenizer.__reduce__()[1][0]
     return Tokenizers(text, parse_special, from_object=True)
 
 
-def _from_transformers(tokenizer: Any, parse_special: bool) -> Engine:
+def _from_transformers(tokenizer: Any, parse_special: bool, target: bool = False) -> Engine:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
-        engine: Engine = Transformers(tokenizer, parse_special)
+        engine: Engine = Transformers(tokenizer, parse_special, target)
     else:
         settings = tokenizer.pad_token, tokenizer.eos_token, tokenizer.truncation_side
         engine = Tokenizers(backend.to_str(), parse_special, *settings, from_object=True)
     engine.padding_side = tokenizer.padding_side
     engine.home = tokenizer.name_or_path
+    engine.mask_token = tokenizer.special_tokens_map.get("mask_token")
     engine.takes_type_ids = "token_type_ids" in tokenizer.model_input_names
     return engine
 
@@ -78,31 +113,76 @@ def _library(tokenizer: Any) -> str | None:
     return library if hasattr(tokenizer, "encode") or hasattr(tokenizer, "compile") else None
 
 
-def _named(name: str | os.PathLike[str], parse_special: bool) -> Engine:
+def _is_local(name: str | os.PathLike[str]) -> bool:
+    if not isinstance(name, str) or name.endswith(".json") or name.startswith(tuple("./~")):
+        return True
+    return Path(name, _FILE).exists()
+
+
+def _path_of(name: str | os.PathLike[str]) -> Path:
+    """Of its tokenizer.json, which is downloaded if need be."""
     if "://" in str(name):
         raise ValueError(f"{shown_unreached(str(name))}: download the tokenizer, and give its path")
     path = Path(name).expanduser()
-    local = not isinstance(name, str) or name.endswith(".json") or name.startswith(tuple("./~"))
-    if path.is_dir() and (local or (path / _FILE).exists()):
-        path, local = path / _FILE, True
+    local = _is_local(name)
+    if local and path.is_dir():
+        path = path / _FILE
     if not local:
         _check_spelling(str(name))
-    elif not path.is_file():
+    elif not path.is_file() and _class_of(path) not in _WITH_LANGUAGES:
         raise FileNotFoundError(f"there is no tokenizer at {path}")
     if find_spec("tokenizers") is None:
         raise ImportError(
             f"{quoted(name)} is not one of {listed(DEFINITIONS)}, and a subword tokenizer needs"
             " pip install 'streamtext[tokenizers]'"
         )
-    path = path if local else _download(str(name))
+    return path if local else _download(str(name))
+
+
+def _named(name: str | os.PathLike[str], parse_special: bool) -> Engine:
+    path = _path_of(name)
+    loaded = _with_languages(path)
+    if loaded is None:
+        return _from_files(path, parse_special, None if _is_local(name) else str(name))
+    engine = _from_transformers(loaded, parse_special)
+    if path.is_file():
+        plain = _from_files(path, parse_special, None)
+        if plain.templates == engine.templates:
+            return plain
+        engine.mistaken_for = plain.name
+    return engine
+
+
+def _class_of(path: Path) -> str:
+    return str(_beside(path, _SETTINGS).get("tokenizer_class")).partition("Tokenizer")[0]
+
+
+def _with_languages(path: Path) -> Any:
+    """The tokenizer of transformers, if only its code knows where the languages' codes go."""
+    if _class_of(path) not in _WITH_LANGUAGES:
+        return None
+    if find_spec("transformers") is None:
+        raise ImportError(
+            f"the tokenizer in {path.parent} has languages, which need"
+            " pip install 'streamtext[transformers]'"
+        )
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(path.parent, trust_remote_code=False)
+
+
+def _from_files(path: Path, parse_special: bool, on_hub: str | None) -> Engine:
     try:
         engine = Tokenizers(path.read_bytes(), parse_special, *_settings(path))
     except Exception as error:  # tokenizers 0.2x raises nothing narrower
         raise ValueError(f"{path} cannot be used as a {_FILE}: {error!r}") from error
-    engine.padding_side = _beside(path, _SETTINGS).get("padding_side") or engine.padding_side
+    settings = _beside(path, _ROLES) | _beside(path, _SETTINGS)
+    usual_side = "left" if _class_of(path) in _PAD_LEFT else engine.padding_side
+    engine.padding_side = settings.get("padding_side") or usual_side
+    engine.mask_token = _spelling(settings.get("mask_token"))
+    engine.takes_type_ids = _takes_type_ids(engine, path, on_hub)
     if path.name == _FILE:
-        engine.home = str(path.parent.absolute()) if local else str(name)
-    engine.takes_type_ids = _takes_type_ids(engine, path, None if local else str(name))
+        engine.home = on_hub or str(path.parent.absolute())
     return engine
 
 
@@ -136,7 +216,11 @@ def _settings(path: Path) -> list[str | None]:
     """The pad and end tokens and the side to cut, if transformers saved them beside it."""
     settings = _beside(path, _SETTINGS)
     tokens = (settings.get(role) for role in ("pad_token", "eos_token", "truncation_side"))
-    return [token["content"] if isinstance(token, dict) else token for token in tokens]
+    return list(map(_spelling, tokens))
+
+
+def _spelling(token: str | dict[str, Any] | None) -> str | None:
+    return token["content"] if isinstance(token, dict) else token
 
 
 def _beside(path: Path, name: str) -> dict[str, Any]:

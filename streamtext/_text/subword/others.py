@@ -18,6 +18,7 @@ from .templates import Templates
 class Tiktoken(Engine):
     def __init__(self, encoding: Any, parse_special: bool) -> None:
         self._encoding, self._parse_special = encoding, parse_special
+        self.parses_special = parse_special
         parts = [encoding._pat_str, encoding._mergeable_ranks, encoding._special_tokens]
         self.content = digest(repr(parts))
         self.name_roles(encoding.special_tokens_set, None, None)
@@ -78,6 +79,7 @@ class Gigatoken(Engine):
         tokenizer = getattr(given, "tokenizer", given)  # inside `as_hf()` or `as_tiktoken()`
         self._specials: dict[str, int] = tokenizer._special_tokens()
         self._refused: list[int] = []
+        self.parses_special = parse_special
         if tokenizer._hf_json is None:
             # A file of ranks leaves nothing to build a copy from, and its pattern is not told.
             self._native = Native(lambda: tokenizer)

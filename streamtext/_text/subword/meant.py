@@ -1,0 +1,90 @@
+"""Telling a text that plainly means its special tokens from one that holds a stray.
+
+Each text is judged alone, so the verdict cannot depend on blocks, workers or the epoch.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..._base.arrays import Array, Spans, to_arrow, to_numpy
+
+# Tokens that frame a text or a turn. People quote these, and "<s>" is HTML too.
+_FRAMING = re.compile(
+    r"(?i)^\W*(s|unk|pad|padding|mask|cls|sep|bos|eos)\W*$|of.?(text|turn|sentence)|im_|eot|header"
+)
+_STRIKE = "<s>"
+_FIRST_SENTINEL = "<extra_id_0>"
+_KEY = 3  # bytes of each token that the quick search looks for
+
+
+@dataclass(frozen=True)
+class Meant:
+    tokens: tuple[str, ...]
+    keys: tuple[bytes, ...]
+    pattern: str
+    end: str | None = None  # the token that is added after each text
+
+    @classmethod
+    def of(cls, specials: Collection[str]) -> "Meant | None":
+        tokens = sorted(token for token in specials if len(token.strip().encode()) >= _KEY)
+        if not tokens:
+            return None
+        every = _any_of(tokens)
+        patterns = []
+        if openers := [token for token in tokens if token != _STRIKE]:
+            patterns.append(rf"^\s*{_any_of(openers)}.*{every}")
+        if _STRIKE in tokens:
+            patterns.append(rf"^\s*{_STRIKE}(.*{every}\s*$|\s*\[INST\])")
+        if markers := [token for token in tokens if not _FRAMING.search(token)]:
+            patterns.append(f"{_any_of(markers)}.*{_any_of(markers)}")
+        if _FIRST_SENTINEL in tokens:
+            patterns.append(_FIRST_SENTINEL)
+        return cls(tuple(tokens), tuple(sorted(set(map(_key, tokens)))), "|".join(patterns))
+
+    def suspects(self, texts: pa.Array) -> Array:
+        """The rows that may spell a token. Ordinary text has none, and costs a pass or two."""
+        if not len(texts):
+            return np.empty(0, np.int64)
+        data, starts, ends = Spans.of(texts)
+        first = int(starts[0])
+        body = data[first : max(first, int(ends[-1]) - _KEY + 1)]
+        anchors = {key[0] for key in self.keys}
+        places = first + np.concatenate([np.flatnonzero(body == byte) for byte in anchors])
+        found = data[places[:, None] + np.arange(_KEY)].view(f"S{_KEY}").ravel()
+        places = places[np.isin(found, np.array(self.keys))]
+        return np.unique(np.searchsorted(ends, places, "right"))
+
+    def first_among(self, texts: pa.Array) -> tuple[int, str] | None:
+        """The first row that means its special tokens, and one of them."""
+        rows = self.suspects(texts)
+        if not len(rows):
+            return None
+        suspects = texts.take(to_arrow(rows))
+        matches = pc.match_substring_regex(suspects, f"(?s){self.pattern}")
+        if self.end:
+            ended = pc.ends_with(pc.utf8_rtrim_whitespace(suspects), self.end)
+            if self.end == "</s>":
+                ended = pc.and_not(ended, pc.match_substring(suspects, _STRIKE))
+            matches = pc.or_(matches, ended)
+        for row in rows[to_numpy(pc.indices_nonzero(matches))[:1]].tolist():
+            text = texts[row].as_py()
+            return row, min((token for token in self.tokens if token in text), key=text.index)
+        return None
+
+
+def _any_of(tokens: Iterable[str]) -> str:
+    escaped = (re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", token) for token in tokens)
+    return f"(?:{'|'.join(escaped)})"
+
+
+def _key(token: str) -> bytes:
+    """From its first sign, as letters are too common to search for."""
+    spelt = token.strip().encode()
+    places = range(len(spelt) - _KEY + 1)
+    start = next((at for at in places if not spelt[at : at + 1].isalnum()), 0)
+    return spelt[start : start + _KEY]
