@@ -27,6 +27,7 @@ def corrections(call: Call) -> list[str]:
     wrong = {
         "truncation side": options["max_length"] is not None and engine.truncation_side == "left",
         "type ids": options["pair"] is not None and mistyped,
+        "pre-tokenizer": engine.misread,
         "side or language": engine.mistaken_for is not None,
     }
     return [name for name, applies in wrong.items() if applies]

@@ -216,3 +216,5 @@ def test_the_fast_path_heeds_every_pre_tokenizer():
         tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, [("Ġ", "|")]))
         tokenizer.pre_tokenizer = steps.Sequence(order)
         assert ids(texts, tokenizer) == [tokenizer.encode(texts[0]).ids] * len(texts)
+        [_, call] = st.from_iterable(texts).tokenize("text", tokenizer)._recipe.calls
+        assert corrections(call) == ["pre-tokenizer"]

@@ -33,7 +33,7 @@ class Borrowed:
         """`active` holds the added tokens that text can spell."""
         if "merges" not in config["model"] or find_spec("gigatoken") is None:
             return None
-        if not _splits_alike(config):
+        if not _splits_alike(config) or set(kinds(parts(config, "normalizer"))) - {"NFC"}:
             return None
         if active and not _are_simple(config, active):
             return None
@@ -55,19 +55,27 @@ class Borrowed:
         return spliced(ids[np.repeat(~recent, lengths)], lengths * ~recent, left, *more)
 
 
+def was_misread(config: Config) -> bool:
+    """Whether gigatoken could once be taken for it, though it passes over one of its steps."""
+    steps = kinds(parts(config, "pre_tokenizer"))
+    loads = (
+        "merges" in config["model"] and "ByteLevel" in steps and steps != ["Digits", "ByteLevel"]
+    )
+    return loads and not _splits_alike(config)
+
+
 def _splits_alike(config: Config) -> bool:
-    """gigatoken splits by one pattern that it knows, and passes over any other step in silence."""
-    steps = parts(config, "pre_tokenizer")
-    if not set(kinds(parts(config, "normalizer"))) <= {"NFC"}:
+    """gigatoken refuses patterns that it does not know, but passes over other steps in silence."""
+    *splits, last = parts(config, "pre_tokenizer") or [{}]
+    if last.get("type") != "ByteLevel":
         return False
-    if kinds(steps) == ["ByteLevel"]:
-        return steps[0].get("use_regex", True)
-    if kinds(steps) != ["Split", "ByteLevel"]:
-        return False
-    split, last = steps
-    isolates = "Regex" in split["pattern"] and split["behavior"] == "Isolated"
+    if not splits:
+        return last.get("use_regex", True)
     only_spells = not (last.get("use_regex", True) or last.get("add_prefix_space", True))
-    return isolates and not split.get("invert") and only_spells
+    return only_spells and all(
+        "Regex" in step.get("pattern", ()) and step["behavior"] == "Isolated" and not step["invert"]
+        for step in splits
+    )
 
 
 def _are_simple(config: Config, active: list[Config]) -> bool:

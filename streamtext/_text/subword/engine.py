@@ -66,6 +66,7 @@ class Engine(ABC):
     home: str | None = None  # the folder or repository that it came from, with its model's files
     other_names: tuple[str, ...] = ()  # that it has under other versions of its library
     mistyped_pairs = False  # its library's quick call gives all of a pair the type id 0
+    misread = False  # a quicker way could once give other ids than its own
     method = ""
     matched: tuple[str, ...] = ()  # the added tokens that it looks for in text
     specials: tuple[str, ...] = ()  # its special tokens, if it can list them

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from ..._base.arrays import Array
 from ..._base.threads import Memo
+from .borrowed import was_misread
 from .cuts import UNSPELLABLE
 from .engine import PROBE, Engine, SubwordEncoder, digest, flattened, lengths_in
 from .native import Native
@@ -60,6 +61,7 @@ class Tokenizers(Engine):
         self.content = digest(text.replace(json.dumps(UNSPELLABLE).strip('"'), ""))
         self._text, self._parse_special = text, parse_special
         self.parses_special = parse_special
+        self.misread = was_misread(config)
         self._shortcut = Memo[SubwordEncoder]()
         self._native = Native(partial(_build, text, parse_special))
         self._compiled = not hasattr(self._native.get(), "encode_batch_fast")
