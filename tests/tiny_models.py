@@ -82,7 +82,7 @@ def logits_alone(model):
 
 @torch.no_grad()
 def gives_each_its_own(model, batch):
-    logits = model(**batch).logits
+    logits = model(**{name: batch[name] for name in batch if name != "labels"}).logits
     found = [logits[0, :3], logits[0, 3:17], logits[1, :9], logits[1, 9:16]]
     pairs = zip(found, logits_alone(model), strict=True)
     return all((one - alone).abs().max() <= 1e-3 * alone.abs().max() for one, alone in pairs)

@@ -161,6 +161,14 @@ def test_an_encoder_needs_only_its_configuration(tmp_path):
     [batch] = rows.pack("text", 12, labels="text_labels").batch(1).model_inputs("text")
     alone = model(batch["input_ids"][:, 5:11]).logits
     torch.testing.assert_close(model(**batch).logits[:, 5:11], alone, atol=1e-4, rtol=0)
+    plain_ids = st.from_iterable(["a b c"]).tokenize("text", tmp_path).pack("text", 12).batch(1)
+    with pytest.raises(ValueError, match=r"an encoder, roberta.*model="):
+        plain_ids.model_inputs("text")
+    [batch] = st.language_model_pipeline(st.from_iterable(["a b c"]), tmp_path, length=12)
+    assert batch["position_ids"][0, 0] == 0  # a decoder has only borrowed the tokenizer
+    transformers.AutoConfig.for_model("convbert").save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="convolution"):
+        rows.pack("text", 12, labels="text_labels").batch(1).model_inputs("text")
 
 
 def test_accelerate_asks_the_model_that_it_has_prepared():

@@ -87,5 +87,5 @@ def language_model_pipeline(
     )
     pipe = pipe.batch(tail.packed_rows(length), fill=fill)
     options = {"column": "input_ids", "model": model, "attention": attention}
-    pipe = pipe._model_inputs(options, Mask(mask_dtype, sliding_window))
+    pipe = pipe._model_inputs(options, Mask(mask_dtype, sliding_window), for_decoder=True)
     return tail.delivered(pipe)

@@ -169,14 +169,16 @@ class BatchMethods(BasePipe):
         """
         return self._model_inputs(locals())
 
-    def _model_inputs(self, given: Mapping[str, Any], mask: Mask | None = None) -> Self:
+    def _model_inputs(
+        self, given: Mapping[str, Any], mask: Mask | None = None, for_decoder: bool = False
+    ) -> Self:
         """The call holds the form that was chosen, and never the model."""
         parameters = inspect.signature(self.model_inputs).parameters
         options = {name: given.get(name, each.default) for name, each in parameters.items()}
         model = options.pop("model")
         attention = options.pop("attention")
         if self._recipe.packing:
-            form = chosen(self._recipe, options["column"], attention, model, mask)
+            form = chosen(self._recipe, options["column"], attention, model, mask, for_decoder)
             return self._then(self.model_inputs, options, boundaries=form)
         if attention is not None:
             raise ValueError("attention is for packed rows, and these are padded. Leave it out.")

@@ -27,7 +27,12 @@ Attention = Literal["positions", "mask", "flash", "none"]
 
 
 def chosen(
-    recipe: Recipe, column: str, attention: Attention | None, model: Any, mask: Mask | None = None
+    recipe: Recipe,
+    column: str,
+    attention: Attention | None,
+    model: Any,
+    mask: Mask | None = None,
+    for_decoder: bool = False,
 ) -> Boundaries:
     """For a recipe that packs. `mask` has the user's own options for one."""
     if attention is not None:
@@ -45,6 +50,8 @@ def chosen(
         form = Boundaries(causal=causal, lengths=attention != "positions")
     if model is None:
         config = configuration.beside(getattr(recipe.columns[column].codec, "home", None))
+        if causal and configuration.is_encoder(config):  # a decoder may have borrowed its tokenizer
+            return form if for_decoder or attention else _for_either(form, config)
         return _by_configuration(recipe, form, config, "the model beside the tokenizer")
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch module, got a {type(model).__name__}")
@@ -125,12 +132,19 @@ def _by_configuration(recipe: Recipe, form: Boundaries, config: Any, whose: str)
     kind = config and configuration.class_of(config, form.causal)
     if not kind:
         return form
-    if configuration.is_recurrent(kind, config):
+    # Only encoders start their positions late, or have convolutions that their settings hide.
+    encoder = configuration.outline(kind, config) if configuration.is_encoder(config) else None
+    if configuration.is_recurrent(kind, config) or (encoder and configuration.convolves(encoder)):
         fault = "has recurrent or convolution layers"
     elif not configuration.takes(kind, "position_ids") and not (form.mask and form.causal):
         fault = "takes no position_ids"
     else:
-        return _adapted(form, kind, config, _length_of(recipe))
+        if form.mask and form.mask.sliding_window is None:
+            mask = configuration.mask_for(config, form.mask.dtype, form.causal, _length_of(recipe))
+            form = replace(form, mask=mask)
+        if encoder:
+            form = replace(form, first_position=configuration.first_position_of(encoder))
+        return form
     raise ValueError(
         f"{whose}, {kind.__name__}, {fault}, so packed documents would see each other."
         f" {configuration.REMEDY} With model=, a model that is whole and on its device is asked"
@@ -138,11 +152,12 @@ def _by_configuration(recipe: Recipe, form: Boundaries, config: Any, whose: str)
     )
 
 
-def _adapted(form: Boundaries, kind: Any, config: Any, length: int) -> Boundaries:
-    if form.mask and form.mask.sliding_window is None:
-        mask = configuration.mask_for(config, form.mask.dtype, form.causal, length)
-        form = replace(form, mask=mask)
-    if configuration.class_of(config, causal=False):  # only encoders' positions start late
-        with torch.random.fork_rng([]), torch.device("meta"):
-            form = replace(form, first_position=configuration.first_position_of(kind(config)))
-    return form
+def _for_either(form: Boundaries, config: Any) -> Boundaries:
+    """An encoder's tokenizer, in a pipe that does not show whether its model sees both ways."""
+    kind = configuration.class_of(config, causal=True)
+    if kind and not configuration.first_position_of(configuration.outline(kind, config)):
+        return form
+    raise ValueError(
+        f"the tokenizer is that of an encoder, {config.model_type}, whose packed rows need other"
+        " boundaries than a decoder's. Pass the model that is to be trained as model=."
+    )

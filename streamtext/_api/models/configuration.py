@@ -1,5 +1,6 @@
 """What a model's configuration says of packing, for when the model itself cannot be asked."""
 
+import copy
 import inspect
 import json
 import sys
@@ -66,6 +67,24 @@ def is_recurrent(kind: Any, config: Any) -> bool:
     layers = getattr(text_part(config), "layer_types", None) or ()
     by_layers = any(word in layer for layer in layers for word in _RECURRENT)
     return by_layers or getattr(kind, "_is_stateful", False)
+
+
+def is_encoder(config: Any) -> bool:
+    decodes = getattr(config, "is_decoder", False)
+    return config is not None and not decodes and class_of(config, causal=False) is not None
+
+
+def outline(kind: Any, config: Any) -> Any:
+    """The model, with no weights."""
+    with torch.random.fork_rng([]), torch.device("meta"):
+        return kind(copy.deepcopy(config))
+
+
+def convolves(model: torch.nn.Module) -> bool:
+    layers = (
+        each for each in model.modules() if isinstance(each, torch.nn.Conv1d | torch.nn.Conv2d)
+    )
+    return any(max(each.kernel_size) > 1 for each in layers)
 
 
 def takes(kind: Any, argument: str) -> bool:
