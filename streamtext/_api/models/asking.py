@@ -169,7 +169,7 @@ def _distance(found: torch.Tensor, expected: torch.Tensor) -> float:
 @contextmanager
 def _undisturbed(model: torch.nn.Module) -> Iterator[None]:
     """In eval mode. A forward pass may draw numbers, set attributes, or swap layers and buffers."""
-    tables = [
+    tables: list[dict[str, Any]] = [
         table
         for module in model.modules()
         for table in (vars(module), module._modules, module._buffers)
