@@ -35,7 +35,7 @@ CHATS = {
 # As docs/chats.md gives them, for TRL 1.20.
 COUNTS = {
     "plain": {"handled": 74, "split": 18, "refused": 16},
-    "reasoning": {"handled": 70, "split": 27, "refused": 11},
+    "reasoning": {"handled": 31, "split": 20, "refused": 11, "no reasoning": 46},
     "tools": {"handled": 54, "split": 7, "refused": 16, "no tools": 31},
 }
 # Why our tokens differ from those of TRL's rewritten template, as docs/chats.md explains.

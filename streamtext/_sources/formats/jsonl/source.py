@@ -190,6 +190,10 @@ class JsonParser:
         records, lines = _records(data, self.max_depth, self.form)
         columns = {}
         for name, (path, given, seen) in self.fields.items():
+            is_rare = not (self.chosen or given) and pa.types.is_null(seen)
+            if is_rare and path[0] not in records.keys:
+                columns[name] = pa.nulls(len(records.records))
+                continue
             values = replace(records.at(path), column=name)
             columns[name] = values.converted(given) if given else values.exact(seen)
             if self.chosen and not values.nodes.all():
