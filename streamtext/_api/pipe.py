@@ -136,8 +136,8 @@ class DataPipe(RowMethods, BatchMethods):
         >>> words = st.from_iterable(["b a b"]).tokenize("text")
         >>> words.build_vocab("text", specials=["<unk>"]).get_itos()
         ['<unk>', 'b', 'a']
-        >>> st.from_iterable(["10", "9", "10"]).build_vocab("text", order="natural").get_itos()
-        ['9', '10']
+        >>> st.from_iterable(["2", "0", "2"]).build_vocab("text").get_itos()
+        ['0', '1', '2']
         """
         one_of(("frequency", "natural"), order=order or "natural")
         specials = list(Vocab(specials))

@@ -57,9 +57,10 @@ def obtain(download: Download, members: Sequence[str], folders: Sequence[Path]) 
 
 def fetch(download: Download, path: Path, members: Sequence[str] = ()) -> None:
     """The file appears whole or not at all."""
+    is_new = not path.exists()
     try:
         with closing(_checked_pieces(download, path)) as pieces:
-            write_whole(path, pieces)
+            write_whole(path, pieces, keep=is_new)
     except (OSError, DataError) as error:
         inside = [str(path.parent / each) for each in members if each != path.name]
         raise OSError(

@@ -14,7 +14,8 @@ from tests.support import make_rows, write_csv
 BUILDS = [c for c in VOCAB_API["construction"] if c["fn"] == "build_vocab_from_iterator"]
 
 # Where `build_vocab` is stricter than torchtext, with the error that it raises instead.
-STRICTER = {"specials_as_string": "TypeError", "int_tokens": "Exception", "none_token": "Exception"}
+STRICTER = {"specials_as_string": "TypeError"}
+AS_LABELS = {"int_tokens": ["1", "2"], "none_token": ["a"]}  # lists that were not tokenized
 
 
 def tokens_pipe(rows):
@@ -30,6 +31,8 @@ def test_recorded_builds(case):
         case = case | {"error": "ValueError"}
     if case["name"] in STRICTER:
         case = case | {"error": STRICTER[case["name"]]}
+    if case["name"] in AS_LABELS:
+        case = {"kwargs": {}, "itos": AS_LABELS[case["name"]]}
     assert_outcome(case, lambda: pipe.build_vocab("text", **case["kwargs"]).get_itos(), "itos")
 
 

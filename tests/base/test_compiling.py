@@ -31,7 +31,7 @@ from numba.core import event
 import streamtext as st
 
 with event.install_recorder("numba:compile") as compilations:
-    rows = st.read_csv("data/topics.csv").split([0.5, 0.5])[0]
+    rows = st.read_csv("data/topics.csv").split([0.5, 0.5], by_place=True)[0]
     pipe = st.classification_pipeline(rows, ngrams=2, max_length=9)
     ids = st.read_text("data/parallel/train.en").tokenize("text", "characters")
     ids = ids.to_ids("text", pipe.vocab("text"))

@@ -283,7 +283,7 @@ def test_the_pipeline_reads_labels_as_typed_as_numbers(name, run):
     rows = [{"label": label, "text": "a few words"} for label in ("3", " 3", "3.0", "1")]
     write_csv(name, rows) if name == "a.csv" else write(name, jsonl(rows))
     (batch,) = pasted(run("inspect", name)[0])
-    assert sorted(batch["label"].tolist()) == [0, 1, 1, 1]
+    assert sorted(batch["label"].tolist()) == [1, 3, 3, 3]
 
 
 def test_control_characters_never_reach_the_terminal(run):

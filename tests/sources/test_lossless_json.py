@@ -91,9 +91,8 @@ def test_it_resumes_and_notices_other_rows(tmp_path):
     path = tmp_path / "a.jsonl"
     path.write_text(path.read_text().replace("Paris", "Turin"))
     loader = st.DataLoader(st.read_jsonl(path, window_size=4096).select("call").shuffle().batch(16))
-    loader.load_state_dict(state)
-    with pytest.raises(st.StageError, match="other rows"):
-        list(loader)
+    with pytest.raises(ValueError, match=r"contents of a\.jsonl have changed"):
+        loader.load_state_dict(state)
 
 
 def test_a_batched_function_gets_structs(tmp_path):

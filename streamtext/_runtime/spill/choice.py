@@ -15,6 +15,7 @@ _FEWEST_WINDOWS = 2  # that a source must fill
 
 # A long run holds more of its source than this. So eight shards of about one size are streamed.
 _LONG_SHARE = 0.135
+_FEW_RUNS = 16
 
 # A source of a mix fills only its share of each window. Below this share that is disregarded, or a
 # mix would spill each of thousands of tiny files.
@@ -63,6 +64,8 @@ def _long_runs(branch: Branch, sizes: Sizes, least: int) -> tuple[int, ...]:
     long = np.flatnonzero(listed > max(listed.sum() * _LONG_SHARE, one_block))
     if not len(long):
         return ()
+    if len(several := np.flatnonzero(listed > one_block)) <= _FEW_RUNS:
+        long = several  # a few that streamed would fill every window until they ended
     largest = int(listed.argmax())
     known = _expansions.setdefault(source, {})
     probe = (largest, sizes.block, sizes.bundle, least)

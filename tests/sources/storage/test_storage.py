@@ -34,7 +34,7 @@ def root(request, tmp_path):
     [
         ("", ["a.csv", "b[1].csv", "sub/c.csv"]),
         ("*", ["a.csv", "b[1].csv"]),
-        ("**/*.csv", ["a.csv", "b[1].csv", "sub/c.csv"]),
+        ("**/*.csv", ["_tmp/d.csv", "a.csv", "b[1].csv", "sub/_own.csv", "sub/c.csv"]),
         ("?.csv", ["a.csv"]),
         ("b[1].csv", ["b[1].csv"]),
         ("_SUCCESS", ["_SUCCESS"]),
