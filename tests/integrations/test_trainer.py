@@ -194,6 +194,16 @@ def test_evaluation_and_prediction_count_each_row_once(tmp_path, fill):
         trainer.predict(pipes["sorted"])
 
 
+def test_predictions_line_up_under_a_budget_of_tokens(tmp_path):
+    labels = [index * 7 % 3 for index in range(20)]
+    rows = [{"text": "the " * (index * 5 % 9 + 1), "label": y} for index, y in enumerate(labels)]
+    pipe = st.classification_pipeline(
+        st.from_iterable(rows), tokenizer=TOKENIZER, max_tokens=24, keep_order=True
+    )
+    model = bert(size=5000, num_labels=3)
+    assert Trainer(model, arguments(tmp_path)).predict(pipe).label_ids.tolist() == labels
+
+
 def test_repeats_that_complete_a_batch_are_not_trained_on(tmp_path):
     rows = st.from_iterable([{"input_ids": row["input_ids"], "labels": 0.5} for row in examples(7)])
     trainer = Trainer(bert(num_labels=1), arguments(tmp_path, num_train_epochs=1))

@@ -13,6 +13,7 @@ from ..._api.pipe import DataPipe
 from ..._runtime.ranks.exchange import Ranks
 from ..._stages.batches.batch import Batch
 from ..._stages.rows.aligning import IGNORED
+from ..._stages.windows.bucket import InOrder
 from .._gathering import gather_rows
 from .batches import rows_in
 
@@ -65,7 +66,7 @@ def refuse_reordering(pipe: DataPipe) -> None:
     """Predictions are bare arrays, so only their order says which row each belongs to."""
     for step in pipe._recipe.window_steps:
         packs_in_order = getattr(step.run, "mode", None) in ("concat", "next_fit")
-        if step.run.grain is None and not packs_in_order:
+        if step.run.grain is None and not packs_in_order and not isinstance(step.run, InOrder):
             raise ValueError(
                 f"predict: {step.call} may reorder the rows, so predictions would not line up with"
                 " the source. Pass keep_order=True to the builder, or use batch without shuffle."
