@@ -104,8 +104,11 @@ def _tried(read: Callable[[forms.Row], Any], columns: Columns, kind: str, builde
 
 def _preferences(columns: Columns) -> Fit | None:
     fit = _tried(forms.preferences_in, columns, "preferences", "preference_pipeline")
-    is_pair = any(set(pair) <= columns.keys() for pair in forms.PAIRS)
-    return fit if fit.builder or is_pair else None
+    pairs = [pair for pair in forms.PAIRS if set(pair) <= columns.keys()]
+    if fit.builder and len(pairs) == 1:  # the printed call shows which answer is preferred
+        chosen, rejected = pairs[0]
+        return fit._replace(options={**fit.options, "chosen": chosen, "rejected": rejected})
+    return fit if fit.builder or pairs else None
 
 
 def _chats(columns: Columns) -> Fit | None:
