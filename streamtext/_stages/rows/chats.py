@@ -194,7 +194,7 @@ class TokenizeChats:
 def _margin_in(row: Row) -> float:
     margin = row.get("margin")
     try:
-        return np.nan if margin in (None, "") else float(margin)
+        return np.nan if margin is None or margin == "" else float(margin)
     except (TypeError, ValueError):
         raise BadChat(f'expected a number in "margin", found {shown(margin)}.') from None
 

@@ -130,7 +130,7 @@ class Truncate:
                 continue
             spared = self._spared(name, lists)
             leader = self.leaders.get(name)
-            if leader in given.schema.names and is_list(given[leader].type):
+            if leader and leader in given.schema.names and is_list(given[leader].type):
                 ids = Lists.of(given[leader])
                 lined_up = ids.lengths == lists.lengths
                 spared = np.where(lined_up, self._spared(leader, ids), spared)

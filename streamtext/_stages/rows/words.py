@@ -176,7 +176,7 @@ class CountTokens:
         for name, tokenizer in self.columns.items():
             column = rows[name].drop_null()
             if self.labels and tokenizer is None:
-                column = cells_of(column).values
+                column = cells_of(column).values.drop_null()
             counts.add(_tokens(column, tokenizer, self.labels, False).spans)
         return counts.to_arrow()
 
