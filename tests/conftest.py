@@ -1,7 +1,9 @@
 import gc
 import os
+import random
 import socket
 import weakref
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -63,7 +65,15 @@ def _stop_plain_workers(monkeypatch):
         loop._shutdown_workers()
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
+    sampled = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled") and not item.get_closest_marker("thorough"):
+            sampled[item.parent.nodeid, item.originalname].append(item)
+    for (_, name), cases in sampled.items():
+        for item in random.Random(name).sample(cases, len(cases) * 2 // 3):
+            item.add_marker("thorough")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
     gc.freeze()  # or each full collection, in each forked worker too, scans all that was imported
 

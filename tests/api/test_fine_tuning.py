@@ -189,6 +189,7 @@ def test_a_language_model_can_parse_special_tokens(bert):
 
 
 class TestOrder:
+    @pytest.mark.sampled
     @pytest.mark.parametrize(
         ("build", "options"),
         [
@@ -268,6 +269,7 @@ def test_the_classifier_s_predictions_line_up_with_the_file(fine_tune, tmp_path,
     assert "(100 of 100 rows)" in capsys.readouterr().out
 
 
+@pytest.mark.thorough
 def test_the_tagger_s_predictions_line_up_with_the_file(fine_tune, tmp_path, capsys):
     tags = {"Oslo": "B-place", "films": "O", "good": "O", "\u200b": "_"}
 

@@ -107,7 +107,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", [pytest.param("fork", marks=pytest.mark.thorough), "spawn"])
 def test_a_job_says_once_that_it_compiles(package, start):
     def said(cache):
         command = [sys.executable, "-B", "job.py", start]

@@ -174,6 +174,7 @@ KINDS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "parquet"])
 @pytest.mark.parametrize("name", KINDS)
 def test_each_kind_of_data(name, suffix, run):
@@ -234,6 +235,7 @@ def test_answers_beside_a_chat_are_not_taken_for_a_chat(run):
     row = {"conversations": [question], "chosen": answer, "rejected": answer}
     facts = run("inspect", write("a.jsonl", jsonl([row] * COUNT)), "--json")
     assert (facts["kind"], roles(facts, "text")) == ("preferences", " ".join(row))
+    assert 'rejected="rejected"' in facts["pipeline"]
     assert examples_in(facts) == COUNT
 
 
@@ -269,7 +271,11 @@ def test_every_awkward_file(case, run):
     flags += ["--format", format]
     facts = run("inspect", FOLDER / case["path"], *flags, "--rows", "99", "--json")
     assert (facts["format"], facts["first_rows"]) == (format, case["rows"])
-    assert 0 < examples_in(facts) <= len(case["rows"])
+    if case["name"] == "content_string_or_list":  # its image would be lost
+        with pytest.raises(st.DataError, match='leaves out parts of the type "image"'):
+            examples_in(facts)
+    else:
+        assert 0 < examples_in(facts) <= len(case["rows"])
     assert run("check", FOLDER / case["path"], *flags, "--json")["rows"] == len(case["rows"])
     assert run("vocab", FOLDER / case["path"], *flags, "--json")["tokens"] > 0
 

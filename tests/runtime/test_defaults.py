@@ -58,6 +58,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_state_outlives_a_builders_default_and_a_private_name(monkeypatch, change):
     state, rest = stopped(built())
@@ -94,6 +95,7 @@ def test_a_stages_default_may_change_too(monkeypatch):
     assert batches_of(resumed(pipe(balance=False), state)) == rest
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("before", "after"),
     [

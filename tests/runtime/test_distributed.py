@@ -86,6 +86,7 @@ def lopsided(folder):
     return read(folder).filter(lambda row: row["id"] < 190).batch(10)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_state_from_two_ranks_resumes_on_one_three_and_four(folder, recipe):
     pipe = RECIPES[recipe](folder)

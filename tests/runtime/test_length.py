@@ -58,6 +58,7 @@ def test_one_epoch_is_counted_under_take_and_repeat(folder):
     assert st.DataLoader(pipe.take(2)).estimate_batches() == 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "name", ["all.csv", "groups.parquet", "even.csv.gz", "even.parquet", "list", "drain", "stop"]
 )

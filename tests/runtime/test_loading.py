@@ -87,6 +87,7 @@ def test_every_worker_does_part_of_the_tokenizing(any_rows, make_loader):
     assert len({row["text"][0] for row in loader} - {os.getpid()}) == 4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("make_loader", [st.DataLoader, plain_loader])
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_lambdas_and_epochs_reach_persistent_workers(rows, make_loader, method):

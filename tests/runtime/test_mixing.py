@@ -31,6 +31,7 @@ def pipes(folder):
     return [rows.tokenize("text").to_ids("text", VOCAB) for rows in (long, short)]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("by", ["rows", "tokens"])
 @pytest.mark.parametrize(
     "batching",

@@ -46,6 +46,7 @@ def resumed(state, pipe, **options):
     return loader
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_step_resumes_exactly(folder, recipe):
     pipe = RECIPES[recipe](folder)

@@ -101,6 +101,7 @@ def assert_mixed(order):
     assert len({n * 12 // COUNT for n in order[:200]}) >= 10
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", READERS)
 def test_every_kind_of_long_run_is_mixed(data, name, spilt):
     pipe = READERS[name](data).shuffle()

@@ -44,6 +44,7 @@ def stored(folder):
     return found
 
 
+@pytest.mark.sampled
 @both
 @pytest.mark.parametrize(
     "build",

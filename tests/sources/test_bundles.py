@@ -66,6 +66,7 @@ CASES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", CASES)
 def test_files_read_the_same_together_as_apart(tmp_path, case):
     read, suffix, header, lines, options = CASES[case]

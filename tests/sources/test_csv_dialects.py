@@ -90,6 +90,7 @@ def test_encoding_errors_are_as_pythons(tmp_path, errors):
     assert list(st.read_csv(tmp_path, encoding_errors=errors, window_size=1 << 16)) == expected
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 @pytest.mark.parametrize("window_size", [1 << 12, 1 << 16, 1 << 26])
 @pytest.mark.parametrize("unpack", [bytes, gzip.decompress])

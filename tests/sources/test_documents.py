@@ -143,6 +143,7 @@ def test_a_remote_archive(tmp_path, kind):
         assert len(server.requests) < 30
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", KINDS)
 def test_resuming_splitting_and_workers(tmp_path, kind):
     path = saved(tmp_path, kind, POSTS)

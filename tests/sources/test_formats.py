@@ -45,6 +45,7 @@ def texts_of(batches):
     return [text for batch in batches for text in batch["text"]]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("format", "codec"), KINDS)
 def test_one_file_in_order_over_lanes_and_resumed(tmp_path, format, codec):
     texts = make_texts(500)

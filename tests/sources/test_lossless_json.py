@@ -50,6 +50,7 @@ STAGES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("window_size", [2048, 1 << 20])
 @pytest.mark.parametrize("stage", STAGES)
 def test_through_each_stage(tmp_path, stage, window_size):

@@ -34,6 +34,7 @@ def mixed(keys):
         yield row if row["id"] % 3 else pa.RecordBatch.from_pylist([row])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("read", [dicts, tables, mixed])
 @pytest.mark.parametrize("sizes", [None, [30] * 8, [0, 1, 900, 5, 5, 5, 5, 5]])
 def test_rows_come_once_in_order_and_resume(read, sizes):

@@ -99,6 +99,7 @@ def test_ag_news_pairs_are_padded_as_by_transformers(shared, name, count):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("max_length", [None, 16])
 @pytest.mark.parametrize(("name", "count"), CASES)
 def test_wnut_tags_go_to_first_pieces(shared, name, count, max_length):
@@ -164,6 +165,7 @@ def test_awkward_words(name):
     ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("stride", [{}, {"stride": 0}, {"stride": 2}])
 @pytest.mark.parametrize("truncation", [None, "longest_first", "only_first", "only_second"])

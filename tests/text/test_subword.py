@@ -317,6 +317,7 @@ def under_version_1(code):
 
 @pytest.mark.skipif(NEWER, reason="this is the run under version 1")
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_all_of_this_passes_under_tokenizers_1():
     arguments = [__file__, "-q", "-p", "no:cacheprovider"]
     under_version_1(f"import pytest; sys.exit(pytest.main({arguments!r}))")

@@ -165,6 +165,7 @@ FIRST = META | {"prepend_scheme": "first"}
 KERNEL, TABLE, ENGINE = "kernel", "a piece table", ""
 
 
+@pytest.mark.sampled
 @pytest.mark.skipif(NEWER, reason="version 1 cannot train")
 @pytest.mark.parametrize(
     ("kind", "normalizer", "pre_tokenizer", "way"),

@@ -265,6 +265,7 @@ def test_a_redirect_is_followed_once_and_again_when_it_expires(server):
     assert not any("Authorization" in request.headers for request in other.requests)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", FORMATS)
 @pytest.mark.parametrize("fault", [(503, {"Retry-After": 300}), "stall", "hang"])
 def test_break_interrupts_any_wait(server, tmp_path, kind, fault):

@@ -55,6 +55,7 @@ def options(folder):
         yield options
 
 
+@pytest.mark.sampled
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize("workers", [0, thorough(1), 2, thorough(3), thorough(4)])
 @pytest.mark.parametrize(("kind", "name"), [("csv", "one.csv"), ("parquet", "many*")])
