@@ -20,6 +20,7 @@ from ...step import Context, Step
 from ..window import Grain, Window, numbers_in
 from .boundaries import Boundaries
 from .fitting import Placements, best_fit, end_to_end
+from .options import PackOptions
 from .tensors import PackedRows
 
 _FITS: dict[str, Callable[[Array, int, int], Placements]] = {
@@ -78,27 +79,11 @@ def add_pack(
 
 
 @dataclass(frozen=True)
-class Pack:
-    column: str
-    length: int
-    padding: Mapping[str, float]  # the value for the column, and for each of its companions
-    mode: str
-    max_documents: int | None = None
-    position_ids: bool = False
-    document_ids: bool = False
-    labels: bool | str = False  # or the column that holds them
-    cu_seqlens: bool = False
-    boundaries: Boundaries | None = None  # that `model_inputs` will give
-    model_labels: str = "labels"  # the column that it will give as labels
-
+class Pack(PackOptions):
     @property
     def grain(self) -> Grain | None:
         fills_rows = self.mode == "concat" and self.max_documents is None
         return Grain(self.length, self.column) if fills_rows else None
-
-    @property
-    def label_column(self) -> str:
-        return self.labels if isinstance(self.labels, str) else self.column
 
     @property
     def reads(self) -> Mapping[str, float]:
@@ -111,13 +96,6 @@ class Pack:
         if labels in self.padding and labels != self.column:
             return replace(pack, padding={**self.padding, labels: IGNORED})
         return replace(pack, labels=self.labels or True)
-
-    @property
-    def first_position(self) -> int | None:
-        """None if it makes no positions."""
-        if self.boundaries and self.boundaries.first_position is not None:
-            return self.boundaries.first_position
-        return 0 if self.position_ids else None
 
     def refuse_replacing(self, present: Collection[str]) -> None:
         made = {

@@ -1,7 +1,7 @@
 """The tensors of packed batches, made for many at once."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,18 @@ from ...rows.aligning import IGNORED
 from ...step import Context, Step
 from ..window import Chunked, Collated, Contents, Grouping, Layout
 from .fitting import Placements
-
-if TYPE_CHECKING:
-    from .rows import Pack
+from .options import PackOptions
 
 
 class PackedRows:
     """A window's packed rows. The tokens stay where they are until their batch is due."""
 
     def __init__(
-        self, pack: "Pack", columns: Mapping[str, Chunked], pieces: Placements, context: Context
+        self,
+        pack: PackOptions,
+        columns: Mapping[str, Chunked],
+        pieces: Placements,
+        context: Context,
     ) -> None:
         self._pack, self.columns, self._pieces, self._context = pack, columns, pieces, context
         # Row i is made of pieces bounds[i] to bounds[i + 1].
@@ -45,10 +47,8 @@ class PackedRows:
     def _collate(self, batches: Grouping) -> Collated:
         pack, width, size = self._pack, self._pack.length, len(batches.order) * self._pack.length
         firsts, ends = self._bounds[batches.order], self._bounds[batches.order + 1]
-        if batches.real is not None:
-            ends = np.where(
-                batches.real, ends, firsts
-            )  # a row that completes a batch is all padding
+        if batches.real is not None:  # a row that completes a batch is all padding
+            ends = np.where(batches.real, ends, firsts)
         counts = ends - firsts
         filled = self._before[ends] - self._before[firsts]
         row_starts = np.arange(len(batches.order)) * width
