@@ -35,6 +35,7 @@ def batches(name, **options):
         yield {"id": {**batch, **batch.extras}["id"], "width": ids.shape[1], "cells": ids.numel()}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", BUILDERS)
 def test_a_long_row_is_cut_or_dropped(name):
     cut = list(batches(name, max_length=10))
@@ -43,6 +44,7 @@ def test_a_long_row_is_cut_or_dropped(name):
     assert sorted(ids_of(batches(name, max_length=10, overlong="drop"))) == SHORT
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", BUILDERS)
 def test_without_shuffling_rows_keep_their_order_also_under_a_budget(name):
     assert ids_of(batches(name, shuffle=False)) == list(range(120))

@@ -189,6 +189,7 @@ def test_a_killed_two_node_job_resumes_to_the_same_weights(tmp_path, topics):
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.thorough
 def test_the_builders_start_without_importing_pandas():
     code = (
         "import sys, streamtext as st;"

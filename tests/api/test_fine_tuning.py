@@ -258,6 +258,7 @@ def fine_tune(bert, tmp_path, monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.mark.thorough
 def test_the_classifier_s_predictions_line_up_with_the_file(fine_tune, tmp_path, capsys):
     def rows(kinds):
         return [{"label": kind, "text": f"{kind} " * (5 - n % 5)} for n, kind in enumerate(kinds)]

@@ -71,6 +71,7 @@ class TestStatefulDataLoader:
         assert rest(loader, states[5]) == third[6:]
         assert batches_of(loader) == batches_of(pipe) != list(third)
 
+    @pytest.mark.thorough
     def test_each_rank_resumes_from_its_own_state(self, folder):
         def run():
             pipe = bucketed(read(folder))

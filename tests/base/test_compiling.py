@@ -54,6 +54,7 @@ def test_every_kernel_in_the_source_is_found_and_declares_its_types():
     assert [name for name, kernel in kernels().items() if kernel.declared is None] == []
 
 
+@pytest.mark.thorough
 def test_after_the_command_no_job_compiles_though_nothing_can_be_written(tmp_path, capsys):
     assert main(["compile"]) == 0
     assert capsys.readouterr().out.startswith(f"Compiled {len(kernels())} kernels into ")

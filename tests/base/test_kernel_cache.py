@@ -61,6 +61,7 @@ def run(package, first="", checked=0):
     ).strip()
 
 
+@pytest.mark.thorough
 def test_only_a_change_to_compiled_code_compiles_again(package):
     (package / "other.py").write_text("NUMBER = 1")
     assert run(package) == "6 cached"
@@ -68,22 +69,26 @@ def test_only_a_change_to_compiled_code_compiles_again(package):
     assert run(package) == "7 compiled"
 
 
+@pytest.mark.thorough
 def test_files_cut_in_half_are_replaced(package):
     for path in package.parent.rglob("*.nb?"):
         os.truncate(path, path.stat().st_size // 2)
     assert [run(package), run(package)] == ["6 compiled", "6 cached"]
 
 
+@pytest.mark.thorough
 def test_a_full_disk_stops_nothing_and_leaves_nothing_stale(package):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
     (package / "kernels.py").write_text(KERNEL.replace("+", "-"))
     assert [run(package, full), run(package)] == ["4 compiled", "4 compiled"]
 
 
+@pytest.mark.thorough
 def test_checked_kernels_are_kept_apart(package):
     assert [run(package, checked=1), run(package)] == ["out of bounds", "6 cached"]
 
 
+@pytest.mark.thorough
 def test_a_read_only_folder_is_read_and_stops_nothing(package):
     assert run(package, READ_ONLY) == "6 cached"
     (package / "helper.py").write_text(HELPER.replace("1", "2"))
@@ -107,6 +112,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("start", [pytest.param("fork", marks=pytest.mark.thorough), "spawn"])
 def test_a_job_says_once_that_it_compiles(package, start):
     def said(cache):

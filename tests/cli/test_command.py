@@ -100,6 +100,7 @@ CORPORA = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", CORPORA)
 def test_every_format_is_inspected_counted_and_checked(kind, run):
     paths = CORPORA[kind]()

@@ -284,6 +284,7 @@ def test_what_a_reader_cannot_tell_is_asked_for(run):
     assert "--field" in run("inspect", FOLDER / "array_under_a_key.json", status=1)[1]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("paths", "kind", "rows", "examples"),
     [

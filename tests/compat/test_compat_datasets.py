@@ -29,6 +29,7 @@ def put(root, files):
     return root
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("program", tutorials.EARLIER + tutorials.LATER, ids=lambda p: p.__name__)
 def test_a_program_sees_what_it_saw_under_torchtext(program, mirror, tmp_path):
     assert program(torchtext, str(tmp_path)) == RECORDED[program.__name__]

@@ -49,6 +49,7 @@ def entries(folder):
     return sorted(folder.rglob("*.arrow"))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("workers", [0, 2])
 def test_later_epochs_are_the_same_and_read_no_file(path, folder, monkeypatch, workers):
     def thinned(pipe):

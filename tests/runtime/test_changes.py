@@ -114,6 +114,7 @@ def changed(pipe, state, how):
     return loader, str(warning.message)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("how", ["repeat", "skip"])
 @pytest.mark.parametrize("change", CASES)
 @pytest.mark.parametrize("steps", [thorough(0), thorough(3), 13])
@@ -123,6 +124,7 @@ def test_no_row_is_lost_under_repeat_and_none_comes_twice_under_skip(change, how
     check(tokens_in([*batches, *changed(after, state, how)[0]]), names, how)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("how", [thorough("repeat"), "skip"])
 @pytest.mark.parametrize(
     "change", [each if each == QUICK[1] else thorough(each) for each in CHANGES]

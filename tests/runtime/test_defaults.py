@@ -70,6 +70,7 @@ def test_a_state_outlives_a_builders_default_and_a_private_name(monkeypatch, cha
     assert batches_of(loader) == epoch_of(built(), 1) != before
 
 
+@pytest.mark.thorough
 def test_the_saved_choices_last_through_later_states_copies_and_counts(monkeypatch):
     state, rest = stopped(built())
     CHANGES["a new stage"](monkeypatch)

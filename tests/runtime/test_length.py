@@ -41,6 +41,7 @@ def test_len_is_exact_or_raises(folder):
         assert loader
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("recipe", ["token budget", "augmented", "best fit", "mix", "iterable"])
 def test_the_count_is_the_coming_epoch_s_and_leaves_the_loader_as_it_was(folder, recipe):
     loader, untouched = (st.DataLoader(RECIPES[recipe](folder), lanes=2) for _ in range(2))

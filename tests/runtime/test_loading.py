@@ -77,6 +77,7 @@ def test_unshuffled_rows_come_in_file_order(any_rows):
     assert ids_of(st.DataLoader(any_rows.batch(7), 2)) == EVERY_ID
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("make_loader", [st.DataLoader, plain_loader])
 def test_every_worker_does_part_of_the_tokenizing(any_rows, make_loader):
     def process_id(text):
@@ -99,6 +100,7 @@ def test_lambdas_and_epochs_reach_persistent_workers(rows, make_loader, method):
         assert batches_of(loader) == batches_of(pipe)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("make_loader", [st.DataLoader, plain_loader])
 def test_workers_that_do_not_persist_start_again(rows, make_loader):
     pipe = job(rows.filter(lambda row: row["id"] % 2))
@@ -203,6 +205,7 @@ def test_worker_init_fn_runs_once_in_each_worker(rows, tmp_path):
     assert sorted(os.listdir(marks)) == ["0", "1", "2"]
 
 
+@pytest.mark.thorough
 def test_exiting_in_the_middle_of_an_epoch_is_quiet(tmp_path):
     path = write_csv(tmp_path / "rows.csv", ROWS)
     code = (

@@ -78,6 +78,7 @@ def test_repeat_goes_on_until_every_source_has_been_through(pipes):
     assert sum(seen[n] for n in range(LONG)) == pytest.approx(SHORT, abs=2)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("exhausted", ["stop", "drain", "repeat"])
 def test_a_mix_resumes_and_ignores_the_worker_count(pipes, exhausted):
     mixed = st.mix(pipes, [5, 1], by="tokens", exhausted=exhausted).shuffle()

@@ -81,6 +81,7 @@ def odd_tensors(batch):
     }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "pipe",
     [

@@ -54,6 +54,7 @@ def test_every_step_resumes_exactly(folder, recipe):
     assert rows_in(batches) == expected_ids(recipe)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "make",
     [
@@ -71,6 +72,7 @@ def test_pipes_that_leave_out_or_repeat_rows_resume_on_several_lanes(folder, mak
     assert_resumes(lambda: st.DataLoader(pipe, lanes=3), every=5)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("recipe", ["bucket", "mix", "two gzip files", "one row group"])
 def test_a_loader_that_is_restored_at_every_step_gives_the_unbroken_run(folder, recipe):
     pipe = RECIPES[recipe](folder)

@@ -39,6 +39,7 @@ def test_len_is_right_before_and_during_each_epoch(rows):
     assert len(loader) == lengths[0] == steps(loader) + 1
 
 
+@pytest.mark.thorough
 def test_len_follows_take_and_repeat(rows):
     pipe = varying(rows)
     ends = [pipe.take(5), pipe.repeat(3), pipe.repeat(2).take(100), pipe.repeat().take(9)]
@@ -57,6 +58,7 @@ def test_a_pipe_that_cannot_vary_is_counted_once(rows):
     assert len(seen) == 3 * 600
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::streamtext.DataWarning")
 @pytest.mark.parametrize("uneven", ["fill", "drop", "allow"])
 def test_len_is_right_on_every_rank_even_if_one_alone_asks(rows, uneven):

@@ -60,6 +60,7 @@ def check(ids, exhausted):
     assert len(large) == (pytest.approx(63, abs=4) if exhausted == "stop" else LARGE)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("exhausted", ["drain", "stop", "repeat"])
 @pytest.mark.parametrize("lanes", [thorough(2), 4, thorough(16)])
 @pytest.mark.parametrize("kind", KINDS)

@@ -261,6 +261,7 @@ def test_rows_keep_their_places(data, tmp_path):
         assert origin.position == sum(map(len, text[:number]))
 
 
+@pytest.mark.thorough
 def test_a_cache_changes_nothing_and_saves_the_room(data, tmp_path, spilt):
     expected = ids_of(one(data).shuffle())
     for _ in range(2):

@@ -164,6 +164,7 @@ list(st.DataLoader(pipes[0], 2, persistent_workers=True))
 """
 
 
+@pytest.mark.thorough
 def test_ctrl_c_does_not_wait_for_a_block():
     """A block here would take most of an hour."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}

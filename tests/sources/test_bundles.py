@@ -106,6 +106,7 @@ def test_rows_come_in_order_among_large_and_compressed_files(tmp_path):
     assert [row["text"] for row in paragraphs] == [text.strip() for text in texts]
 
 
+@pytest.mark.thorough
 def test_split_and_a_state_that_has_no_bundles(tmp_path, monkeypatch):
     corpus(tmp_path, lambda n: f"n,m\n{n},0\n{n},1\n", "csv")
 

@@ -26,6 +26,7 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize(
     ("signs", "style"),
@@ -105,6 +106,7 @@ def test_wnut_loses_no_row(shared, tmp_path, unpack, window_size, on_error):
     assert len(list(st.read_csv(path, quoting=False, **options))) == 15_733
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("before", [0, 5000])
 @pytest.mark.parametrize("delimiter", ["\t", ",", " ", "::"])
 @pytest.mark.parametrize("lines", ['"_O\nword_O\n\n"_O\n', 'O_"\nO_word\nO_"\n'])

@@ -54,6 +54,7 @@ def rows_of(files):
     ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", KINDS)
 @given(
     some.dictionaries(

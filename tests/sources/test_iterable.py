@@ -55,6 +55,7 @@ def reusing_one_dict():
         yield row
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "items",
     [

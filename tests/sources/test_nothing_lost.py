@@ -103,6 +103,7 @@ def test_a_compressed_save_opens(tmp_path, suffix):
     assert whole.read_bytes(f"{tmp_path}/a{suffix}", {"compression": "infer"}) == b"text"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("early", "late"),
     [(None, "a"), ([], ["t"]), (1, 1.5), (1, "a"), ({"a": 1}, None), ([[None]], [[2]])],

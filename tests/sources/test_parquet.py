@@ -136,6 +136,7 @@ def test_a_large_value_that_repeats_is_decoded_a_block_at_a_time(shape, store_sc
 TURNS = pa.list_(pa.struct([("text", pa.string()), pa.field("role", pa.string(), nullable=False)]))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", [*TEXT_TYPES, pa.large_list(pa.large_string()), TURNS], ids=str)
 @pytest.mark.parametrize("block_size", [2000, 1 << 20])
 def test_reading_a_column_as_indices_moves_no_block(monkeypatch, kind, block_size):
@@ -155,6 +156,7 @@ def test_reading_a_column_as_indices_moves_no_block(monkeypatch, kind, block_siz
     assert [row for _, rows in blocks(True) for row in rows.to_pylist()] == table.to_pylist()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("plain_footer", [True, False])
 def test_an_encrypted_file_is_refused(tmp_path, plain_footer):
     encryption = pytest.importorskip("pyarrow.parquet.encryption")

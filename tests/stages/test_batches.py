@@ -131,6 +131,7 @@ BATCHINGS = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("batching", BATCHINGS)
 def test_short_batches_are_kept_dropped_or_filled(tmp_path, batching):
     path = write_csv(tmp_path / "rows.csv", make_rows(301))

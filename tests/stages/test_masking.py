@@ -27,6 +27,7 @@ def flat(pipe, column="text"):
     return np.concatenate([row[column] for row in pipe])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("whole_words", [False, True])
 @pytest.mark.parametrize("probability", [0.15, 0.4])
 def test_rates_and_special_tokens(probability, whole_words):

@@ -76,6 +76,7 @@ def test_extras_go_wherever_the_batch_goes():
     assert not batch.extras["n"].is_meta
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("attention", [None, "positions", "flash", "mask", "none"])
 def test_packed_rows_give_what_the_builder_does(attention):
     options = {"length": 32, "batch_size": 4, "eos": 0, "shuffle": False, "attention": attention}

@@ -69,6 +69,7 @@ def through_a_resume(make_pipe, stop, identify):
     return shapes, [row for each in results for row in each[1]]
 
 
+@pytest.mark.thorough
 def test_five_shapes_and_every_row_once_on_several_ranks_through_a_resume(corpus):
     def identify(batch):
         return batch["labels"][batch["labels"] != -100].tolist()

@@ -69,6 +69,7 @@ def test_a_part_splits_again_and_several_columns_count():
         assert len(list(quarter)) == pytest.approx(400, abs=60)
 
 
+@pytest.mark.thorough
 def test_it_acts_where_it_stands_and_is_no_filter():
     rows = keyed([f"{letter}{n}" for n in range(200) for letter in "aA"], window_size=64)
     lowered = rows.map(lambda row: {"key": row["key"].lower()})

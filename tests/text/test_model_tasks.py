@@ -80,6 +80,7 @@ def assert_windows_match(rows, tokenizer, theirs, **options):
     assert quick == {name: found[name] for name in quick}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("name", "count"), CASES)
 def test_ag_news_pairs_are_padded_as_by_transformers(shared, name, count):
     path = shared / "data/ag_news/test.csv"
@@ -261,6 +262,7 @@ def test_the_key_holds_only_the_options_that_were_changed():
     assert plain == same == other.replace(", stride=0", "") != other
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.skipif(hasattr(tokenizers.Tokenizer, "compile"), reason="it starts version 1 itself")
 def test_tokenizers_1_has_windows_but_no_offsets():

@@ -107,6 +107,7 @@ def sample(shared, tmp_path_factory):
     return texts, path
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "pad_id"),
     [
@@ -336,6 +337,7 @@ def resumed_and_saved(states):
     return [list(each) for each in zip(*results, strict=True)]
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(NEWER, reason="this is the run under version 1")
 def test_a_state_goes_from_one_generation_to_the_other_and_back():
     _, first = resumed_and_saved(None)

@@ -81,6 +81,7 @@ def test_ids_are_the_engines_own(make):
     assert [row["text"] for row in pickle.loads(pickle.dumps(pipe))] == expected
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("make", [*WITH_SPECIAL, make_sentencepiece])
 def test_threads_workers_and_the_cache_agree(make, tmp_path, capfd):
     def pipe():

@@ -76,6 +76,7 @@ def spelt(path):
     return [token["content"] for token in json.loads(Path(path).read_bytes())["added_tokens"]][-5:]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("parse", [False, True])
 @pytest.mark.parametrize(
     "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.thorough) for n in NAMED]
@@ -315,6 +316,7 @@ def known(engine):
     return engine.fastest()._shared.get(os.getpid(), None).known
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("cap", ["MOST_PIECES", "MOST_BYTES", "MOST_IDS"])
 def test_threads_share_a_table_that_keeps_to_its_cap(table_only, monkeypatch, cap):
     monkeypatch.setattr(pieces, cap, 2000)

@@ -79,6 +79,7 @@ def hub(monkeypatch):
         yield started
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("large", [True, False])
 @pytest.mark.parametrize("asked", ["", "/*/*.csv", "/**/*.csv"])
 def test_requests_grow_with_files_and_not_with_ranges(hub, tmp_path, large, asked):

@@ -79,6 +79,7 @@ def told(error):
     return "".join(traceback.format_exception(error)) + repr(chain)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", FORMATS)
 def test_an_epoch_over_a_failing_network_equals_the_local_one(server, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(remote, "LONGEST_WAIT", 0.001)
@@ -94,6 +95,7 @@ def test_an_epoch_over_a_failing_network_equals_the_local_one(server, tmp_path, 
     assert not our_threads()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_lasting_failure_names_its_place_and_the_last_state_resumes(server, tmp_path, kind):
     path = write_noise(tmp_path, kind)
