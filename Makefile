@@ -65,7 +65,7 @@ $(VENV)/.installed: pyproject.toml $(REQUIREMENTS)
 		'tokenizers==1.0.0; python_version >= "3.11"'
 	touch $@
 
-$(EMULATORS)/.installed: requirements-emulators.txt $(VENV)/.installed
-	$(BIN)/pip install --quiet --no-compile -r $(REQUIREMENTS) -r requirements-emulators.txt
+$(EMULATORS)/.installed: requirements-thorough.txt $(VENV)/.installed
+	$(BIN)/pip install --quiet --no-compile -r $(REQUIREMENTS) -r requirements-thorough.txt
 	npm install --prefix $(EMULATORS) --ignore-scripts --no-audit --no-fund azurite@3.35.0
 	touch $@
