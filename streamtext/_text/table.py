@@ -33,6 +33,21 @@ class _Arrays(NamedTuple):
     stored: Bytes
 
 
+class Snapshot(NamedTuple):
+    """The first `size` tokens of a table. Any thread may read it while another adds to the table.
+
+    Those tokens never move, and a slot that was filled later is taken for the empty one it was.
+    """
+
+    arrays: _Arrays
+    size: int
+
+    def look_up(self, spans: Spans, default: int) -> tuple[Array, int]:
+        """The number of each token or else `default`, and how many of them equal that."""
+        numbers = np.empty(len(spans.starts), np.int32)
+        return numbers, _look_up(spans, self.arrays, self.size, _staging(), default, numbers)
+
+
 class TokenTable:
     """Numbers tokens in the order that they are first added. All spans given must be padded."""
 
@@ -64,9 +79,10 @@ class TokenTable:
                 self._bytes = _grown(self._bytes, 2 * len(self._bytes) + needed)
 
     def look_up(self, spans: Spans, default: int) -> tuple[Array, int]:
-        """The number of each token or else `default`, and how many of them equal that."""
-        numbers = np.empty(len(spans.starts), np.int32)
-        return numbers, _look_up(spans, self._arrays(), _staging(), default, numbers)
+        return self.snapshot().look_up(spans, default)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._arrays(), self.size)
 
     def tokens(self) -> pa.Array:
         offsets = frozen(self._offsets[: self.size + 1])
@@ -144,11 +160,10 @@ def _stage(spans: Spans, first: int, table: _Arrays, staged: Array) -> int:
 
 
 @inline
-def _probe(spans: Spans, at: int, table: _Arrays, staged: Array, i: int) -> Any:
+def _probe(spans: Spans, at: int, table: _Arrays, size: int, staged: Array, i: int) -> Any:
     """The slot that holds the token, or the empty one where it belongs."""
     first, second, slot = staged[0, i], staged[1, i], staged[2, i]
-    while table.slots[slot] >= 0:
-        number = np.uint64(table.slots[slot])
+    while (number := np.uint64(table.slots[slot])) < np.uint64(size):
         pair = number + number
         if not (table.keys[pair] ^ first | table.keys[pair + ONE] ^ second) and (
             second < _LONG
@@ -162,21 +177,24 @@ def _probe(spans: Spans, at: int, table: _Arrays, staged: Array, i: int) -> Any:
 
 
 @kernel
-def _look_up(spans: Spans, table: _Arrays, staged: UInt64Grid, default: int, out: Int32s) -> int:
+def _look_up(
+    spans: Spans, table: _Arrays, size: int, staged: UInt64Grid, default: int, out: Int32s
+) -> int:
     """Most tokens lie in their home slots. Those are taken first, with no branch to mispredict."""
     defaults = 0
     for first in range(0, len(out), _GROUP):
         count, left = _stage(spans, first, table, staged), np.uint64(0)
         for i in range(count):
             out[np.uint64(first + i)] = number = table.slots[staged[2, i]]
-            pair = np.uint64(2 * max(number, 0))
+            empty = np.uint64(number) >= np.uint64(size)
+            pair = np.uint64(0 if empty else 2 * number)
             differs = table.keys[pair] ^ staged[0, i] | table.keys[pair + ONE] ^ staged[1, i]
             staged[3, left] = i
-            left += np.uint64((differs != 0) | (number < 0) | (staged[1, i] >= _LONG))
+            left += np.uint64((differs != 0) | empty | (staged[1, i] >= _LONG))
         for j in range(left):
             i = np.int64(staged[3, j])  # type: ignore[assignment]
-            number = table.slots[_probe(spans, first + i, table, staged, i)]
-            out[np.uint64(first + i)] = number if number >= 0 else default
+            number = table.slots[_probe(spans, first + i, table, size, staged, i)]
+            out[np.uint64(first + i)] = number if 0 <= number < size else default
         for i in range(count):
             defaults += out[np.uint64(first + i)] == default
     return defaults
@@ -191,7 +209,7 @@ def _add(
     for first in range(done, len(out), _GROUP):
         for i in range(_stage(spans, first, table, staged)):
             at = first + i
-            slot = _probe(spans, at, table, staged, i)
+            slot = _probe(spans, at, table, size, staged, i)
             if slots[slot] < 0:
                 end = offsets[size] + spans.ends[at] - spans.starts[at]
                 if 2 * size == len(keys) or end + WIDTH > len(stored):

@@ -17,7 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 import streamtext as st
+from streamtext._base.arrays import Spans, strings
 from streamtext._recipe.fusing import fuse
+from streamtext._text.table import TokenTable
 from streamtext._text.words.tokenizers import DEFINITIONS
 from tests.support import ROOT
 
@@ -157,3 +159,14 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     command = [sys.executable, "-c", code]
     output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | homes, text=True)
     assert output.splitlines() == [str(package / "_text/words/tokenizers.py"), "[0 3]"]
+
+
+def test_a_snapshot_of_a_table_sees_nothing_that_is_added_later():
+    words = Spans.of(strings(f"word {n}" * (1 + n % 3) for n in range(3000))).padded()
+    table = TokenTable()
+    table.add(Spans(words.data, words.starts[:500], words.ends[:500]))
+    before = table.snapshot()
+    table.add(words)  # which fills the slots that they share, and then outgrows them
+    numbers, misses = before.look_up(words, -1)
+    assert (numbers.tolist(), misses) == ([*range(500), *[-1] * 2500], 2500)
+    assert table.look_up(words, -1)[0].tolist() == list(range(3000))

@@ -30,10 +30,11 @@ _REST = 8  # chunks that go straight to the engine after one that the table did 
 
 
 class _Known:
-    """Piece n has ids[offsets[n]:offsets[n + 1]]. Those never change, so they need no lock."""
+    """Piece n has ids[offsets[n]:offsets[n + 1]]. Those never change, so readers need no lock."""
 
     def __init__(self) -> None:
         self.table, self.bytes = TokenTable(), 0
+        self.readable = self.table.snapshot()  # of the pieces whose ids are written
         # Memory is taken only as it is touched.
         self.offsets = np.zeros(MOST_PIECES + 1, np.int32)
         self.ids = np.empty(MOST_IDS + _COPIED, np.int32)
@@ -49,6 +50,7 @@ class _Known:
             return False
         self.bytes += size
         _append(self.table.add(pieces), count, ids, offsets, self.ids, self.offsets)
+        self.readable = self.table.snapshot()
         return True
 
 
@@ -89,9 +91,8 @@ class Pieces:
         pieces, row_offsets = self._cuts.apply(rows)
         # A forked child starts afresh, as a thread of its parent may have been writing.
         shared = self._shared.get(os.getpid(), _Shared)
-        with shared.lock:
-            known = shared.known
-            numbers, misses = known.table.look_up(pieces, -1)
+        known = shared.known
+        numbers, misses = known.readable.look_up(pieces, -1)
         ids, offsets = known.ids, known.offsets
         if misses:
             missed = np.flatnonzero(numbers < 0)
