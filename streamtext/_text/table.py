@@ -163,7 +163,10 @@ def _stage(spans: Spans, first: int, table: _Arrays, staged: Array) -> int:
 def _probe(spans: Spans, at: int, table: _Arrays, size: int, staged: Array, i: int) -> Any:
     """The slot that holds the token, or the empty one where it belongs."""
     first, second, slot = staged[0, i], staged[1, i], staged[2, i]
-    while (number := np.uint64(table.slots[slot])) < np.uint64(size):
+    while True:
+        number = np.uint64(table.slots[slot])  # read once, as another thread may fill it
+        if number >= np.uint64(size):
+            break
         pair = number + number
         if not (table.keys[pair] ^ first | table.keys[pair + ONE] ^ second) and (
             second < _LONG
