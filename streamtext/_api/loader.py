@@ -15,6 +15,7 @@ from .._runtime.driver import Driver, Options
 from .._runtime.passes import scans
 from .._runtime.passes.length import Length
 from .._runtime.ranks.exchange import Ranks
+from .._runtime.ranks.launch import stated_ranks
 from .._runtime.reporting.stats import Stats
 from .._runtime.trainers import refuse_preparing, trainer_epoch
 from .._runtime.work import Workers
@@ -32,9 +33,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             stages still run on several threads, so raise it for slow Python functions.
         lanes: How many streams an epoch is dealt into. Any number of ranks then gives the same
             global order. The default is the number of ranks, or fewer for small data.
-        uneven: When ranks have unequal batches, "fill" repeats one and marks it `is_filler`,
-            "drop" stops at the shortest rank, and "allow" lets each rank stop by itself.
+        uneven: When ranks have unequal batches, "fill", the default, repeats one and marks it
+            `is_filler`, "drop" stops at the shortest rank, and "allow" lets each stop by itself.
         group: The data-parallel process group, or a mesh of that one dimension. The default is all.
+        rank, world_size: For a job with no process group. Ranks then do not talk, so each stops
+            by itself and has its own state.
         shard_ranks: If false, this rank gets every batch and talks to no other.
         rank_timeout: Seconds to wait for another rank before raising.
         progress: Show a bar on rank 0, in a terminal or notebook.
@@ -53,6 +56,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     >>> loader.load_state_dict(loader.state_dict())
     >>> list(loader)
     [{'text': ['c']}]
+    >>> list(st.DataLoader(st.from_iterable(["a", "b", "c"]).batch(1), rank=1, world_size=2))
+    [{'text': ['b']}]
     """
 
     _length: Length | None = None
@@ -63,8 +68,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         num_workers: int = 0,
         lanes: int | None = None,
         *,
-        uneven: Literal["fill", "drop", "allow"] = "fill",
+        uneven: Literal["fill", "drop", "allow"] | None = None,
         group: Any = None,
+        rank: int | None = None,
+        world_size: int | None = None,
         shard_ranks: bool = True,
         rank_timeout: float = 600,
         progress: bool = False,
@@ -96,7 +103,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 " Ranks need no DistributedSampler."
             )
         at_least(1, lanes=lanes, prefetch_factor=prefetch_factor)
-        one_of(("fill", "drop", "allow"), uneven=uneven)
+        one_of(("fill", "drop", "allow"), uneven=uneven or "fill")
+        stated = stated_ranks(rank, world_size)
+        if stated:
+            _check_silent_ranks(uneven, group, shard_ranks)
         super().__init__(
             pipe,
             batch_size=None,
@@ -118,11 +128,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 prefetch=prefetch_factor,
             ),
             persistent_workers=self.persistent_workers,
-            ranks=partial(Ranks.of, _process_group(group)) if shard_ranks else Ranks,
+            stated=stated if shard_ranks else Ranks(),
+            group=_process_group(group) if shard_ranks else None,
             lanes=lanes,
-            uneven=uneven,
+            uneven=uneven or "fill",
             rank_timeout=rank_timeout,
-            progress=progress,
+            progress=progress and not rank,
             timeout=timeout or None,
         )
         recipe = _collated(pipe, batch_size, drop_last, collate_fn)
@@ -194,7 +205,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             self._length.forget_loops()
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the latest batch handed over, for all ranks, as plain JSON values."""
+        """The place after the latest batch handed over, for all ranks, as plain JSON values.
+
+        With `rank` and `world_size`, it is the place of this rank alone.
+        """
         return self._driver.state_dict()
 
     def load_state_dict(
@@ -218,6 +232,16 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def estimate_batches(self) -> int:
         """Roughly the steps in an epoch, from a sample of blocks. It is the same on every rank."""
         return scans.estimate_steps(self._driver)
+
+
+def _check_silent_ranks(uneven: str | None, group: Any, shard_ranks: bool) -> None:
+    if group is not None or not shard_ranks:
+        raise ValueError("rank and world_size say who reads what. Leave group and shard_ranks out.")
+    if uneven in ("fill", "drop"):
+        raise ValueError(
+            f'uneven="{uneven}" needs a process group, as ranks that are given rank and world_size'
+            " do not talk. For equal steps without one, end the pipe with .repeat().take(n)."
+        )
 
 
 def _process_group(group: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .._api.loader import DataLoader
 from .._api.pipe import DataPipe
 from .._api.readers.python import from_iterable
 from .._api.vocab import Vocab
@@ -56,7 +57,7 @@ def _batch_lengths(pipe: DataPipe, names: Sequence[str]) -> Iterator[Array]:
     """[column, row] for each batch. Nothing is padded, as one long row could fill the memory."""
     for name in names:
         pipe = pipe.flatten(name)
-    for batch in pipe:
+    for batch in DataLoader(pipe, shard_ranks=False):
         yield np.array(
             [np.diff(batch[f"{n}_offsets"].numpy(), append=len(batch[n])) for n in names]
         )

@@ -21,10 +21,16 @@ from .driver import Driver, Options
 from .plan import Part
 from .processes import plain_worker_info
 from .ranks.exchange import Ranks
+from .ranks.launch import refuse_undivided
 from .spill.choice import may_spill
 from .spill.folders import new_keeper, root_for
-from .trainers import refuse_second_sharding
+from .trainers import in_plain_loader, refuse_second_sharding
 from .work import Workers
+
+_USE_OUR_LOADER = (
+    "Use st.DataLoader with rank= and world_size=, or call torch.distributed.init_process_group"
+    " before the loop. For this process to get every row, use st.DataLoader with shard_ranks=False."
+)
 
 
 class WorkerLink:
@@ -65,14 +71,18 @@ class WorkerLink:
         return self._ranks if self._ranks and plain_worker_info() else Ranks.of()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A spawned worker has no process group to ask.
-        return WorkerLink, (self._roots, self.epoch, self.ranks._replace(group=None))
+        return WorkerLink, (self._roots, self.epoch, self._ranks_to_send())
+
+    def _ranks_to_send(self) -> Ranks:
+        """A spawned worker has no process group to ask, and learns only that there is one."""
+        ranks = self.ranks
+        return ranks if ranks.group is None else ranks._replace(group="the parent's")
 
     def _for_worker(self) -> tuple[Any, ...]:
         """Only multiprocessing's own pickler can share memory, and only as it starts a process."""
         if multiprocessing.context.get_spawning_popen() is None:
             return self.__reduce__()
-        return WorkerLink, (self._roots, self._epoch, self.ranks._replace(group=None), self.keeper)
+        return WorkerLink, (self._roots, self._epoch, self._ranks_to_send(), self.keeper)
 
 
 multiprocessing.reduction.register(WorkerLink, WorkerLink._for_worker)
@@ -85,7 +95,8 @@ class PipeIterator(Iterator[Any]):
         ranks, worker = link.ranks, plain_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
         self._in_worker, self._shared = worker is not None, workers > 1
-        self._among = ranks.world, workers
+        self._ranks = ranks
+        self._workers = workers
         options = Options(
             start_workers=partial(Workers, threads=1) if worker else Workers,
             part=Part(ranks.rank * workers + number, ranks.world * workers),
@@ -95,17 +106,24 @@ class PipeIterator(Iterator[Any]):
         recipe = replace(recipe, limits=recipe.limits.divided(number, workers))
         self._driver = Driver(recipe, options, link.epoch)
         self._items: Iterator[Any] | None = None
+        self._asked = 0
 
     def __next__(self) -> Any:
         if self._items is None:
             # Not sooner: an error from `iter` kills a persistent worker, and its message is lost.
             self._check()
             self._items = self._driver.iterate()
+        self._asked += 1
+        if self._asked == 2 and self._driver.recipe.batching:
+            # With no loader, a pass over rows and a look at one batch are meant to be whole.
+            refuse_undivided(self._driver.recipe, self._ranks, _USE_OUR_LOADER)
         return next(self._items)
 
     def _check(self) -> None:
-        refuse_second_sharding(*self._among)
+        refuse_second_sharding(self._ranks.world, self._workers)
         recipe = self._driver.recipe
+        if in_plain_loader():
+            refuse_undivided(recipe, self._ranks, _USE_OUR_LOADER)
         if self._in_worker and uses_accelerator(recipe):
             raise RuntimeError(
                 "pin_memory and to cannot run in the workers of a plain DataLoader. Use"

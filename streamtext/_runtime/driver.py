@@ -24,6 +24,7 @@ from . import budget, changes
 from .epoch import Epoch
 from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
+from .ranks.launch import refuse_undivided
 from .reporting import tracing
 from .reporting.stats import DELIVERED, progress_bar
 from .spill.choice import with_spills
@@ -32,12 +33,18 @@ from .state import LanePosition, Position, States, place_of
 from .trainers import holds_a_batch_back, refuse_second_sharding
 from .work import Workers
 
+_STATE_RANKS = (
+    "Pass rank= and world_size= to st.DataLoader, or call torch.distributed.init_process_group"
+    " before the loop. For this process to get every batch, pass shard_ranks=False."
+)
+
 
 @dataclass(frozen=True)
 class Options:
     start_workers: Callable[..., Workers] = Workers
     persistent_workers: bool = False
-    ranks: Callable[[], Ranks] = Ranks  # asked when iteration starts
+    stated: Ranks | None = field(default_factory=Ranks)  # None to ask the group, as a loop starts
+    group: Any = None
     part: Part = field(default_factory=Part)
     lanes: int | None = None
     uneven: str = "fill"
@@ -47,6 +54,9 @@ class Options:
     timeout: float | None = None
     keeper: str | None = None  # of the spills, if they are to outlive this process
     lags: bool = False  # the caller is known to hold each batch back until it has the next
+
+    def ranks(self) -> Ranks:
+        return self.stated or Ranks.of(self.group)
 
 
 @dataclass(slots=True)
@@ -85,10 +95,14 @@ class Driver:
 
     def __init__(self, recipe: Recipe, options: Options, epoch: int = 0) -> None:
         self.recipe, self.options = recipe, options
-        self._states = States(recipe, options.part)
+        self._states = self._new_states()
         self._iteration = _Iteration(Position(epoch))  # the latest to be started or chosen
         self._workers: Workers | None = None
         self._warned: dict[str, object] = {}
+
+    def _new_states(self) -> States:
+        rank, world, _ = self.options.stated or Ranks()
+        return States(self.recipe, self.options.part, (rank, world) if world > 1 else ())
 
     def copy(self) -> "Driver":
         return _started((self.recipe, self.options, self._iteration.following()))
@@ -128,7 +142,7 @@ class Driver:
     def revise(self, change: Callable[[Recipe], Recipe]) -> None:
         """For the loops to come, with a change that no state records. The place is kept."""
         self.recipe = change(self.recipe)
-        self._states = States(self.recipe, self.options.part)
+        self._states = self._new_states()
         start = self._iteration.start
         if start.recipe:
             self._iteration.start = start._replace(recipe=change(start.recipe))
@@ -166,7 +180,7 @@ class Driver:
         calls = with_saved_dates(saved.identity.calls, self.recipe.calls)
         if calls != tuple(self.recipe.calls):
             self.recipe = compiled(calls).delivered_as(self.recipe)
-            self._states = States(self.recipe, self.options.part)
+            self._states = self._new_states()
             if self._workers:
                 self._workers.close()
                 self._workers = None
@@ -202,6 +216,8 @@ class Driver:
     def _loop(self) -> Generator[Any, None, None]:
         ranks, limits = self.options.ranks(), self.recipe.limits
         refuse_second_sharding(ranks.world)
+        if not self.options.stated:
+            refuse_undivided(self.recipe, ranks, _STATE_RANKS)
         with Cleanup() as stack:
             try:
                 start = self.upcoming()
@@ -231,6 +247,8 @@ class Driver:
         now.ended = True
 
     def _nothing_to_repeat(self) -> str:
+        if (ranks := self.options.stated) and ranks.world > 1:
+            return f"repeat: rank {ranks.rank} of {ranks.world} has no batch, so it cannot repeat."
         if self.options.part.of == 1:
             return "repeat: the pipe has nothing to give, so it cannot repeat."
         return (

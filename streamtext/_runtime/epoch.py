@@ -45,7 +45,7 @@ class Epoch:
         self._timeout = timeout
         self._uneven = uneven if exchange else "allow"
         self._schedule = Schedule.of(ranks.rank, ranks.world, plan.lanes, start.dealt)
-        self._log = WindowLog(start.lanes, exchange)
+        self._log = WindowLog(start.lanes, exchange, self._schedule.lanes)
         self._known = 0  # batches that this rank's lanes are known to have left at the start
         self._batches = self._stored = 0  # in the windows read so far, and their listed bytes
         # Fillers repeat this rank's first batch of the epoch. A resumed epoch has to read that
@@ -79,7 +79,7 @@ class Epoch:
                     self.steps += 1
                     yield step
                     if self.steps % _FORGET_EVERY == 0:
-                        self._log.forget(self.steps)
+                        self._log.forget(self.steps, self._ranks.world)
         except GeneratorExit:
             if exchange:
                 exchange.quit(self.steps)

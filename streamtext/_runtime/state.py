@@ -141,9 +141,11 @@ class Saved(NamedTuple):
 class States:
     """Writes and reads the states of one reader of one recipe."""
 
-    def __init__(self, recipe: Recipe, part: Part) -> None:
+    def __init__(self, recipe: Recipe, part: Part, rank: Sequence[int] = ()) -> None:
+        """`rank` is a rank and the number of them, if this one knows no place but its own."""
         self._recipe = recipe
         self._part = part
+        self._rank = list(rank)
         self._described: tuple[Recipe, str] | None = None  # as a state may be wanted at every step
 
     @cached_property
@@ -159,12 +161,20 @@ class States:
             _, sources, names, part = self.identity
             fields: dict[str, Any] = {"sources": sources, "names": names, "part": part}
             fields["probed"] = [_probed(branch.source) for branch in self._recipe.branches]
+            if self._rank:
+                fields["rank"] = self._rank
             self._described = recipe, states.describing(recipe.calls, fields)
         return states.packed(self._described[1], place_of(position))
 
     def read(self, state: Mapping[str, Any]) -> Saved:
         own = self.identity  # a failure to list the files is no damage to the state
         fields = states.unpacked(state, own.calls)
+        if fields.get("rank", self._rank) != self._rank:
+            rank, world = fields["rank"]
+            raise ValueError(
+                f"the state was saved with rank={rank} and world_size={world}, and holds only that"
+                " rank's place. Give each rank its own state, and keep the number of ranks."
+            )
         try:
             position = _position(fields)
             saved = _identity(fields)

@@ -12,7 +12,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 _PACKAGES = ("accelerate", "datasets", "lightning", "pytorch_lightning", "transformers")
-_MODULES = (*_PACKAGES, "torch.utils.data.datapipes", "streamtext._sources.iterable")
+_OF_TORCH = ("torch.utils.data.datapipes", "torch.utils.data._utils.fetch")
+_MODULES = (*_PACKAGES, *_OF_TORCH, "streamtext._sources.iterable")
 
 _PREPARED = "_is_accelerate_prepared"  # `prepare` asks a loader for this before it takes it apart
 
@@ -99,6 +100,11 @@ def refuse_preparing(attribute: str) -> None:
             " several ranks loses rows. Keep it out of accelerator.prepare, and make it with"
             " streamtext.integrations.accelerate.prepare(accelerator, pipe)."
         )
+
+
+def in_plain_loader() -> bool:
+    """Whether torch's or torchdata's loader is asking, with or without workers."""
+    return "_IterableDatasetFetcher" in dict(_callers())
 
 
 def holds_a_batch_back() -> bool:

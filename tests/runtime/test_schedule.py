@@ -94,7 +94,7 @@ def test_a_state_never_waits_for_a_batch_that_no_rank_has_tried_to_draw(totals, 
 @given(some.lists(some.lists(some.integers(0, 4), max_size=12), min_size=1, max_size=4))
 def test_the_ledger_finds_each_lane_s_window_also_after_forgetting(windows):
     start = [LanePosition()] * len(windows)
-    whole, forgetful = WindowLog(start, None), WindowLog(start, None)
+    whole, forgetful = (WindowLog(start, None, range(len(start))) for _ in range(2))
     for lane, sizes in enumerate(windows):
         for number, size in enumerate([*sizes, None]):
             for log in (whole, forgetful):
@@ -106,7 +106,7 @@ def test_the_ledger_finds_each_lane_s_window_also_after_forgetting(windows):
             assert lane.given == sum(sizes[: lane.window]) + lane.offset
             assert lane.offset <= [*sizes, 0][lane.window]
         assert forgetful.positions(steps, 1) == positions
-        forgetful.forget(steps)
+        forgetful.forget(steps, 1)
     assert all(window >= positions[lane].window for lane, window in forgetful._entries)
 
 

@@ -19,6 +19,7 @@ CLASSES = [  # with the attribute that is read
     ("lightning.pytorch.loops.fit_loop", "_FitLoop", "epoch_progress"),
     ("lightning.pytorch.loops.loop", "_Loop", "trainer"),
     ("streamtext._sources.iterable", "IterableSource", "sharded"),
+    ("torch.utils.data._utils.fetch", "_IterableDatasetFetcher", "dataset_iter"),
     ("torch.utils.data.datapipes.iter.sharding", "ShardingFilterIterDataPipe", "num_of_instances"),
     ("transformers.trainer_pt_utils", "IterableDatasetShard", "num_processes"),
 ]

@@ -25,7 +25,7 @@ _attempts: "WeakKeyDictionary[Any, int]" = WeakKeyDictionary()  # by process gro
 class Ranks(NamedTuple):
     rank: int = 0
     world: int = 1
-    group: Any = None
+    group: Any = None  # without one, ranks do not talk
 
     @classmethod
     def of(cls, group: Any = None) -> "Ranks":
@@ -34,6 +34,10 @@ class Ranks(NamedTuple):
         if dist.get_rank(group) < 0:
             raise ValueError(f"rank {dist.get_rank()} is not in the loader's group")
         return cls(dist.get_rank(group), dist.get_world_size(group), group or dist.group.WORLD)
+
+    @property
+    def talk(self) -> bool:
+        return self.world > 1 and self.group is not None
 
 
 class Exchange:
@@ -45,8 +49,8 @@ class Exchange:
 
     @classmethod
     def open(cls, ranks: Ranks, timeout: float, alone: str = _ALONE) -> "Exchange | None":
-        """A new exchange, or None for a lone rank. The nth that each rank opens is the same one."""
-        if ranks.world == 1:
+        """A new exchange, or None if ranks do not talk. The nth that each opens is the same one."""
+        if not ranks.talk:
             return None
         store = dist.distributed_c10d._get_process_group_store(ranks.group)
         store = _within(store, f"streamtext/{dist.get_global_rank(ranks.group, 0)}/{ranks.world}")

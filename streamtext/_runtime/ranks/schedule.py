@@ -110,11 +110,15 @@ class WindowLog:
     """How many batches each lane's windows hold, which turns a count of steps into a position.
 
     The batching thread writes this rank's entries. The training thread fetches other ranks', and
-    only when it is asked for a state.
+    only when it is asked for a state. With no exchange, lanes that are not its `own` stand still.
     """
 
-    def __init__(self, start: Sequence[LanePosition], exchange: Exchange | None) -> None:
-        self._start, self._exchange = start, exchange
+    def __init__(
+        self, start: Sequence[LanePosition], exchange: Exchange | None, own: range
+    ) -> None:
+        self._start = start
+        self._exchange = exchange
+        self._followed = range(len(start)) if exchange else own
         self._entries: dict[tuple[int, int], LoggedWindow] = {}
         self._first = [lane.window for lane in start]  # the earliest that may still be asked about
 
@@ -132,19 +136,19 @@ class WindowLog:
         given = given_after(steps, world, given, lambda lane, n: find(lane, n).given)
         return tuple(find(lane, n) for lane, n in enumerate(given))
 
-    def forget(self, steps: int) -> None:
+    def forget(self, steps: int, world: int) -> None:
         """Free memory, given that no position before this many steps will be asked for."""
         if self._exchange:
             self._entries.clear()  # they can be fetched again
             return
-        for lane, position in enumerate(self.positions(steps, 1)):
+        for lane, position in enumerate(self.positions(steps, world)):
             for window in range(self._first[lane], position.window):
                 del self._entries[lane, window]
             self._first[lane] = position.window
 
     def _find(self, steps: int, lane: int, given: int) -> LanePosition:
         """The lane's position when it has given this many batches, or all that it has."""
-        if given == self._start[lane].given:
+        if given == self._start[lane].given or lane not in self._followed:
             return self._start[lane]
         entry = self._search(lane, given)
         if entry is None:
