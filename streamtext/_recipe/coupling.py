@@ -38,16 +38,17 @@ def _serving_the_model(pack: Pack, recipe: Recipe) -> Pack:
     """`model_inputs` needs positions and labels, whether or not `pack` was asked for them."""
     for step in recipe.batch_steps:
         if isinstance(step.run, PackedInputs):
-            return pack.for_a_model(step.run.labels, step.run.boundaries)
+            return pack.for_a_model(step.run.labels, step.run.boundaries, step.run.shift)
     return pack
 
 
 def _checking_for(pack: Pack, recipe: Recipe) -> Recipe:
     """The rows are checked for all that `pack` will make."""
+    streams = recipe.grain is not None
     branches = []
     for branch in recipe.branches:
         steps = [
-            replace(step, run=replace(step.run, pack=pack))
+            replace(step, run=replace(step.run, pack=pack, streams=streams))
             if isinstance(step.run, Checking)
             else step
             for step in branch.steps

@@ -194,6 +194,7 @@ def _tokens_of(calls: Sequence[Call]) -> str | None:
         return None
     options = stages[0].options
     streams = options["mode"] == "concat" and options["max_documents"] is None
+    streams = streams and options.get("multiple_of", 1) == 1
     return options["column"] if streams and all(c.name == "batch" for c in stages[1:]) else None
 
 

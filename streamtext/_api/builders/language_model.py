@@ -26,6 +26,8 @@ def language_model_pipeline(
     mode: Literal["concat", "best_fit"] = "concat",
     eos: str | int | None = None,
     attention: Attention | None = None,
+    shift: bool = False,
+    multiple_of: int = 1,
     fill: bool = False,
     cache: str | os.PathLike[str] | None = None,
     sliding_window: int | None = None,
@@ -49,6 +51,9 @@ def language_model_pipeline(
     the next row. Each ends with `eos`, by default the subword tokenizer's end token. A batch has 8
     rows by default, and `fill` completes a short one. `cache` names a folder for the ids. Packing
     leaves no column to `keep`.
+
+    `shift` makes "labels" the next tokens, for a loop whose loss does not shift them. `multiple_of`
+    pads each document to a multiple of it, as context parallelism needs.
 
     `model` is asked which form of boundaries keeps documents apart, and refused if none does.
     `attention` names a form: "positions", "flash", "mask", or "none" to let documents see each
@@ -82,10 +87,11 @@ def language_model_pipeline(
         length,
         mode=tail.whole_documents if mode == "best_fit" else mode,
         value=end,
+        multiple_of=multiple_of,
         labels=True,
         position_ids=True,
     )
     pipe = pipe.batch(tail.packed_rows(length), fill=fill)
-    options = {"column": "input_ids", "model": model, "attention": attention}
+    options = {"column": "input_ids", "shift": shift, "model": model, "attention": attention}
     pipe = pipe._model_inputs(options, Mask(mask_dtype, sliding_window), for_decoder=True)
     return tail.delivered(pipe)

@@ -46,6 +46,7 @@ class BatchMethods(BasePipe):
         value: int | None = None,
         companions: Names | Mapping[str, float] = (),
         max_documents: int | None = None,
+        multiple_of: int = 1,
         position_ids: bool = False,
         document_ids: bool = False,
         labels: bool | str = False,
@@ -60,9 +61,14 @@ class BatchMethods(BasePipe):
         the ids, or the column that it names, with -100 on padding and each document's first token.
         If the rows have "labels" or `<column>_labels`, the tokens that those mask stay masked.
 
+        `multiple_of` pads each document to a multiple of it, as context parallelism needs. That
+        padding is within the document's positions and "cu_seqlens", and counts in the lengths.
+
         >>> pipe = st.from_iterable([{"x": [5, 6]}, {"x": [7]}]).pack("x", 4, value=0, labels=True)
         >>> list(pipe)
         [{'x': [5, 6, 7, 0], 'labels': [-100, 6, -100, -100], 'x_lengths': 3}]
+        >>> list(st.from_iterable([{"x": [5]}, {"x": [6, 7]}]).pack("x", 4, value=0, multiple_of=2))
+        [{'x': [5, 0, 6, 7], 'x_lengths': 4}]
         """
         companions = padding_of(self._recipe.columns, companions) if companions else ()
         return self._then(self.pack, locals())
@@ -148,6 +154,7 @@ class BatchMethods(BasePipe):
         side: Side | None = None,
         length: int | None = None,
         multiple_of: int = 1,
+        shift: bool = False,
         model: Any = None,
         attention: Attention | None = None,
     ) -> Self:
@@ -162,10 +169,16 @@ class BatchMethods(BasePipe):
         `side`, `length` and `multiple_of` are as in `pad`, but `side` defaults to the tokenizer's.
         Labels that are not one for each token, as a decoder's, are always padded on the right.
 
+        `shift` makes each label the next token's, for a loop whose loss does not shift. The labels
+        are then the ids by default. A document that is split between rows loses no target.
+
         >>> rows = st.from_iterable([{"x": [5], "y": 1, "n": "a"}, {"x": [6, 7], "y": 0, "n": "b"}])
         >>> [batch] = rows.batch(2).model_inputs("x", labels="y")
         >>> batch["attention_mask"], batch["labels"], batch.extras
         (tensor([[1, 0], [1, 1]]), tensor([1, 0]), {'n': ['a', 'b']})
+        >>> [batch] = rows.batch(2).model_inputs("x", shift=True)
+        >>> batch["labels"].tolist()
+        [[-100, -100], [7, -100]]
         """
         return self._model_inputs(locals())
 

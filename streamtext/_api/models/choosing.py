@@ -14,8 +14,7 @@ from ..._base.errors import at_least, one_of
 from ..._recipe.coupling import coupled
 from ..._stages.batches.batch import Batch
 from ..._stages.batches.collate import StoredRows
-from ..._stages.batches.model_inputs import PackedInputs
-from ..._stages.call import chains_of
+from ..._stages.batches.model_inputs import PackedInputs, masks_tokens
 from ..._stages.recipe import Recipe
 from ..._stages.step import Context, new_counts
 from ..._stages.windows.pack.boundaries import Boundaries, Mask
@@ -40,7 +39,7 @@ def chosen(
     if mask:
         at_least(1, sliding_window=mask.sliding_window)
         mask.of(torch.zeros(1, 1), causal=True)  # a bad dtype fails here
-    causal = not any(call.name == "mask_tokens" for own in chains_of(recipe.calls) for call in own)
+    causal = not masks_tokens(recipe)
     if attention == "none":
         return Boundaries.none(causal)
     by_default = attention is None and (not causal or configuration.transformers_major() == 4)

@@ -7,12 +7,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..._base.arrays import is_list, is_number
 from ..._base.errors import at_least, one_of, quoted
 from ..._base.names import as_names
 from ..._text.subword import Engine
-from ..call import Call, Phase
+from ..call import Call, Phase, chains_of
 from ..columns import Column, Columns
 from ..recipe import Recipe
 from ..rows.aligning import IGNORED, Labels
@@ -42,6 +43,7 @@ def add_model_inputs(
     side: str | None,
     length: int | None,
     multiple_of: int,
+    shift: bool = False,
     boundaries: Boundaries = Boundaries(),  # noqa: B008
 ) -> Recipe:
     at_least(1, length=length, multiple_of=multiple_of)
@@ -50,13 +52,25 @@ def add_model_inputs(
     if pack and (side == "left" or length or multiple_of > 1):
         raise ValueError(
             f"{call}: packed rows are not padded again. Leave out side, length and multiple_of,"
-            " and give pack the length that you want."
+            " and give pack the length and multiple_of that you want."
         )
+    if shift and (masks_tokens(recipe) or not boundaries.causal):
+        raise ValueError(
+            f"{call}: shift is for a model that predicts the next token, and these batches are for"
+            " one that sees both ways. Leave it out."
+        )
+    if pack and pack.multiple_of > 1 and not boundaries.causal:
+        raise ValueError(
+            f"{call}: a model that sees both ways would see the padding of each document. Leave"
+            " multiple_of out of pack."
+        )
+    if shift and not pack and labels is None:
+        labels = column
     labels = "labels" if pack and labels == pack.labels else labels
     known = recipe.columns.require(call, as_names([column]))
     known = known.require(call, [] if labels is None else as_names([labels]))
     if pack:
-        packed = PackedInputs(column, _packed_labels(call, pack, column, labels), boundaries)
+        packed = PackedInputs(column, _packed_labels(call, pack, column, labels), boundaries, shift)
         names = packed.names
     else:
         codec = known[column].codec
@@ -64,12 +78,19 @@ def add_model_inputs(
         # The mask hides the padding, so any id will do where none is known.
         pad = Pad((codec and codec.pad_id) or 0, side, length, multiple_of, True, np.int64)
         recipe, names = _padded(recipe, call, known, column, labels, pad)
+        if shift and labels not in (None, column):
+            check = Step(call, OneForEachToken(column, names["labels"]), (column, names["labels"]))
+            recipe = replace(recipe, window_steps=(*recipe.window_steps, check))
     # `vocab` finds the labels' vocabulary under their own name, and under "labels".
     if labels is not None and isinstance(aligned := known[labels].codec, Labels):
         known = known.updated({labels: Column(codec=aligned.names)})
     codecs = {new: Column(codec=known[old].codec) for new, old in names.items()}
-    step = Step(call, packed if pack else ModelInputs(names))
+    step = Step(call, packed if pack else ModelInputs(names, shift))
     return recipe.with_batch_step(step, known.blurred().updated(codecs))
+
+
+def masks_tokens(recipe: Recipe) -> bool:
+    return any(call.name == "mask_tokens" for own in chains_of(recipe.calls) for call in own)
 
 
 def _padded(
@@ -126,6 +147,28 @@ class LiningUp:
                 columns[name] = copy.copy(own)
                 columns[name].per_token = True
         return replace(window, rows=StoredRows(columns))
+
+
+@dataclass(frozen=True)
+class OneForEachToken:
+    """Checks that labels can be shifted."""
+
+    column: str
+    labels: str
+    grain = Grain()
+
+    def __call__(self, window: Window, context: Context) -> Window:
+        columns = window.rows.columns
+        if self.labels not in columns:  # a server's rows
+            return window
+        own = columns[self.labels].for_tensors
+        ids = columns[self.column].for_tensors
+        if not (is_list(own.type) and np.array_equal(own.lengths, ids.lengths)):
+            raise ValueError(
+                f"shift needs a label in {quoted(self.labels)} for each token of"
+                f" {quoted(self.column)}. Leave it out for classes, or a decoder's targets"
+            )
+        return window
 
 
 def _type_column(known: Columns, column: str) -> str | None:
@@ -193,6 +236,7 @@ def _float_rows(name: str, column: Chunked, batches: Grouping) -> Collated:
 @dataclass(frozen=True)
 class ModelInputs:
     names: Mapping[str, str]  # each of the model's arguments, and the column that it comes from
+    shift: bool = False
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
         names = self.names
@@ -206,7 +250,16 @@ class ModelInputs:
             real = inputs["attention_mask"].bool()
             real = real & batch[ROW_MASK][:, None] if ROW_MASK in batch else real
             inputs["labels"] = inputs["labels"].masked_fill(~real, IGNORED)
+        if self.shift and "labels" in inputs:
+            inputs["labels"] = _shifted(inputs["labels"], inputs["attention_mask"])
         return inputs
+
+
+def _shifted(labels: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Padding on the left predicts nothing."""
+    following = labels.roll(-1, 1)
+    following[:, -1:] = IGNORED
+    return following.masked_fill_(mask == 0, IGNORED)
 
 
 @dataclass(frozen=True)
@@ -216,6 +269,7 @@ class PackedInputs:
     column: str
     labels: str
     boundaries: Boundaries
+    shift: bool = False
 
     @cached_property
     def names(self) -> dict[str, str]:

@@ -20,6 +20,7 @@ from ...step import Context, Step
 from ..window import Grain, Window, numbers_in
 from .boundaries import Boundaries
 from .fitting import Placements, best_fit, end_to_end
+from .following import with_following
 from .options import PackOptions
 from .tensors import PackedRows
 
@@ -48,9 +49,12 @@ def add_pack(
     value: int | None,
     companions: Mapping[str, float],
     max_documents: int | None,
+    multiple_of: int = 1,
     **extras: Any,
 ) -> Recipe:
-    at_least(1, length=length, max_documents=max_documents)
+    at_least(1, length=length, max_documents=max_documents, multiple_of=multiple_of)
+    if length % multiple_of:
+        raise ValueError(f"length must be a multiple of multiple_of, {multiple_of}, got {length}")
     one_of(_FITS, mode=mode)
     companions = dict(companions)
     recipe.allow(call, Phase.PACKING)
@@ -65,7 +69,7 @@ def add_pack(
     for name in added.keys() & names:
         raise ValueError(f"{call}: two columns would be named {quoted(name)}. Rename yours.")
     padding = {column: known[column].pad_value(call, column, value), **companions}
-    run = Pack(column, int(length), padding, mode, max_documents, **extras)
+    run = Pack(column, int(length), padding, mode, max_documents, int(multiple_of), **extras)
     run.refuse_replacing(known.known)
     needed = [name for step in recipe.window_steps for name in step.needs]
     kept = tuple(dict.fromkeys([*read, *needed, (recipe.mix and recipe.mix.column) or column]))
@@ -82,7 +86,7 @@ def add_pack(
 class Pack(PackOptions):
     @property
     def grain(self) -> Grain | None:
-        fills_rows = self.mode == "concat" and self.max_documents is None
+        fills_rows = self.mode == "concat" and self.max_documents is None and self.multiple_of == 1
         return Grain(self.length, self.column) if fills_rows else None
 
     @property
@@ -90,9 +94,9 @@ class Pack(PackOptions):
         """Each column that is packed, and its padding."""
         return {self.label_column: IGNORED, **self.padding}
 
-    def for_a_model(self, labels: str, boundaries: Boundaries) -> "Pack":
+    def for_a_model(self, labels: str, boundaries: Boundaries, shift: bool = False) -> "Pack":
         """Making the boundaries, and the labels unless they are a companion."""
-        pack = replace(self, boundaries=boundaries, model_labels=labels)
+        pack = replace(self, boundaries=boundaries, model_labels=labels, shift=shift)
         if labels in self.padding and labels != self.column:
             return replace(pack, padding={**self.padding, labels: IGNORED})
         return replace(pack, labels=self.labels or True)
@@ -129,7 +133,7 @@ class Pack(PackOptions):
             " them out with select"
         )
 
-    def check(self, kept: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:
+    def check(self, kept: Sequence[str], rows: pa.RecordBatch, streams: bool) -> pa.RecordBatch:
         self.refuse_replacing(rows.schema.names)
         pack = self.with_own_labels({field.name: field.type for field in rows.schema})
         if pack is not self:
@@ -140,7 +144,8 @@ class Pack(PackOptions):
             check_padding(name, numbers_in(rows[name])[0].dtype, padding)
             if name != self.column:
                 self._check_companion(name, lengths_of(rows[name]), lengths_of(rows[self.column]))
-        return rows.select(kept)
+        rows = rows.select(kept)
+        return with_following(rows, pack.source_of_model_labels) if self.shift and streams else rows
 
     def _check_companion(self, name: str, own: Array, lengths: Array) -> None:
         for row in np.flatnonzero(own != lengths)[:1]:
@@ -161,9 +166,7 @@ class Pack(PackOptions):
             check_padding(name, columns[name].ranges.dtype, padding)
             if name != self.column:
                 self._check_companion(name, columns[name].lengths, columns[self.column].lengths)
-        fit = _FITS[self.mode]
-        lengths = columns[self.column].lengths.take(window.order).astype(np.int64)
-        pieces = fit(lengths, self.length, self.max_documents or self.length)
+        pieces = self._placed(columns[self.column].lengths.take(window.order).astype(np.int64))
         pieces = pieces._replace(documents=window.order[pieces.documents])
         packed = PackedRows(pack, columns, pieces, context)
         # Shuffled again, so that the rows of one long document do not share a batch.
@@ -172,6 +175,16 @@ class Pack(PackOptions):
             weights = pieces.lengths if blend.by_tokens else pieces.starts == 0
             order = blend.balanced(order, pieces.rows, pieces.documents, weights)
         return replace(window, rows=packed, order=order, blend=None)
+
+    def _placed(self, lengths: Array) -> Placements:
+        pieces = _FITS[self.mode](
+            self.padded(lengths), self.length, self.max_documents or self.length
+        )
+        if self.multiple_of == 1:
+            return pieces
+        # Every cut is at a multiple too, so no piece is only padding.
+        left = lengths[pieces.documents] - pieces.starts
+        return pieces._replace(lengths=np.minimum(pieces.lengths, left))
 
 
 def _flat(lists: pa.Array) -> Array:
@@ -185,6 +198,7 @@ class Checking:
 
     pack: Pack
     kept: Sequence[str]
+    streams: bool = False  # a window may end inside a document
 
     def __call__(self, rows: pa.RecordBatch, context: Context) -> pa.RecordBatch:
-        return self.pack.check(self.kept, rows)
+        return self.pack.check(self.kept, rows, self.streams)

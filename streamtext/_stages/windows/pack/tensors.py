@@ -12,6 +12,7 @@ from ...rows.aligning import IGNORED
 from ...step import Context, Step
 from ..window import Chunked, Collated, Contents, Grouping, Layout
 from .fitting import Placements
+from .following import following
 from .options import PackOptions
 
 
@@ -28,7 +29,7 @@ class PackedRows:
         self._pack, self.columns, self._pieces, self._context = pack, columns, pieces, context
         # Row i is made of pieces bounds[i] to bounds[i + 1].
         self._bounds = offsets_of(np.bincount(pieces.rows))
-        self._before = offsets_of(pieces.lengths, np.int64)  # the tokens before each piece
+        self._before = offsets_of(pack.padded(pieces.lengths), np.int64)  # cells before each piece
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -72,11 +73,20 @@ class PackedRows:
         if pack.labels and not (form and pack.model_labels == "labels"):
             cells["labels"][targets] = IGNORED
         if form and form.causal:
-            cells[pack.model_labels][targets if form.apart else row_starts] = IGNORED
+            adjoining = not form.apart and pack.multiple_of == 1
+            cells[pack.model_labels][row_starts if adjoining else targets] = IGNORED
         elif form and not form.apart:
             # A row of padding attends to itself, so that no softmax is empty.
             seen = np.where(filled, filled, width)
             cells["attention_mask"] = (np.arange(width) < seen[:, None]).astype(np.int64).ravel()
+        if pack.shift:
+            # Each row's first label is ignored, so none moves into another row.
+            cells[pack.model_labels] = np.roll(cells[pack.model_labels], -1)
+            labels = pack.source_of_model_labels
+            rest = following(self.columns, labels, documents, starts + lengths)
+            beyond = rest.placed(np.arange(len(lengths)), len(lengths), IGNORED)
+            split = beyond != IGNORED
+            cells[pack.model_labels][(targets + lengths - 1)[split]] = beyond[split]
         if form or pack.position_ids or pack.document_ids or pack.cu_seqlens:
             # A row's padding counts as one more sequence, so the sequences cover every cell.
             padding = (row_starts + filled)[filled < width]
@@ -92,9 +102,7 @@ class PackedRows:
             in_batch = np.arange(len(spans)) - np.repeat(openings[:-1], np.diff(openings))
             cells["seq_idx"] = np.repeat(in_batch.astype(np.int32), spans)
         if pack.document_ids:
-            numbers = np.zeros(len(edges) - 1, np.int64)
-            numbers[edges.searchsorted(targets)] = ranks + 1
-            cells["document_ids"] = np.repeat(numbers, spans)
+            cells["document_ids"] = _spread(ranks + 1, targets, lengths, size)
         heights = np.diff(batches.bounds)
         widths = np.full(batches.size, width)
         values: dict[str, Sequence[Any]] = {
@@ -103,7 +111,8 @@ class PackedRows:
         values[f"{pack.column}_lengths"] = vectors(filled, batches.bounds)
         if pack.cu_seqlens or (form and form.lengths):
             values |= self._cumulative_lengths(edges, openings, heights)
-        return Collated(values, np.add.reduceat(filled, batches.bounds[:-1]), heights * width)
+        before = offsets_of(lengths, np.int64)[offsets_of(counts)[batches.bounds]]
+        return Collated(values, np.diff(before), heights * width)
 
     def _cumulative_lengths(
         self, edges: Array, openings: Array, heights: Array
@@ -128,6 +137,14 @@ class PackedRows:
         values = self._collate(Grouping(order, np.arange(len(order) + 1))).values
         columns = [[_of_row(name, each) for each in column] for name, column in values.items()]
         return [dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _spread(values: Array, starts: Array, lengths: Array, size: int) -> Array:
+    """`size` cells, with each value on its stretch of them, and 0 on the others."""
+    edges = np.column_stack([starts, starts + lengths]).ravel()
+    each = np.zeros(len(edges) + 1, np.int64)
+    each[1::2] = values
+    return np.repeat(each, np.diff(edges, prepend=0, append=size))
 
 
 def _of_row(name: str, value: Any) -> Any:
