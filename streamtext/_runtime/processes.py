@@ -6,13 +6,13 @@ killed halfway through writing. Here a death ends that worker's connection, whic
 
 import multiprocessing
 import os
-import pickle
 import random
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.pool import ExceptionWithTraceback  # type: ignore[attr-defined]
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from torch.utils.data._utils import worker as torch_worker
 from .._base.pickling import ByValue
 from .._base.randomness import GOLDEN
 from .._base.stopping import call_users
+from .messages import Channel, Message, packed, unpacked
 
 _GRACE = 0.5  # seconds for a worker to finish its task, before it is killed
 
@@ -50,43 +51,43 @@ class Processes:
 
     def __init__(self, function: Callable[..., Any], setup: Setup) -> None:
         self.broken = False
-        self._processes: dict[Any, Any] = {}  # by connection
-        self._idle: SimpleQueue[Any] = SimpleQueue()  # connections
+        self._processes: dict[Channel, Any] = {}
+        self._idle: SimpleQueue[Channel] = SimpleQueue()
+        self._ends = ExitStack()
         context = setup.context or multiprocessing.get_context()
         # A source may be large, or not pickle at all.
         sent = setup._replace(context=None, dataset=setup.dataset if setup.forks else None)
         work = ByValue((function, sent))
         try:
             for number in range(setup.workers):
-                ours, theirs = context.Pipe()
+                ours, theirs = socket.socketpair()
+                self._ends.enter_context(ours).settimeout(_GRACE)
                 with theirs:
                     process = context.Process(target=_serve, args=(theirs, number, work))
                     process.daemon = True
                     process.start()
-                self._processes[ours] = process
-            for connection in self._processes:
-                self._idle.put(connection)
-                _opened(self._answer(connection))
+                self._processes[Channel(ours, process.is_alive)] = process
+            for channel in self._processes:
+                self._idle.put(channel)
+                _opened(self._answer(channel))
         except BaseException:
             self.close()
             raise
 
     def __call__(self, *arguments: Any) -> Any:
-        task, connection = pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL), self._idle.get()
+        task = packed(arguments)
+        channel = self._idle.get()
         try:
-            answer = self._answer(connection, task)
+            answer = self._answer(channel, task)
         finally:
-            self._idle.put(connection)
+            self._idle.put(channel)
         return _opened(answer)
 
-    def _answer(self, connection: Any, task: bytes | None = None) -> bytes:
+    def _answer(self, channel: Channel, task: Message | None = None) -> Message:
         try:
             if task:
-                connection.send_bytes(task)
-            while not connection.poll(_GRACE):
-                if not self._processes[connection].is_alive():  # its own child holds the other end
-                    raise EOFError
-            return connection.recv_bytes()
+                channel.send(task)
+            return channel.receive()
         except (EOFError, OSError):
             self.broken = True
         raise RuntimeError(
@@ -98,24 +99,25 @@ class Processes:
         return not self.broken and all(each.is_alive() for each in self._processes.values())
 
     def close(self) -> None:
-        deadline, dismissed = time.monotonic() + _GRACE, []
+        deadline = time.monotonic() + _GRACE
+        dismissed = []
         with suppress(Empty):
             for _ in self._processes:
                 dismissed.append(self._idle.get(timeout=max(deadline - time.monotonic(), 0)))
-                with suppress(OSError):
-                    dismissed[-1].send_bytes(b"")
+                with suppress(EOFError, OSError):
+                    dismissed[-1].send([])
         deadline += _GRACE
         for process in self._processes.values():
             process.join(max(deadline - time.monotonic(), 0))
             process.kill()
             process.join()
-        for connection in dismissed:  # for the threads that still wait for one
-            connection.close()
-            self._idle.put(connection)
+        self._ends.close()
+        for channel in dismissed:  # for the threads that still wait for one
+            self._idle.put(channel)
 
 
-def _opened(answer: bytes) -> Any:
-    result, error = pickle.loads(answer)
+def _opened(answer: Message) -> Any:
+    result, error = unpacked(answer)
     if error is not None:
         raise error
     return result
@@ -136,20 +138,22 @@ def plain_worker_info() -> Any:
 # What follows runs in the worker processes.
 
 
-def _serve(connection: Any, number: int, work: Any) -> None:
+def _serve(end: socket.socket, number: int, work: Any) -> None:
     function, setup = work.value if isinstance(work, ByValue) else work  # a fork does not pickle
-    with suppress(EOFError, ConnectionError):  # the training process has gone
-        _send(connection, _begin, number, setup)
-        while task := connection.recv_bytes():
-            _send(connection, function, *pickle.loads(task))
+    end.settimeout(None)  # the program may have set another default
+    channel = Channel(end)
+    with end, suppress(EOFError, ConnectionError):  # the training process has gone
+        channel.send(_answer_of(_begin, number, setup))
+        while task := channel.receive():
+            channel.send(_answer_of(function, *unpacked(task)))
 
 
-def _send(connection: Any, function: Callable[..., Any], *arguments: Any) -> None:
+def _answer_of(function: Callable[..., Any], *arguments: Any) -> Message:
     try:
         answer = function(*arguments), None
     except Exception as error:
         answer = None, ExceptionWithTraceback(error, error.__traceback__)
-    connection.send_bytes(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
+    return packed(answer)
 
 
 def _begin(number: int, setup: Setup) -> None:

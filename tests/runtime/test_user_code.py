@@ -89,7 +89,7 @@ def test_a_worker_killed_while_it_sends_is_reported():
     def die_while_sending(rows):
         def watch():
             frame = sys._current_frames()[threading.main_thread().ident]
-            while frame.f_code.co_name != "_send":
+            while frame.f_code.co_name != "_move":
                 frame = sys._current_frames()[threading.main_thread().ident]
             time.sleep(0.002)
             os.kill(os.getpid(), signal.SIGKILL)
