@@ -98,7 +98,7 @@ class PipeIterator(Iterator[Any]):
         self._ranks = ranks
         self._workers = workers
         options = Options(
-            start_workers=partial(Workers, threads=1) if worker else Workers,
+            start_workers=partial(Workers, cores=1) if worker else Workers,
             part=Part(ranks.rank * workers + number, ranks.world * workers),
             lanes=1,
             keeper=link.keeper if worker else None,

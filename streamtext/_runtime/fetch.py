@@ -26,8 +26,10 @@ _FADING = 16  # the memory of a large block loses one part in so many with each 
 class FetchPool(ThreadPoolExecutor):
     """The threads that fetch one source's blocks, for all of a rank's lanes."""
 
-    def __init__(self, source: Source, stop: Stop) -> None:
+    def __init__(self, source: Source, stop: Stop, cores: int) -> None:
         self.count = source.readers()  # 1 for a user's function, which may be slow on any file
+        if self.count > 1:
+            self.count = max(self.count, cores)  # unpacking may be most of the work
         self.local = self.count > 1 and source.local
         self.stop = stop
         super().__init__(self.count, "streamtext-reader", stop.heed)
@@ -100,10 +102,8 @@ def fetch_blocks(
                 opened = stop
             if slots[0] is None and started < len(share.runs):
                 slots[0], started = (started, 0), started + 1
-            slot = slots.popleft()
-            if slot is None:
+            while (slot := slots.popleft()) is None:  # no run is left to open in its place
                 slots.append(None)
-                continue
             index, number = slot
             block, last = readers[index].take()
             largest = max(block.size if block else 0, largest - largest // _FADING)

@@ -45,7 +45,8 @@ def open_lanes(
 ) -> dict[int, "Lane"]:
     """Start reading each source in each of these lanes. The stack stops them all."""
     stop = Stop()
-    pools = [stack.enter_context(FetchPool(each.source, stop)) for each in plan.recipe.branches]
+    sources = [branch.source for branch in plan.recipe.branches]
+    pools = [stack.enter_context(FetchPool(each, stop, workers.cores)) for each in sources]
     ahead = budget.windows_ahead(len(cursors))
     feeds = []
     lanes = {}

@@ -21,7 +21,7 @@ from .._base.arrays import digest, is_number, to_arrow
 from .._base.errors import DataWarning, Fault, RowError, StageError, quoted
 from .._base.json_values import has_json
 from .._base.stopping import heeding
-from .._base.threads import Cleanup, closed_at_exit, usable_cores
+from .._base.threads import Cleanup, closed_at_exit
 from .._recipe.fusing import fuse
 from .._sources.base import Block, Problem
 from .._sources.json_columns import as_numbers
@@ -33,10 +33,9 @@ from .._stages.recipe import Branch, Recipe, Split
 from .._stages.rows.split import own_part
 from .._stages.step import SECONDS, Context, Counts, RowStep, Step, new_counts, with_needs
 from .cache import Hit, Miss
+from .cores import own_cores
 from .processes import Processes, Setup, base_seed
 
-# Beyond this, threads mostly wait for the GIL. Pinning them gains nothing.
-_MOST_THREADS = 4
 _QUEUED_PER_WORKER = 3
 
 
@@ -276,12 +275,13 @@ class Workers:
         processes: int = 0,
         context: Any = None,
         start: Callable[[int], None] | None = None,
-        threads: int = _MOST_THREADS,
+        cores: int | None = None,
         *,
         epoch: int = 0,
         dataset: Any = None,
         prefetch: int | None = None,
     ) -> None:
+        self.cores = cores or own_cores()  # that this process may keep busy
         programs = [Program.of(branch, recipe) for branch in recipe.branches]
         self._run: Callable[..., Outcome] = partial(_run, programs)
         self._owner, self._processes = os.getpid(), None
@@ -291,9 +291,9 @@ class Workers:
                 program.prepare()
             # All are up before any thread of ours, so none is forked from the middle of a read.
             self._run = self._processes = Processes(self._run, setup)
-            threads = 2 * processes  # one pickles while the other waits
+            threads = 2 * processes  # one unpacks a result while the other sends a block
         else:
-            threads = min(usable_cores(), threads)  # built-in stages release the GIL
+            threads = self.cores  # built-in stages release the GIL
         self.most_queued = (processes or threads) * (prefetch or _QUEUED_PER_WORKER)
         self._pool = ThreadPoolExecutor(threads, "streamtext-worker")
         self._users_thread = ThreadPoolExecutor(1, "streamtext-function")

@@ -177,7 +177,7 @@ def test_select_and_rename_follow_batching(rows):
 
 
 def test_a_function_gets_blocks_in_order_on_one_thread_while_other_stages_spread(rows, monkeypatch):
-    monkeypatch.setattr("streamtext._runtime.work.usable_cores", lambda: 4)
+    monkeypatch.setenv("STREAMTEXT_NUM_THREADS", "4")
     counter, threads, others = itertools.count(), set(), Counter()
 
     def numbered(row):
