@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from ._api.readers.texts import read_fasttext as read_fasttext
     from ._api.readers.texts import read_parallel as read_parallel
     from ._api.readers.texts import read_text as read_text
+    from ._api.readers.tokens import read_mds as read_mds
+    from ._api.readers.tokens import read_tokens as read_tokens
     from ._api.vocab import Vocab as Vocab
     from ._base.errors import DataError as DataError
     from ._base.errors import DataWarning as DataWarning
@@ -63,6 +65,7 @@ _EXPORTS = {
     "_api.readers.python": "read_files from_shards from_iterable mix",
     "_api.readers.tables": "read_csv read_excel",
     "_api.readers.texts": "read_text read_parallel read_conll read_fasttext",
+    "_api.readers.tokens": "read_tokens read_mds",
     "_api.vocab": "Vocab",
     "_base.errors": "DataError DataWarning StageError",
     "_stages.batches.batch": "Batch",

@@ -13,7 +13,7 @@ from .._base.names import as_names
 from .._base.pickling import ByValue
 from .._recipe.compile import extended
 from .._runtime import devices, direct
-from .._runtime.passes import counting, writers
+from .._runtime.passes import counting, token_shards, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.call import Call
@@ -235,6 +235,35 @@ class DataPipe(RowMethods, BatchMethods):
         ranks = Ranks.of() if shard_ranks else Ranks()
         how = writers.Writing(writers.JSONL, shard_size, num_workers, progress, ranks, rank_timeout)
         return writers.write(self._recipe, self._link.epoch, output, how)
+
+    def write_tokens(
+        self,
+        folder: str | os.PathLike[str],
+        column: str,
+        *,
+        dtype: Any = None,
+        shard_size: int = 128 << 20,
+        storage_options: Mapping[str, Any] | None = None,
+        num_workers: int = 0,
+        progress: bool = True,
+        shard_ranks: bool = True,
+        rank_timeout: float = 600,
+    ) -> int:
+        """Like `write_parquet`, with each row's ids as a document of Megatron's `.bin` and `.idx`.
+
+        No end token is added. `dtype` is by default uint16 if the column's vocabulary is known to
+        fit in that, and otherwise int32.
+
+        >>> st.from_iterable([{"ids": [5, 6]}, {"ids": [7]}]).write_tokens("corpus", "ids")
+        2
+        >>> list(st.read_tokens("corpus"))
+        [{'input_ids': [5, 6]}, {'input_ids': [7]}]
+        """
+        recipe, format = token_shards.for_tokens(self._recipe, column, dtype)
+        output = Output(folder, storage_options or {})
+        ranks = Ranks.of() if shard_ranks else Ranks()
+        how = writers.Writing(format, shard_size, num_workers, progress, ranks, rank_timeout)
+        return writers.write(recipe, self._link.epoch, output, how)
 
     # Delivery
 

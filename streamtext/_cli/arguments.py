@@ -26,6 +26,8 @@ FORMATS = {
     "documents": "documents",
     "conll": "CoNLL",
     "fasttext": "fastText",
+    "tokens": "token ids",
+    "mds": "Mosaic's MDS",
 }
 
 # The readers' options that have a flag of the same name.
@@ -43,6 +45,9 @@ READ_OPTIONS = (
     "field",
     "sheet",
     "by",
+    "dtype",
+    "eos",
+    "length",
     "partitions",
     "sequential",
     "max_record_size",
@@ -165,6 +170,9 @@ def _add_reading(add: Add) -> None:
     add("--field", metavar="KEY", help="the key of a JSON file's array")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--by", choices=["line", "paragraph"], help="what makes a row of plain text (line)")
+    add("--dtype", metavar="NAME", help="such as uint16, for token files that state no type")
+    add("--eos", type=_number(0), metavar="ID", help="what ends a document in token files")
+    add("--length", type=_number(1), metavar="N", help="ids in a row of token files")
     add("--partitions", action="store_true", default=None, help="make lang=de folders columns")
     add("--sequential", action="store_true", default=None, help="read CSV only from its start")
     add("--max-record-size", type=_number(1), metavar="N", help="the longest record, in bytes")

@@ -36,6 +36,7 @@ _KINDS = {
     "preferences": "chosen and rejected answers",
     "tagged": "tokens with tags",
     "tokens": "lists of tokens",
+    "ids": "texts as token ids",
     "nested": "texts inside lists or objects",
     "other": "",
 }
@@ -87,7 +88,8 @@ def run(arguments: Namespace) -> int:
         )
         corpus = corpus.with_options(on_error="skip")
     options = dict(fit.options)
-    options.setdefault("tokenizer", tokenizer)
+    if tokenizer:
+        options.setdefault("tokenizer", tokenizer)
     if arguments.batch_size:
         options["batch_size"] = size
     facts["pipeline"] = pipeline_for(corpus, fit._replace(options=options))
@@ -139,6 +141,7 @@ def _about_files(corpus: Corpus, sample: Sample) -> dict[str, Any]:
         "paths": [shown(path) for path in paths],
         "format": corpus.format,
         **{name: described.get(name) for name in ("codec", "encoding", "delimiter", "quoting")},
+        **({"layout": described["layout"]} if "layout" in described else {}),
         "header": "names" not in corpus.options if corpus.format in ("csv", "excel") else None,
         "files": identity["files"],
         "bytes": identity["bytes"],
@@ -189,6 +192,8 @@ def _report(facts: Facts) -> Iterator[str]:
 
 def _overview(facts: Facts) -> Iterator[str]:
     form = [_FORMATS[facts["format"]]]
+    if "layout" in facts:
+        form.append(facts["layout"])
     if facts["delimiter"]:
         form.append(f"delimiter {json.dumps(facts['delimiter'])}")
         form.append("with a header" if facts["header"] else "no header")

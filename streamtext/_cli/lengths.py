@@ -13,7 +13,7 @@ from .._api.loader import DataLoader
 from .._api.pipe import DataPipe
 from .._api.readers.python import from_iterable
 from .._api.vocab import Vocab
-from .._base.arrays import Array
+from .._base.arrays import Array, is_list
 from .._base.redaction import shown
 from .._text.words.encoder import UNK
 from .terminal import fitted
@@ -36,14 +36,17 @@ def measure(
 ) -> tuple[dict[str, Array], dict[str, list[Array]]]:
     """Each column's lengths, and by way of batching, the lengths in each column of each batch.
 
-    The real stages are run. With no tokenizer, the columns hold tokens.
+    The real stages are run. With no tokenizer, the columns hold tokens or ids.
     """
     names = rows.column_names
     pipe = from_iterable(rows, window_size=len(rows) + 1)
     nothing = Vocab([UNK])
     nothing.set_default_index(0)
     for name in names:
-        pipe = (pipe.tokenize(name, tokenizer) if tokenizer else pipe).to_ids(name, nothing)
+        if tokenizer:
+            pipe = pipe.tokenize(name, tokenizer)
+        if tokenizer or not _holds_ids(rows[name].type):
+            pipe = pipe.to_ids(name, nothing)
     pipe = pipe.shuffle(spill=False)
     batches = {
         "shuffled": list(_batch_lengths(pipe.batch(batch_size), names)),
@@ -51,6 +54,10 @@ def measure(
     }
     whole = np.concatenate(batches["shuffled"], axis=1)
     return dict(zip(names, whole, strict=True)), batches
+
+
+def _holds_ids(kind: pa.DataType) -> bool:
+    return is_list(kind) and pa.types.is_integer(kind.value_type)
 
 
 def _batch_lengths(pipe: DataPipe, names: Sequence[str]) -> Iterator[Array]:

@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
         raise DataError("the corpus has no sound rows. streamtext check lists any bad ones.")
     columns = profiles_of(rows)
     fit = fit_of(corpus, columns, arguments.text)
-    if not fit.texts:
+    if not fit.texts or fit.kind == "ids":
         raise DataError(f"no column holds text; the columns are {listed(rows.column_names)}")
     flat = [name for name in fit.texts if columns[name].type == "string"]
     tokenizer = None if fit.is_tokenized else arguments.tokenizer

@@ -134,7 +134,7 @@ class FileSource(Source):
         count = probes or (LOCAL_PROBES if self.local else REMOTE_PROBES)
 
         def checksum() -> int:
-            each = _each(Part.checksum, parts_to_probe(files, count), not self.local)
+            each = for_each(Part.checksum, parts_to_probe(files, count), not self.local)
             return zlib.crc32(json.dumps(each).encode())
 
         return count, self._memo.get(("probed", count), checksum)
@@ -185,7 +185,7 @@ class FileSource(Source):
     def _run_table(self, block_size: int) -> _RunTable:
         def build() -> _RunTable:
             waits = not self.local and len(self.files) <= FEW_FILES
-            parts = _each(lambda file: self._divide(file, block_size), self.files, waits)
+            parts = for_each(lambda file: self._divide(file, block_size), self.files, waits)
             sizes = np.concatenate([np.asarray(part, np.int64) for part in parts])
             return _RunTable(sizes, np.cumsum([0, *map(len, parts)]))
 
@@ -247,9 +247,15 @@ def list_files(stores: Sequence[Store]) -> list[File]:
 def found_in(stores: Sequence[Store]) -> list[File]:
     """Every file, under its full name."""
     waits = not all(store.local for store in stores)
-    files = [file for found in _each(lambda store: store.list(), stores, waits) for file in found]
+    listings = for_each(lambda store: store.list(), stores, waits)
+    files = [file for found in listings for file in found]
     if len(stores) == 1 and ".." not in os.fspath(stores[0]):  # then no file has two names
         return files
+    refuse_repeats(files)
+    return files
+
+
+def refuse_repeats(files: Sequence[File]) -> None:
     paths = [os.path.normpath(file.path) if file.store.local else file.path for file in files]
     places = Counter(paths)
     for file, path in zip(files, paths, strict=True):
@@ -258,10 +264,9 @@ def found_in(stores: Sequence[Store]) -> list[File]:
                 f"{escaped(file.name)} is listed twice, so its rows would be read twice. Remove"
                 " one, or use mix to give it more weight."
             )
-    return files
 
 
-def _each(function: Callable[[T], U], items: Sequence[T], waits: bool) -> list[U]:
+def for_each(function: Callable[[T], U], items: Sequence[T], waits: bool) -> list[U]:
     """Apply a function to each item: on many threads, if it `waits` for a network."""
     if not waits or len(items) == 1:
         return [function(item) for item in items]

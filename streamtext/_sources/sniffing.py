@@ -21,6 +21,8 @@ from .._base.names import spelling_of
 from .files import list_files
 from .formats.conll import is_conll
 from .formats.csv.table import FirstRows, Hints, find_table
+from .formats.mds.index import is_index
+from .formats.tokens import dolma, finding
 from .storage import File, Store
 from .text.streams import COMPRESSED_SUFFIXES, FIRST_READ, PARQUET_MAGIC, TextStream
 from .unpacking import Unpacked
@@ -46,6 +48,8 @@ _OBJECT = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
 _OBJECTS = re.compile(rf"\s*\[{_OBJECT.pattern}")
 _KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\\n]|\\.)*")\s*:\s*')
 _CONLL_NAME = re.compile(r"\.(conll[ux]?|iob2?|bio)(\.\w+)?$", re.IGNORECASE)
+_MDS_NAME = re.compile(r"shard\.\d+\.mds(\.\w+)?$")
+_SHARDS = re.compile(rb'"shards":\s*\[\s*\{\s*"column_encodings"')
 _COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 _JSON_READ, _TAR_READ = 4 << 20, 256 << 10
@@ -56,6 +60,8 @@ def format_of(stores: Sequence[Store], options: Options) -> str:
     """By the first file that is not empty: its first bytes, else its name, else its first rows."""
     file = first_file(stores)
     if stored := _binary_format(file):
+        return stored
+    if stored := _pretraining_format(stores, file):
         return stored
     if options.get("field") is not None:
         return "json"
@@ -94,6 +100,34 @@ def format_of(stores: Sequence[Store], options: Options) -> str:
             )
             raise DataError._about(file.name, cause, remedy)
     return "text"
+
+
+def has_token_files(stores: Sequence[Store]) -> bool:
+    return bool(_token_files(stores[0].list()))
+
+
+def _token_files(files: Sequence[File]) -> list[File]:
+    """Those named so, unless the largest is text. Nearly any few thousand ids have a zero byte."""
+    named = [each for each in files if each.name.endswith((*finding.SUFFIXES, *finding.INDEXES))]
+    largest = max(named, key=lambda each: each.size, default=None)
+    if largest is None or _binary_format(largest):
+        return []
+    start = largest.read(0, FIRST_READ)
+    return named if b"\0" in start or "\ufffd" in start[:256].decode(errors="replace")[:-1] else []
+
+
+def _pretraining_format(stores: Sequence[Store], first: File) -> str | None:
+    """Such folders hold indexes and notes too, so this goes by where most of the bytes are."""
+    if is_index(first) and _SHARDS.search(first.read(0, FIRST_READ)):
+        return "mds"
+    if format_by_name(first.name) and not first.name.endswith((dolma.INDEX, ".json")):
+        return None
+    files = stores[0].list()
+    if any(_MDS_NAME.search(each.name) for each in files):
+        return "mds"
+    held = sum(each.size for each in _token_files(files))
+    others = sum(each.size for each in files if not each.name.endswith(dolma.INDEX)) - held
+    return "tokens" if held > others else None
 
 
 def first_file(stores: Sequence[Store]) -> File:

@@ -120,7 +120,7 @@ def die_in_the_third_shard(rows, kind, folder):
     put = filesystem.pipe_file
 
     def put_half(self, path, data):
-        if path.endswith("-0-2"):
+        if path.endswith(f"-0-2.{kind}"):
             put(self, path, data[: len(data) // 2])
             os.kill(os.getpid(), signal.SIGKILL)
         put(self, path, data)

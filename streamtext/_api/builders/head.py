@@ -38,10 +38,15 @@ def rows_of(
 ) -> DataPipe:
     """Just these columns, but for any that is None. `lists` says that they hold lists."""
     names = [name for name in columns if name is not None]
-    if (rows := _at_hand(source, options)) is not None:
+    if (rows := at_hand(source, options)) is not None:
         return rows.select(names)
     stores = stores_for(source, options.get("storage_options"))
     format = options.get("format") or format_of(stores, options | {"columns": names})
+    if format == "tokens":
+        raise ValueError(
+            "the files hold token ids, not text. Pass them to language_model_pipeline with no"
+            " tokenizer, or read them with read_tokens."
+        )
     if lists and format in ("csv", "text") and not options.get("format"):
         _refuse_lists_in_cells(stores, names, options)
         format = "conll"  # the one plain text that holds lists, under whatever suffix
@@ -69,7 +74,7 @@ def whole_rows_of(source: Any, rare: Sequence[str], options: dict[str, Any]) -> 
     Any other field that appears late is of no use to the builder, and so is no error. A JSON file
     that is one object with such a field is one row.
     """
-    rows = _at_hand(source, options)
+    rows = at_hand(source, options)
     if rows is None:
         rows = read_any(source, **options)
     reader, *stages = rows._recipe.calls
@@ -83,7 +88,7 @@ def whole_rows_of(source: Any, rare: Sequence[str], options: dict[str, Any]) -> 
     return DataPipe(Recipe.of(replace(reader, source=files)))
 
 
-def _at_hand(source: Any, options: dict[str, Any]) -> DataPipe | None:
+def at_hand(source: Any, options: dict[str, Any]) -> DataPipe | None:
     """None for paths."""
     shape = getattr(source, "shape", None)
     if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):

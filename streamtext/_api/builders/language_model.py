@@ -11,6 +11,7 @@ from ..._stages.windows.shuffle import Spill
 from ..models.choosing import Attention
 from ..pipe import DataPipe
 from . import head
+from .ids import ids_of
 from .tail import Device, Tail, builder
 
 BATCH_SIZE = 8
@@ -19,7 +20,7 @@ BATCH_SIZE = 8
 @builder
 def language_model_pipeline(
     source: head.Rows,
-    tokenizer: Any,
+    tokenizer: Any = None,
     *,
     text: str = "text",
     length: int | None = None,
@@ -60,6 +61,10 @@ def language_model_pipeline(
     other. With no `model`, give a mask the model's `sliding_window`, and `mask_dtype`.
     The manual's page on stages has the options that all builders share.
 
+    With no `tokenizer`, `source` holds ids, and nothing is added to them. They are in the column
+    `text`, or else "input_ids" or "tokens". Token files with no index are divided into documents
+    at the id `eos`, and without that each row is one document. Rows are padded with `eos`, or 0.
+
     >>> pipe = st.language_model_pipeline("data/topics.csv", "data/tokenizer.json", length=64)
     >>> batch = next(iter(st.DataLoader(pipe)))
     >>> list(batch)[:3], batch["input_ids"].shape
@@ -71,16 +76,11 @@ def language_model_pipeline(
         raise ValueError('sliding_window and mask_dtype need attention="mask"')
     if keep:
         raise ValueError("keep: a packed row holds several documents, so their columns are dropped")
-    engine = head.subword("language_model_pipeline", tokenizer, parse_special_tokens)
-    pipe = head.rows_of(source, [text], read_options).rename({text: "input_ids"})
-    pipe = pipe.tokenize("input_ids", engine, parse_special_tokens=parse_special_tokens)
-    end = engine.find(eos) if isinstance(eos, str) else engine.eos_id if eos is None else eos
-    if end is None:
-        wanted = "end token" if eos is None else f"token {eos!r}"
-        raise ValueError(f"the tokenizer has no {wanted}. Pass one of its tokens or ids as eos=.")
-    # Some tokenizers add it themselves, even to a text that ends with it.
-    if parse_special_tokens or engine.templates.single[-1][0] != end:
-        pipe = pipe.add_tokens("input_ids", eos=end)
+    if tokenizer is None:
+        pipe = ids_of(source, text, eos, length, read_options)
+        end = int(eos or 0)
+    else:
+        pipe, end = _tokenized(source, tokenizer, text, eos, parse_special_tokens, read_options)
     pipe = pipe if cache is None else pipe.cache(cache)
     pipe = tail.shuffled(pipe).pack(
         "input_ids",
@@ -95,3 +95,25 @@ def language_model_pipeline(
     options = {"column": "input_ids", "shift": shift, "model": model, "attention": attention}
     pipe = pipe._model_inputs(options, Mask(mask_dtype, sliding_window), for_decoder=True)
     return tail.delivered(pipe)
+
+
+def _tokenized(
+    source: head.Rows,
+    tokenizer: Any,
+    text: str,
+    eos: str | int | None,
+    parse_special_tokens: bool | None,
+    read_options: dict[str, Any],
+) -> tuple[DataPipe, int]:
+    """The texts as "input_ids", and the token that ends each."""
+    engine = head.subword("language_model_pipeline", tokenizer, parse_special_tokens)
+    pipe = head.rows_of(source, [text], read_options).rename({text: "input_ids"})
+    pipe = pipe.tokenize("input_ids", engine, parse_special_tokens=parse_special_tokens)
+    end = engine.find(eos) if isinstance(eos, str) else engine.eos_id if eos is None else eos
+    if end is None:
+        wanted = "end token" if eos is None else f"token {eos!r}"
+        raise ValueError(f"the tokenizer has no {wanted}. Pass one of its tokens or ids as eos=.")
+    # Some tokenizers add it themselves, even to a text that ends with it.
+    if parse_special_tokens or engine.templates.single[-1][0] != end:
+        pipe = pipe.add_tokens("input_ids", eos=end)
+    return pipe, end

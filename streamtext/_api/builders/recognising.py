@@ -9,6 +9,7 @@ from ..._base.errors import listed, quoted
 from ..._base.names import spelling_of
 from ..._text.chat import forms
 from ..._text.chat.messages import BadChat, messages_of
+from .ids import NAMES as ID_NAMES
 from .profiles import Columns, is_named_label, is_named_text, label_columns, text_columns
 
 # Small and public, for the user to replace with their model's.
@@ -45,7 +46,7 @@ class Fit(NamedTuple):
 
     @property
     def is_tokenized(self) -> bool:
-        return self.kind in ("tagged", "tokens")
+        return self.kind in ("tagged", "tokens", "ids")
 
 
 def recognise(columns: Columns, texts: Sequence[str] | None = None) -> Fit:
@@ -209,6 +210,15 @@ def _texts(columns: Columns) -> Fit | None:
     return _doubting(fit, f"The text is {listed(texts, 8)}. --text chooses.") if texts[1:] else fit
 
 
+def _ids(columns: Columns) -> Fit | None:
+    """Texts that have been tokenized, and have no class."""
+    lists = [name for name, each in columns.items() if each.items == {int}]
+    ids = _among((*ID_NAMES, "text"), lists)
+    if not ids or any(map(is_named_label, label_columns(columns, ids))):
+        return None
+    return Fit("ids", ids[:1], (), "language_model_pipeline")
+
+
 def _labelled(columns: Columns, texts: Sequence[str]) -> Fit:
     """The texts, with one label, several, a score or none."""
 
@@ -262,4 +272,4 @@ def _group(groups: Sequence[str], present: Sequence[str]) -> list[str]:
 
 
 # The first that recognises the columns is right.
-_RULES = [_preferences, _chats, _tagged, _nested, _two_texts, _texts]
+_RULES = [_preferences, _chats, _tagged, _nested, _two_texts, _texts, _ids]

@@ -58,6 +58,7 @@ def builder(build: Callable[P, DataPipe]) -> Callable[P, DataPipe]:
 
 def _check_names(builder: str, given: Iterable[str], own: Iterable[str]) -> None:
     of_readers = {name for format in READERS for name in options_of(format)}
+    of_readers -= {"eos", "length"}  # the one builder that reads token files has its own
     known = {*own, *of_readers, "format", "sharded"} - {"paths", "read_options"}
     for name in sorted(set(given) - known):
         close = get_close_matches(name, known, 1)

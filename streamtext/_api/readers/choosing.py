@@ -13,6 +13,7 @@ from .documents import read_documents
 from .json import read_json, read_jsonl
 from .tables import read_csv, read_excel
 from .texts import read_conll, read_fasttext, read_text
+from .tokens import read_mds, read_tokens
 
 READERS: Mapping[str, Callable[..., DataPipe]] = {
     "csv": read_csv,
@@ -25,6 +26,8 @@ READERS: Mapping[str, Callable[..., DataPipe]] = {
     "documents": read_documents,
     "conll": read_conll,
     "fasttext": read_fasttext,
+    "tokens": read_tokens,
+    "mds": read_mds,
 }
 
 

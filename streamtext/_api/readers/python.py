@@ -130,5 +130,8 @@ def mix(
             'mix: the weights hold only until a pipe runs out. Pass exhausted="stop" to end the'
             ' epoch there, "repeat" to start that pipe again, or "drain" to go on without it.'
         )
+    known = {name for pipe in each for name in pipe._recipe.columns.known}
+    if column == "text" and "text" not in known and "input_ids" in known:  # as of token files
+        column = "input_ids"
     call = Call.of(mix, options, tokens_of=column if by == "tokens" else None, names=names)
     return DataPipe(compiled([call]))

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -43,7 +43,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 class Format(NamedTuple):
     name: str
     prepare: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]  # as a shard holds them
-    encode: Callable[[pa.Table], bytes]
+    files: Mapping[str, Callable[[pa.Table], bytes]]  # what makes each of a shard's, by extension
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
             for shard in _shards(writing.format.prepare(slices), writing.shard_size):
                 name = f"{prefix}-{rank}-{len(schemas)}"
                 table = _joined([pa.table(each) for each in shard])
-                output.put(name, writing.format.encode(table))
+                for extension, encode in writing.format.files.items():
+                    output.put(f"{name}.{extension}", encode(table))
                 schemas[name] = table.schema
                 rows += len(table)
                 del table  # before the next shard is gathered
@@ -91,7 +92,7 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         names = list(schemas)
         shares = [team.from_rank(each, "share", lambda: [names, rows]) for each in range(world)]
         every = [name for theirs, _ in shares for name in theirs]
-        team.from_rank(0, "end", lambda: output.finish(every, writing.format.name, team.note))
+        team.from_rank(0, "end", lambda: output.finish(every, [*writing.format.files], team.note))
     return sum(theirs for _, theirs in shares)
 
 
@@ -108,11 +109,12 @@ def _share_one_schema(
     empty = _joined(list(_with_same_columns(map(_empty, found))))
     for name, schema in schemas.items():
         if schema != empty.schema:
+            file = f"{name}.parquet"
             with _as_parquet():
-                stored = pq.ParquetFile(pa.BufferReader(output.get(name))).read()
+                stored = pq.ParquetFile(pa.BufferReader(output.get(file))).read()
                 table = pa.table(list(map(_restored, stored.columns, schema.types)), schema.names)
                 table = joined([empty, table]).cast(empty.schema)
-            output.put(name, _parquet(table))
+            output.put(file, _parquet(table))
             team.note()
 
 
@@ -255,5 +257,5 @@ def _jsonl(table: pa.Table) -> bytes:
     return b"".join(table["line"].to_pylist())
 
 
-PARQUET = Format("parquet", _with_same_columns, _parquet)
-JSONL = Format("jsonl", _as_lines, _jsonl)
+PARQUET = Format("parquet", _with_same_columns, {"parquet": _parquet})
+JSONL = Format("jsonl", _as_lines, {"jsonl": _jsonl})

@@ -21,7 +21,7 @@ _BOOKKEEPING = re.compile(
     rf"_(temporary|delta_log|change_data|spark_metadata|_MACOSX|_pycache__)|{UNFINISHED}.*"
 )
 _FOR_A_SUFFIX = re.compile(r"[*?[][^/]*\.[^/]*[^/*.][^/]*$")
-_SHARD = re.compile(r"part-(\d{5,})-of-(\d{5,})(\.(?:parquet|jsonl)(?:\.\w+)?)")
+_SHARD = re.compile(r"part-(\d{5,})-of-(\d{5,})(\.(?:parquet|jsonl|bin|idx)(?:\.\w+)?)")
 
 
 @dataclass(frozen=True)

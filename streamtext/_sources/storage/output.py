@@ -49,24 +49,35 @@ class Output:
     def get(self, name: str) -> bytes:
         return self._call("cat_file", self._at(name))
 
-    def finish(self, names: Sequence[str], extension: str, note: Callable[[], None]) -> None:
-        """Give the shards their public names, and call `note` after each."""
-        if lost := set(names).difference(self._hidden_shards()):
+    def finish(
+        self, names: Sequence[str], extensions: Sequence[str], note: Callable[[], None]
+    ) -> None:
+        """Give the shards their public names, and call `note` after each.
+
+        A shard was put as a file for each extension, and those appear in that order.
+        """
+        hidden = set(self._hidden_shards())
+        lost = [name for name in names if any(f"{name}.{e}" not in hidden for e in extensions)]
+        if lost:
             raise FileNotFoundError(
                 f"{self} lacks {len(lost)} of the {len(names)} shards that were written. Use a"
                 " folder that all ranks share, and that no other program is writing."
             )
         width = max(len(str(len(names))), 5)
         for number, name in enumerate(names):
-            public = f"part-{number:0{width}}-of-{len(names):0{width}}.{extension}"
-            if self._has_folders:
-                self._call("mv", self._at(name), self._at(public))
-            else:  # their `mv` would take brackets in a name for a pattern
-                self._call("cp_file", self._at(name), self._at(public))
-                self._call("rm_file", self._at(name))
+            public = f"part-{number:0{width}}-of-{len(names):0{width}}"
+            for extension in extensions:
+                self._move(f"{name}.{extension}", f"{public}.{extension}")
             note()
         self.put("_SUCCESS", b"")
         self._call("rm_file", self._at(UNFINISHED))
+
+    def _move(self, old: str, new: str) -> None:
+        if self._has_folders:
+            self._call("mv", self._at(old), self._at(new))
+        else:  # their `mv` would take brackets in a name for a pattern
+            self._call("cp_file", self._at(old), self._at(new))
+            self._call("rm_file", self._at(old))
 
     def _hidden_shards(self) -> list[str]:
         """Raise if the folder holds anything else that could be data."""
