@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ._api.builders.chat import chat_pipeline as chat_pipeline
     from ._api.builders.chat import preference_pipeline as preference_pipeline
     from ._api.builders.classification import classification_pipeline as classification_pipeline
+    from ._api.builders.contrastive import contrastive_pipeline as contrastive_pipeline
     from ._api.builders.language_model import language_model_pipeline as language_model_pipeline
     from ._api.builders.masked_lm import masked_lm_pipeline as masked_lm_pipeline
     from ._api.builders.seq2seq import seq2seq_pipeline as seq2seq_pipeline
@@ -51,6 +52,7 @@ __version__ = "0.2.0"
 _EXPORTS = {
     "_api.builders.chat": "chat_pipeline preference_pipeline",
     "_api.builders.classification": "classification_pipeline",
+    "_api.builders.contrastive": "contrastive_pipeline",
     "_api.builders.language_model": "language_model_pipeline",
     "_api.builders.masked_lm": "masked_lm_pipeline",
     "_api.builders.seq2seq": "seq2seq_pipeline",

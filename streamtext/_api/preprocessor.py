@@ -75,6 +75,11 @@ class Preprocessor:
 
 def repeated_among(calls: Sequence[Call]) -> list[Call]:
     """Of a mix, those of its first pipe. Packing and a user's collating end them."""
+    if any(call.name == "contrastive_inputs" for call in calls):
+        raise ValueError(
+            "preprocessor: an embedder is served one text at a time, with the prompt of its role."
+            " Use the model's encode, or tokenize and model_inputs."
+        )
     calls = list(takewhile(lambda call: call.name not in ("pack", "collate"), chains_of(calls)[0]))
     return [c for c in calls if c.name in preprocessors.REPEATED and not c.options.get("random")]
 

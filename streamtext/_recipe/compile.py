@@ -4,12 +4,23 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from .._stages import delivery
-from .._stages.batches import collator, model_inputs, pad, preferences, repeats
+from .._stages.batches import collator, contrastive, model_inputs, pad, preferences, repeats
 from .._stages.batches import functions as on_batches
 from .._stages.call import Call, Phase
 from .._stages.recipe import Recipe
-from .._stages.rows import cache, chats, columns, functions, labels, lengths, masking, split, words
-from .._stages.windows import batch, bucket, mix, shuffle
+from .._stages.rows import (
+    cache,
+    chats,
+    columns,
+    functions,
+    labels,
+    lengths,
+    masking,
+    pairs,
+    split,
+    words,
+)
+from .._stages.windows import batch, bucket, distinct, mix, shuffle
 from .._stages.windows import functions as on_windows
 from .._stages.windows.pack import rows as packing
 from .coupling import coupled
@@ -54,6 +65,10 @@ STAGES: dict[str, Callable[..., Recipe]] = {
     "batch_by_budget": bucket.add_batch_by_budget,
     "unlabel_repeats": repeats.add_unlabelling,
     "preference_inputs": preferences.add_preference_inputs,
+    "spread_texts": pairs.add_spread_texts,
+    "line_up_texts": pairs.add_line_up_texts,
+    "batch_distinct": distinct.add_batch_distinct,
+    "contrastive_inputs": contrastive.add_contrastive_inputs,
 }
 
 

@@ -36,11 +36,11 @@ def estimate(plan: Plan, lanes: int) -> int:
     for branch, sizes, weight in zip(plan.recipe.branches, plan.sizes, weights(plan), strict=True):
         if weight and branch.source.unit == "B":
             files, cost = _packed_files(branch.source)
-            runs = cost * min(plan.open_runs, -(-files // plan.all_lanes))
+            runs = cost * min(plan.open_runs, -(-files // plan.dividing_lanes))
             wanted = (
                 _GROWTH * weight * windows * sizes.window + _BLOCKS_HELD * (1 + runs) * sizes.block
             )
-            held += min(wanted, _GROWTH * branch.source.unpacked_size() / plan.all_lanes)
+            held += min(wanted, _GROWTH * branch.source.unpacked_size() / plan.dividing_lanes)
     return int(held * lanes)
 
 

@@ -100,7 +100,7 @@ class Epoch:
                 if exchange and self._uneven == "drop" and not exchange.every_rank_has(self.steps):
                     self._drop([item.rows, *(rest.rows for rest in items)])
                     return
-                yield item, False
+                yield item, not item.rows  # lanes in lockstep have fillers of their own
         while exchange and self._uneven == "fill" and exchange.any_rank_has(self.steps):
             yield self._filler(workers, delivery), True
 

@@ -78,7 +78,7 @@ def bundle_sizes(source: Source, sizes: Sizes, bundles: Sequence[int]) -> Array:
 def default_lanes(recipe: Recipe, sizes: tuple[Sizes, ...], world: int) -> int:
     """A lane for each rank, unless the data is too small to divide evenly."""
     sources = [(branch.source, each) for branch, each in zip(recipe.branches, sizes, strict=True)]
-    if any(source.sharded for source, _ in sources):
+    if recipe.lockstep or any(source.sharded for source, _ in sources):
         return world
     if sum(source.unpacked_size() / each.window for source, each in sources) <= 1:
         return 1
@@ -172,9 +172,14 @@ class Plan:
         return self.lanes * self.part.of
 
     @property
+    def dividing_lanes(self) -> int:
+        """Among how many the data is divided. Lanes in lockstep each read it all."""
+        return 1 if self.recipe.lockstep else self.all_lanes
+
+    @property
     def open_runs(self) -> int:
         """How many runs a lane takes turns among. Many lanes mix the data by themselves."""
-        return 1 if self.recipe.seed is None else min(max(64 // self.all_lanes, 2), 16)
+        return 1 if self.recipe.seed is None else min(max(64 // self.dividing_lanes, 2), 16)
 
     @property
     def repeats(self) -> bool:
@@ -183,6 +188,10 @@ class Plan:
 
     def global_lane(self, lane: int) -> int:
         return self.part.number * self.lanes + lane
+
+    def reading_lane(self, lane: int) -> int:
+        """The global lane whose windows this one makes."""
+        return self.global_lane(lane) % self.dividing_lanes
 
     def first_to_warn(self, topic: str) -> bool:
         """True once for each loader, whichever threads ask."""
@@ -204,7 +213,7 @@ class Plan:
         if self.recipe.branches[branch].source.sharded or cycle >= UNDIVIDED:
             return 1
         doublings = cycle // _PASSES_TO_DOUBLE if self.sizes[branch].small else 0
-        return max(self.all_lanes >> doublings, 1)
+        return max(self.dividing_lanes >> doublings, 1)
 
     def number(self, branch: int) -> int:
         """What the source's random choices are drawn from."""

@@ -161,7 +161,8 @@ class WindowBatches:
         """`given` is how many steps the lane's earlier windows gave."""
         self._recipe = plan.recipe
         self._counts = counts
-        lane = plan.global_lane(lane)
+        steps = Steps(given, plan.all_lanes, plan.seed("steps") or 0, plan.global_lane(lane))
+        lane = plan.reading_lane(lane)
         every = [chunk for each in chunks for chunk in each]
         self.size = 0
         self.stored = sum(chunk.stored for chunk in every)
@@ -172,7 +173,6 @@ class WindowBatches:
         rows = _columns_of(filled)
         sizes = [sum(len(chunk.rows or ()) for chunk in each) for each in chunks]
         seed = plan.seed("window", lane, number)
-        steps = Steps(given, plan.all_lanes, plan.seed("steps") or 0)
         window = Window(rows, np.arange(sum(sizes)), seed, self._blend(rows, sizes), steps=steps)
         if plan.recipe.traced:
             origins = Origins.joined([chunk.origins for chunk in filled if chunk.origins])

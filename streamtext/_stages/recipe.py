@@ -48,6 +48,7 @@ class Mix(NamedTuple):
     exhausted: str  # "stop", "drain" or "repeat"
     names: tuple[str, ...] = ()  # none if the pipes were given as a list
     dither: bool = False  # lots decide whether a row that is partly due joins a window
+    lockstep: bool = False  # every lane reads all the rows, and takes its own batch of each step
 
     def describe(self, source: int) -> str:
         if self.names:
@@ -179,6 +180,10 @@ class Recipe:
                 return None
             size, tokens_of = size * step.run.grain.size, tokens_of or step.run.grain.tokens_of
         return Grain(size, tokens_of)
+
+    @property
+    def lockstep(self) -> bool:
+        return self.mix is not None and self.mix.lockstep
 
     @property
     def has_window_function(self) -> bool:

@@ -72,7 +72,7 @@ def test_packed_rows_take_max_length_and_max_tokens():
 def test_one_signature(name):
     builder = getattr(st, name)
     parameters = list(inspect.signature(builder).parameters)
-    assert parameters[:2] == ["source", "tokenizer"]
+    assert parameters[:2] in (["source", "tokenizer"], ["sources", "tokenizer"])
     shared = "max_length batch_size max_tokens parse_special_tokens keep shuffle seed device"
     assert set(shared.split()) <= set(parameters)
     with pytest.raises(TypeError, match=rf"{name} has no option batchsize.* mean batch_size\?"):

@@ -47,7 +47,8 @@ def classification_pipeline(
 ) -> DataPipe:
     """Batches of "label" and "text", with "text_lengths" or, if flat, "text_offsets".
 
-    With a subword tokenizer they are model inputs instead, and `pair` may name a second text.
+    With a subword tokenizer they are model inputs instead, and `pair` may name a second text. For a
+    reranker, `tokenizer` may be the `CrossEncoder`, whose `max_seq_length` is then the limit.
 
     Several `text` columns are joined. Labels of any type get ids from 0, and the model needs
     `len(pipe.vocab("label"))` outputs. The `task` "multi_label" takes a list of labels or a 0/1
@@ -64,6 +65,7 @@ def classification_pipeline(
     >>> list(next(iter(pipe)))
     ['input_ids', 'attention_mask', 'labels']
     """
+    tokenizer, max_length = head.of_sentence_model(tokenizer, max_length)
     tail = Tail.of(locals(), BATCH_SIZE, labelled=label is not None)
     one_of(("padded", "flat"), layout=layout)
     one_of(("single_label", "multi_label", "regression"), task=task)

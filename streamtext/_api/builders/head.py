@@ -88,14 +88,20 @@ def whole_rows_of(source: Any, rare: Sequence[str], options: dict[str, Any]) -> 
     return DataPipe(Recipe.of(replace(reader, source=files)))
 
 
+def is_at_hand(source: Any) -> bool:
+    """Whether it is a pipe or a table, and not paths."""
+    shape = getattr(source, "shape", None)
+    is_table = is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2)
+    return is_table or isinstance(source, DataPipe)
+
+
 def at_hand(source: Any, options: dict[str, Any]) -> DataPipe | None:
     """None for paths."""
-    shape = getattr(source, "shape", None)
-    if is_streaming(source) or (isinstance(shape, tuple) and len(shape) == 2):
-        return from_iterable(source, **options)
-    if isinstance(source, DataPipe) and options:
+    if not isinstance(source, DataPipe):
+        return from_iterable(source, **options) if is_at_hand(source) else None
+    if options:
         raise TypeError(f"unexpected arguments {list(options)}: a pipe needs no reading options")
-    return source if isinstance(source, DataPipe) else None
+    return source
 
 
 def kept(keep: str | Iterable[str], *changed: str | None) -> tuple[str, ...]:
@@ -112,6 +118,13 @@ def subword(builder: str, tokenizer: Any, parse_special_tokens: bool | None) -> 
     if not is_subword(tokenizer):
         raise TypeError(f"{builder} needs a subword tokenizer, got {tokenizer!r}")
     return engine_of(tokenizer, parse_special_tokens)
+
+
+def of_sentence_model(tokenizer: Any, max_length: int | None) -> tuple[Any, int | None]:
+    """The same, or if it is a model of sentence-transformers, its tokenizer and usual limit."""
+    if not hasattr(tokenizer, "max_seq_length"):
+        return tokenizer, max_length
+    return tokenizer.tokenizer, tokenizer.max_seq_length if max_length is None else max_length
 
 
 def pair_of(name: str, value: Any) -> Sequence[Any]:

@@ -22,7 +22,7 @@ Device = torch.device | str | None
 Overlong = Literal["cut", "drop"]
 
 # These do not decide the batches, or else a state knows them in another way.
-_UNRECORDED = {"source", "device", "cache", "spill", "storage_options", "window_size"}
+_UNRECORDED = {"source", "sources", "device", "cache", "spill", "storage_options", "window_size"}
 _UNRECORDED |= {"model", "attention", "sliding_window", "mask_dtype"}  # the form of packed batches
 
 
@@ -48,7 +48,7 @@ def builder(build: Callable[P, DataPipe]) -> Callable[P, DataPipe]:
         }
         for_reader = {name: values[name] for name in values.keys() - signature.parameters.keys()}
         mark = Call.of(build, values, **for_reader)
-        source = given["source"]
+        source = given.get("source", given.get("sources"))
         users = len(source._recipe.calls) if isinstance(source, DataPipe) else 0
         own = (replace(call, builder=mark) for call in recipe.calls[users:])
         return DataPipe(replace(recipe, calls=(*recipe.calls[:users], *own)))

@@ -30,7 +30,7 @@ class Mixer:
     def __init__(self, plan: Plan, mix: Mix, lane: int, readers: Sequence[ChunkReader]) -> None:
         self._plan = plan
         self._mix = mix
-        self._lane = plan.global_lane(lane)
+        self._lane = plan.reading_lane(lane)
         self._readers = readers
         self._missed = [0] * len(readers)  # how many of the latest windows had none of its rows
 

@@ -65,13 +65,17 @@ def count_labels(recipe: Recipe, column: str) -> dict[str, int]:
 
 
 def first_values(recipe: Recipe, column: str, rows: int = 1000) -> list[pa.Array]:
-    """The column in the first chunks. There are none if looking would use up an iterator."""
+    return [chunk[column] for chunk in first_rows(recipe, rows)]
+
+
+def first_rows(recipe: Recipe, rows: int) -> list[pa.RecordBatch]:
+    """The first chunks. There are none if looking would use up an iterator."""
     if any(branch.source.one_shot for branch in recipe.branches):
         return []
     parts = []
     with _share(recipe, "labels", Counting(progress=False), {}) as (chunks, _):
         for chunk in chunks:
-            parts.append(chunk[column])
+            parts.append(chunk)
             rows -= len(chunk)
             if rows <= 0:
                 break

@@ -22,6 +22,7 @@ class Steps(NamedTuple):
     first: int = 0  # how many batches its lane has given before it
     lanes: int = 1
     seed: int = 0  # the same in every lane
+    lane: int = 0
 
     def levelled(self, costs: Array) -> Array:
         """The order in which to give batches of these costs."""
