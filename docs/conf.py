@@ -19,6 +19,7 @@ add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented"
+autodoc_mock_imports = ["sentence_transformers"]  # only the thorough tests install it
 autodoc_inherit_docstrings = False
 toc_object_entries_show_parents = "hide"
 

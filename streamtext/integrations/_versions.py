@@ -7,13 +7,14 @@ from packaging.version import Version  # which each of them depends on
 LOWEST = {
     "accelerate": "1.12",
     "lightning": "2.6",
+    "sentence-transformers": "6.3",
     "transformers": "5.27.1",  # earlier ones carry an epoch's last batches into the next step
     "trl": "1.20",
 }
 
 
 def require(library: str) -> None:
-    found = import_module(library).__version__
+    found = import_module(library.replace("-", "_")).__version__
     lowest = LOWEST[library]
     if Version(found) < Version(lowest):
         raise ImportError(

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import transformers
 
 from ._trainer.mixin import TakesPipes
+from ._trainer.sentences import mixin_for
 
 __all__ = ["Trainer", "with_pipes"]
 
@@ -51,4 +52,4 @@ def _with_pipes(trainer: Any) -> type:
     if trainer is transformers.Trainer:
         return Trainer
     members = {"__doc__": trainer.__doc__, "__module__": __name__}
-    return type(trainer.__name__, (TakesPipes, trainer), members)
+    return type(trainer.__name__, (mixin_for(trainer), trainer), members)

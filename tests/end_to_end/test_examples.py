@@ -18,6 +18,7 @@ MODULES = [
     for path in sorted(ROOT.glob("streamtext/**/*.py"))
     if ">>> " in path.read_text(encoding="utf-8")
 ]
+SENTENCES = "streamtext.integrations.sentence_transformers"
 
 # These use what transformers 4 lacks, or a library that the oldest set-up leaves out.
 RECENT = ("builders.chat", "masked_lm", "methods.rows", "chats.md", "models.md", "trainers.md")
@@ -29,8 +30,12 @@ def _in_a_folder_with_the_samples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.thorough) if n == SENTENCES else n for n in MODULES]
+)
 def test_docstrings(name, request):
+    if name == SENTENCES and not can_run("# Needs sentence-transformers."):
+        pytest.skip("it needs sentence-transformers and the model hub")
     if name.endswith(RECENT):
         pytest.importorskip("transformers", "5")
     if ".integrations." in name and not has_trainers():
@@ -62,6 +67,8 @@ def can_run(code):
         return torch.cuda.is_available()
     if code.startswith("# Needs the trainers."):
         return has_trainers()
+    if code.startswith("# Needs sentence-transformers."):
+        return bool(importlib.util.find_spec("sentence_transformers")) and hub_answers()
     if code.startswith("# Needs the model hub."):
         return hub_answers()
     return not code.startswith("# Needs a cloud account.")

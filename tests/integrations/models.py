@@ -1,13 +1,18 @@
 """Tiny random models, and data in which each row starts with an id of its own."""
 
+import os
 import random
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
+import torch.distributed as dist
 import transformers
 
 import streamtext as st
 from streamtext.integrations._versions import LOWEST
+from tests.ranks import on_ranks
 
 pytest.importorskip("transformers", LOWEST["transformers"])
 
@@ -68,6 +73,24 @@ def watched(model):
 
     model.get_input_embeddings().register_forward_hook(note)
     return seen
+
+
+def launched(function, *given, **named):
+    """As torchrun would, in a process that other tests use afterwards."""
+    from accelerate.state import AcceleratorState
+
+    rank = str(dist.get_rank())
+    names = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    names |= {"MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    names |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with patch.dict(os.environ, names):
+        try:
+            return function(*given, **named)
+        finally:
+            AcceleratorState._reset_state(reset_partial_state=True)
+
+
+on_two = partial(on_ranks, 2, launched, timeout=280)
 
 
 class Killed(Exception):

@@ -8,7 +8,7 @@ import torch
 
 import streamtext as st
 from streamtext.integrations._versions import LOWEST, require
-from tests.support import ROOT, SAMPLES
+from tests.support import ROOT, SAMPLES, thorough
 
 pytest.importorskip("accelerate")
 trl = pytest.importorskip("trl")
@@ -25,10 +25,13 @@ def tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_file=path, eos_token="<|endoftext|>")
 
 
-@pytest.mark.parametrize("library", LOWEST)
+SENTENCES = "sentence-transformers"
+
+
+@pytest.mark.parametrize("library", [*sorted(LOWEST.keys() - {SENTENCES}), thorough(SENTENCES)])
 def test_an_early_version_is_refused_and_not_installed(library):
-    pytest.importorskip(library)
-    with patch(f"{library}.__version__", "0.9"), pytest.raises(ImportError, match="Upgrade it"):
+    module = pytest.importorskip(library.replace("-", "_"))
+    with patch.object(module, "__version__", "0.9"), pytest.raises(ImportError, match="Upgrade it"):
         require(library)
     extras = (ROOT / "pyproject.toml").read_text()
     assert f'"{library}>={LOWEST[library]}"' in extras

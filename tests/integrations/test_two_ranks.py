@@ -5,14 +5,12 @@ import os
 import random
 import signal
 from functools import partial
-from unittest.mock import patch
 
 import pytest
 import torch
-import torch.distributed as dist
 
 import streamtext as st
-from tests.ranks import RankError, on_ranks
+from tests.ranks import RankError
 from tests.support import SAMPLES
 
 pytest.importorskip("accelerate")
@@ -22,7 +20,7 @@ import transformers  # noqa: E402
 from streamtext.integrations.transformers import Trainer, with_pipes  # noqa: E402
 
 from . import models  # noqa: E402
-from .models import ROWS, arguments, examples, inputs, language_model, weights  # noqa: E402
+from .models import ROWS, arguments, examples, inputs, language_model, on_two, weights  # noqa: E402
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(600)]
 
@@ -31,24 +29,6 @@ TEMPLATE = (
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
 VOCABULARY = 512
-
-
-def launched(function, *given, **named):
-    """As torchrun would, in a process that other tests use afterwards."""
-    from accelerate.state import AcceleratorState
-
-    rank = str(dist.get_rank())
-    names = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    names |= {"MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    names |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    with patch.dict(os.environ, names):
-        try:
-            return function(*given, **named)
-        finally:
-            AcceleratorState._reset_state(reset_partial_state=True)
-
-
-on_two = partial(on_ranks, 2, launched, timeout=280)
 
 
 def tokenizer():

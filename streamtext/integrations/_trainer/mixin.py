@@ -220,12 +220,12 @@ class TakesPipes(transformers.Trainer):
         if by_labels and self.args.average_tokens_across_devices:
             return 1.0
         shares = real.amax(1) if by_labels else real  # of each rank, or of each batch
-        return shares.numel() / float(shares.sum())
+        return shares.numel() / max(float(shares.sum()), 1)
 
     def _weighed_step(self, step: Callable[..., Any], *given: Any, **named: Any) -> Any:
         """A filler still goes forward and backward, as other ranks wait for its gradients."""
         weight, ranks = self._weights.popleft(), Ranks.of()
-        if ranks.world == 1:
+        if ranks.world == 1 and weight:
             return step(*given, **named)
         backward = self.accelerator.backward
         with replaced(
