@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..._base.arrays import Array
 from ..._base.errors import at_least, one_of, quoted
+from ..._base.ranges import widened
 from ..call import Call, Phase
 from ..columns import Column
 from ..recipe import Recipe
 from ..step import Step
-from ..windows.window import Chunked, Collated, Grouping
+from ..windows.window import Chunked, Collated, Grouping, numbers_in
 from .collate import check_padding, matrices, vectors
 
 
@@ -71,6 +73,9 @@ class Pad:
         return given
 
     def __call__(self, name: str, column: Chunked, batches: Grouping) -> Collated:
+        free = self.length is None and self.multiple_of == 1 and batches.widths is None
+        if free and len(column) == len(batches.order) == 1 and batches.real is None:
+            return self._alone(name, numbers_in(column.for_tensors.whole)[0])
         rows = column.ranges.take(batches.order)
         check_padding(name, rows.dtype, self.value)
         sizes = np.diff(batches.bounds)
@@ -93,6 +98,18 @@ class Pad:
         # A repeat that completes a batch counts as padding.
         tokens = rows.lengths if batches.real is None else rows.lengths * batches.real
         return Collated(values, np.add.reduceat(tokens, batches.bounds[:-1]), sizes * widths)
+
+    def _alone(self, name: str, row: Array) -> Collated:
+        """A server's one row needs no padding, and planning some would take a third of its time."""
+        check_padding(name, row.dtype, self.value)
+        cells = row.astype(widened(row.dtype))[None]
+        arrays = {name: cells, f"{name}_lengths": np.array([len(row)])}
+        if self.mask:
+            arrays[f"{name}_mask"] = np.ones(cells.shape, self.mask_type)
+        values: dict[str, Sequence[Any]] = {
+            key: [torch.from_numpy(each)] for key, each in arrays.items()
+        }
+        return Collated(values, len(row), len(row))
 
 
 def add_flatten(recipe: Recipe, call: Call, column: str) -> Recipe:

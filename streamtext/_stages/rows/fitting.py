@@ -90,10 +90,13 @@ class Placing(NamedTuple):
 
     def by_part(self, values: Sequence[int]) -> pa.Array:
         """Give all the tokens of each part of the template one value."""
-        sizes = dict(zip((FIRST, SECOND), self.kept, strict=True))
-        ones = np.ones_like(self.kept[0])
-        runs = np.column_stack([sizes.get(part, ones) for part, _ in self.template])
-        return self._lists(np.repeat(np.tile(np.array(values, np.int8), len(runs)), runs.ravel()))
+        parts = [part for part, _ in self.template]
+        runs = np.ones((self.kept.shape[1], len(parts)), np.int64)  # [rows, parts]
+        runs[:, parts.index(FIRST)] = self.kept[0]
+        runs[:, parts.index(SECOND)] = self.kept[1]
+        each = np.empty(runs.shape, np.int8)
+        each[:] = values
+        return self._lists(each.repeat(runs.ravel()))
 
     def _takes_all(self, values: Array) -> bool:
         return self.offsets[-1] == len(values) and np.array_equal(self.starts[0], self.offsets[:-1])

@@ -22,6 +22,8 @@ from ..step import Context, Step
 from .aligning import IGNORED, Labels, Words, texts_of
 from .fitting import TRUNCATIONS, Placing, shortened, windows
 
+_TWO_TEXTS = [pa.string(), pa.string()]
+
 
 class SubwordOptions(NamedTuple):
     pair: str | None
@@ -192,8 +194,8 @@ class Encode:
         if self.meant and not context.lenient:
             for name in self.columns:
                 _refuse_meant(self.meant, name, rows[name])
-        texts = [self._encoded(name, rows[name]) for name in self.columns]
-        placing, origins = self._placing(np.stack([text.lengths for text in texts]), context)
+        texts = self._texts(rows)
+        placing, origins = self._placing(np.array([text.lengths for text in texts]), context)
         column, words = self.columns[0], texts[0].words
         made = {column: placing.ids([text.ids for text in texts])}
         if len(texts) == 2:
@@ -218,6 +220,15 @@ class Encode:
         for name, values in made.items():
             rows = with_column(rows, name, values)
         return rows
+
+    def _texts(self, rows: pa.RecordBatch) -> list[_Text]:
+        columns = [rows[name] for name in self.columns]
+        plain = not (self.align or self.word_index or self.offsets)
+        if not (plain and len(rows) == 1 and [each.type for each in columns] == _TWO_TEXTS):
+            return list(map(self._encoded, self.columns, columns))
+        # For one pair, as a server has, a call costs more than its texts.
+        ids, lengths = self.encoder.encode_chunk(texts_of(pa.concat_arrays(columns)))
+        return [_Text(ids[: lengths[0]], lengths[:1]), _Text(ids[lengths[0] :], lengths[1:])]
 
     def _encoded(self, name: str, column: pa.Array) -> _Text:
         if name == self.columns[0] and (self.align or self.word_index):

@@ -26,7 +26,12 @@ class Chunked:
     per_token = False  # `model_inputs` has found that it has a value for each of the ids
 
     def __init__(self, chunks: pa.ChunkedArray) -> None:
-        self._chunks, self.type, self.nbytes = chunks, chunks.type, chunks.nbytes
+        self._chunks = chunks
+        self.type = chunks.type
+        self.nbytes = chunks.nbytes
+
+    def __len__(self) -> int:
+        return len(self._chunks)
 
     @cached_property
     def whole(self) -> pa.Array:
