@@ -13,7 +13,7 @@ from .._base.names import as_names
 from .._base.pickling import ByValue
 from .._recipe.compile import extended
 from .._runtime import devices, direct
-from .._runtime.passes import counting, token_shards, writers
+from .._runtime.passes import counting, grouping, token_shards, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.call import Call
@@ -184,6 +184,50 @@ class DataPipe(RowMethods, BatchMethods):
         if not isinstance(codec, Encoder):
             raise ValueError(f"vocab: {quoted(column)} has not been through to_ids")
         return Vocab._of(codec)
+
+    # Dropping rows by what a whole corpus holds
+
+    def deduplicate(
+        self,
+        column: Names,
+        *,
+        memory_limit: int = 1 << 30,
+        spill: str | os.PathLike[str] | None = None,
+        num_workers: int = 0,
+        progress: bool = True,
+    ) -> "DataPipe":
+        """Read the whole corpus now, and keep the first row with each value of these columns.
+
+        Values must be equal, but a number equals its text. Null is a value too. DuckDB groups
+        their hashes within `memory_limit` bytes, and keeps the rest in the temporary folder, or in
+        `spill`. Each rank makes the pass for itself, and finds the same rows.
+
+        >>> list(st.from_iterable(["a", "b", "a"]).deduplicate("text"))
+        [{'text': 'a'}, {'text': 'b'}]
+        """
+        how = grouping.Resources(memory_limit, spill, num_workers, progress)
+        return self._with(grouping.deduplicating(self._recipe, as_names(column), how))
+
+    def exclude(
+        self,
+        other: "DataPipe",
+        column: Names,
+        *,
+        memory_limit: int = 1 << 30,
+        spill: str | os.PathLike[str] | None = None,
+        num_workers: int = 0,
+        progress: bool = True,
+    ) -> "DataPipe":
+        """Read all of `other` now, and keep the rows whose value it lacks. See `deduplicate`.
+
+        >>> list(st.from_iterable(["a", "b"]).exclude(st.from_iterable(["a"]), "text"))
+        [{'text': 'b'}]
+        """
+        if not isinstance(other, DataPipe):
+            kind = type(other).__name__
+            raise TypeError(f"exclude takes a pipe, got a {kind}. Use a reader, or from_iterable.")
+        how = grouping.Resources(memory_limit, spill, num_workers, progress)
+        return self._with(grouping.excluding(self._recipe, other._recipe, as_names(column), how))
 
     # Writing
 

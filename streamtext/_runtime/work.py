@@ -113,6 +113,7 @@ class Program(NamedTuple):
         counts[SECONDS + "parsing"] += perf_counter() - began
         hit = block.decode if isinstance(block.decode, Hit) else None
         context = Context(counts, place, lineage=hit.lineage() if hit else Lineage(positions))
+        context.lineage.files = block.files or [(block.file, 0)]
         work = _Work(rows, list(problems), block.file, self.skips_bad_records, context)
         if hit:
             counts.update(hit.notes["counts"])

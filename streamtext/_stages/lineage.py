@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.arrays import Array, to_arrow, to_numpy
+from .._sources.base import Files
 
 
 @dataclass
@@ -15,6 +16,7 @@ class Lineage:
 
     positions: Array | None  # of each row's record, as `Records` has them. None once they are lost
     lost_by: str = ""
+    files: Files = ()  # that the positions lie in
 
     def take(self, rows: Array) -> None:
         """The stage gives the rows of these numbers."""

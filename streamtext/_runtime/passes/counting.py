@@ -105,6 +105,13 @@ def count_values(recipe: Recipe, column: str, how: Counting) -> Counter[Any]:
 
 
 @contextmanager
+def every_chunk(recipe: Recipe, title: str, how: Counting) -> Iterator[Iterator[pa.RecordBatch]]:
+    """In the order of the sources, and of each one's records."""
+    with _share(recipe, title, how, {}) as (chunks, _):
+        yield chunks
+
+
+@contextmanager
 def _share(
     recipe: Recipe, title: str, how: Counting, options: Mapping[str, Any]
 ) -> Iterator[tuple[Iterator[pa.RecordBatch], Team]]:
