@@ -191,6 +191,16 @@ def test_a_word_is_labelled_only_in_windows_that_hold_its_first_piece():
     }
 
 
+def test_windows_are_numbered_within_each_row():
+    rows = st.from_iterable(["a b c a b c a", "", "a", "a b c a"])
+    pipe = rows.tokenize("text", small(), max_length=5, stride=1, window_index=True)
+    assert columns_of(pipe)["text_window"] == [0, 1, 2, 0, 0, 0, 1]
+    [batch] = pipe.batch(7).model_inputs("text")
+    assert batch.extras["text_window"].tolist() == [0, 1, 2, 0, 0, 0, 1]
+    with pytest.raises(ValueError, match="window_index needs stride"):
+        rows.tokenize("text", small(), max_length=5, window_index=True)
+
+
 def test_only_the_first_of_a_pair_is_aligned():
     rows = st.from_iterable([{"w": ["ab"], "other": ["c", "a"], "t": [7]}])
     [row] = rows.tokenize("w", small(), pair="other", align="t")

@@ -105,6 +105,7 @@ class RowMethods(BasePipe):
         stride: int | None = None,
         truncation: Literal["longest_first", "only_first", "only_second"] = "longest_first",
         offsets: bool = False,
+        window_index: bool = False,
     ) -> Self:
         """Split text into tokens with "basic_english", "whitespace", "characters" or a function.
 
@@ -122,7 +123,8 @@ class RowMethods(BasePipe):
         `<column>_word_index`, which holds each word's place in its row in the same way.
 
         `truncation` says which text of a pair to cut. With `stride`, nothing is cut: a long row
-        becomes several, which overlap by that many tokens. `offsets` adds `<column>_starts` and
+        becomes several, which overlap by that many tokens. `window_index` adds `<column>_window`,
+        which numbers each row's windows from 0. `offsets` adds `<column>_starts` and
         `<column>_ends`, in characters, and for a pair `<column>_sequence_ids`: 0 in the first
         text, 1 in the second and -100 on special tokens.
 

@@ -36,6 +36,7 @@ class SubwordOptions(NamedTuple):
     stride: int | None
     truncation: str
     offsets: bool
+    window_index: bool = False  # an earlier state's call lacks it
 
 
 def add_encode(
@@ -67,6 +68,7 @@ def add_encode(
         stride=options.stride,
         truncation=options.truncation,
         offsets=options.offsets,
+        window_index=options.window_index,
         meant=Meant.of(engine.specials) if undecided else None,
     )
     at_least(len(run.template), max_length=options.max_length)
@@ -78,6 +80,8 @@ def add_encode(
     ids = Column("ids", engine, opening, closing, family=len(recipe.calls))
     known = known.without(names[1:]).updated({column: ids})
     known = known.updated(_companions(run, known))
+    if options.window_index:
+        known = known.updated({f"{column}_window": Column()})
     step = Step(call, run, needs, foreign=engine.content is None, optional=align)
     return recipe.with_row_step(step, known)
 
@@ -88,6 +92,8 @@ def _check(call: Call, engine: Engine, options: SubwordOptions) -> None:
     for name in ("stride", "truncation"):
         if name not in call.defaults and options.max_length is None:
             raise ValueError(f"{call}: {name} needs max_length")
+    if options.window_index and options.stride is None:
+        raise ValueError(f"{call}: window_index needs stride, which makes the windows")
     if options.truncation == "only_second" and options.pair is None:
         raise ValueError(f"{call}: there is no second text to cut. Name one with pair=.")
     if options.offsets and (options.align or options.word_index):
@@ -169,6 +175,7 @@ class Encode:
     stride: int | None = None
     truncation: str = "longest_first"
     offsets: bool = False
+    window_index: bool = False
     meant: Meant | None = None  # finds the texts to refuse, unless the user has decided
 
     @property
@@ -217,6 +224,9 @@ class Encode:
         if origins is not None:  # a long text is not copied for each of its windows
             rows = with_column(rows, column, pa.nulls(len(rows))).take(to_arrow(origins))
             context.lineage.take(origins)
+            if self.window_index:
+                places = np.arange(len(origins)) - origins.searchsorted(origins)
+                made[f"{column}_window"] = to_arrow(places)
         for name, values in made.items():
             rows = with_column(rows, name, values)
         return rows
