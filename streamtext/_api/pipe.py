@@ -26,6 +26,7 @@ from .labels import vocabulary_of
 from .loader import DataLoader
 from .methods.base import Names
 from .methods.batches import BatchMethods
+from .methods.predicting import PredictMethod
 from .methods.rows import RowMethods
 from .preprocessor import Preprocessor, repeated_among
 from .preview import Preview
@@ -38,7 +39,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class DataPipe(RowMethods, BatchMethods):
+class DataPipe(RowMethods, BatchMethods, PredictMethod):
     """A lazy recipe, made by a reader such as `read_csv` and extended by its methods.
 
     It yields rows as dicts, or a `Batch` once it has a batching stage.

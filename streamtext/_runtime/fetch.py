@@ -112,6 +112,8 @@ def fetch_blocks(
                 readers.pop(index).close()
             for coming, _ in islice(filter(None, slots), ahead - 1):
                 readers[coming].prepare()
+            if block and share.wants and not share.wants(index, block.size):
+                continue
             if block and (own := share.keeps(index, number)):
                 after = Cursor(started, 0, cursor.cycle, tuple(slots))
                 bundle = int(share.runs[index])

@@ -1,6 +1,6 @@
 """An epoch's plan: how each source's runs are dealt into lanes. It needs only listed sizes."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
@@ -107,6 +107,8 @@ class Share(NamedTuple):
     low: int
     high: int
     by_rows: bool = False
+    # Asked of each block in turn, with its run's index and its size. None takes them all.
+    wants: Callable[[int, int], bool] | None = None
 
     def size(self, index: int) -> int:
         return int(self.edges[index + 1] - self.edges[index])

@@ -40,6 +40,17 @@ def as_numbers(column: pa.Array) -> pa.Array:
     return typed(column)
 
 
+def portable(table: pa.Table) -> pa.Table:
+    """With Parquet's own type for JSON, which other programs know."""
+    columns = [rewrapped(c, pa.json_()) if is_json(c.type) else c for c in table.columns]
+    return pa.table(columns, table.column_names)
+
+
+def rewrapped(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """From one type of JSON to another."""
+    return pa.chunked_array([kind.wrap_array(each.storage) for each in column.chunks], kind)
+
+
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
     """Match the columns by name. One whose types differ is widened if that is exact, or is JSON."""
     tables, first = list(tables), tables[0].schema

@@ -30,7 +30,7 @@ def restored(result: pa.RecordBatch, given: pa.RecordBatch, rows: pa.RecordBatch
                 columns[number] = exact
             elif names[number] == name and name in shared and columns[number].type == shown.type:
                 # Rows were moved or dropped. The other columns tell apart 2 and 2.0, if they can.
-                origins = _origins(result, given, shared) or _origins(result, given, [name])
+                origins = rows_among(result, given, shared) or rows_among(result, given, [name])
                 columns[number] = exact.take(origins) if origins else column
     return pa.RecordBatch.from_arrays(columns, names)
 
@@ -52,7 +52,7 @@ def _is_same(column: pa.Array, other: pa.Array) -> bool:
     return column.type == other.type and _memory(column) == _memory(other)
 
 
-def _origins(result: pa.RecordBatch, given: pa.RecordBatch, names: Sequence[str]) -> list[int]:
+def rows_among(result: pa.RecordBatch, given: pa.RecordBatch, names: Sequence[str]) -> list[int]:
     """The given row that each row of the result equals in these columns; empty if any is new."""
     places = defaultdict[str, deque[int]](deque)
     for number, row in enumerate(given.select(names).to_pylist()):

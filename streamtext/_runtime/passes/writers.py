@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from ..._base.arrays import Array, from_rows, to_arrow
 from ..._base.errors import StageError, at_least, listed, quoted
 from ..._base.json_values import JSON, is_json, parts_of
-from ..._sources.json_columns import joined
+from ..._sources.json_columns import joined, portable, rewrapped
 from ..._sources.storage.output import Output
 from ..._stages.batches.collate import StoredRows
 from ..._stages.recipe import Recipe
@@ -124,9 +124,7 @@ def _empty(schema: pa.Schema) -> pa.Table:
 
 def _restored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     """As it was before Parquet held it."""
-    if not is_json(kind):
-        return column.cast(kind)
-    return pa.chunked_array([JSON.wrap_array(each.storage) for each in column.chunks], JSON)
+    return rewrapped(column, JSON) if is_json(kind) else column.cast(kind)
 
 
 def _rows(plan: Plan, shard_size: int, lane: Lane) -> Iterator[pa.RecordBatch]:
@@ -208,17 +206,10 @@ def _joined(tables: Sequence[pa.Table]) -> pa.Table:
 def _parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     with _as_parquet():
-        table = pa.table(list(map(_portable, table.columns)), table.column_names)
+        table = portable(table)
         group = len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1
         pq.write_table(table, sink, group, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()
-
-
-def _portable(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With Parquet's own type for JSON, which other programs know."""
-    if not is_json(column.type):
-        return column
-    return pa.chunked_array([pa.json_().wrap_array(each.storage) for each in column.chunks])
 
 
 def _as_lines(slices: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -64,6 +64,21 @@ class Team:
             exchange.post(f"{name}/{rank}", [work()])
         return self._wait(lambda: exchange.read(f"{name}/{rank}"))[0]
 
+    def report(self, steps: int, *, final: bool) -> None:
+        """Say that this rank has at least this many steps to take, or exactly this many."""
+        if self._exchange:
+            self._exchange.report(steps, final=final)
+
+    def any_rank_has(self, step: int) -> bool:
+        while exchange := self._exchange:
+            latest = exchange.read("latest")
+            try:
+                return exchange.any_rank_has(step)
+            except TimeoutError:
+                if exchange.read("latest") == latest:
+                    raise
+        return False
+
     def summed(self, own: S, finish: Callable[[S], T]) -> T:
         """Add up what the ranks have, in their order, and give all of them `finish` of the sum.
 

@@ -12,13 +12,22 @@ import fsspec
 
 from ..._base.errors import escaped, listed
 from ..._base.redaction import discreetly, shown
+from ..._base.writing import PARTIAL
 from . import store_for
 from .base import UNFINISHED
 from .remote import OWN_OPTIONS
 
+SUCCESS = "_SUCCESS"  # the file that marks a finished folder, as Spark's does
+
+
+def public_names(count: int) -> list[str]:
+    """With no extension. They sort in order, and any one tells a reader how many there are."""
+    width = max(len(str(count)), 5)
+    return [f"part-{number:0{width}}-of-{count:0{width}}" for number in range(count)]
+
 
 class Output:
-    """Any rank may `put`. One calls `begin` before that, and `finish` after."""
+    """Any rank may `put`. For a folder written in one go, one calls `begin` and `finish`."""
 
     def __init__(self, folder: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
         store = store_for(folder, options)
@@ -36,18 +45,11 @@ class Output:
 
     def begin(self) -> str:
         """Clear away what an earlier writer left hidden. Return how to start this one's names."""
-        if self._has_folders:
-            self._call("makedirs", self._path, exist_ok=True)
+        self.create()
         for name in self._hidden_shards():
-            self._call("rm_file", self._at(name))
-        self.put(UNFINISHED, b"The writer of this folder has not finished.\n")
-        return f"{UNFINISHED}-{uuid.uuid4().hex[:12]}"
-
-    def put(self, name: str, data: bytes) -> None:
-        self._call("pipe_file", self._at(name), data)
-
-    def get(self, name: str) -> bytes:
-        return self._call("cat_file", self._at(name))
+            self.remove(name)
+        self.mark_unfinished()
+        return _hidden_name()
 
     def finish(
         self, names: Sequence[str], extensions: Sequence[str], note: Callable[[], None]
@@ -63,32 +65,60 @@ class Output:
                 f"{self} lacks {len(lost)} of the {len(names)} shards that were written. Use a"
                 " folder that all ranks share, and that no other program is writing."
             )
-        width = max(len(str(len(names))), 5)
-        for number, name in enumerate(names):
-            public = f"part-{number:0{width}}-of-{len(names):0{width}}"
+        for name, public in zip(names, public_names(len(names)), strict=True):
             for extension in extensions:
-                self._move(f"{name}.{extension}", f"{public}.{extension}")
+                self.move(f"{name}.{extension}", f"{public}.{extension}")
             note()
-        self.put("_SUCCESS", b"")
-        self._call("rm_file", self._at(UNFINISHED))
+        self.put(SUCCESS, b"")
+        self.remove(UNFINISHED)
 
-    def _move(self, old: str, new: str) -> None:
+    def create(self) -> None:
         if self._has_folders:
-            self._call("mv", self._at(old), self._at(new))
-        else:  # their `mv` would take brackets in a name for a pattern
-            self._call("cp_file", self._at(old), self._at(new))
-            self._call("rm_file", self._at(old))
+            self._call("makedirs", self._path, exist_ok=True)
 
-    def _hidden_shards(self) -> list[str]:
-        """Raise if the folder holds anything else that could be data."""
+    def mark_unfinished(self) -> None:
+        self.put(UNFINISHED, b"The writer of this folder has not finished.\n")
+
+    def put(self, name: str, data: bytes) -> None:
+        self._call("pipe_file", self._at(name), data)
+
+    def put_whole(self, name: str, data: bytes) -> None:
+        """Nothing has that name until all is written, as with any object of an object store."""
+        first = _hidden_name() + PARTIAL if self._has_folders else name
+        self.put(first, data)
+        if first != name:
+            self.move(first, name)
+
+    def get(self, name: str) -> bytes:
+        return self._call("cat_file", self._at(name))
+
+    def move(self, name: str, new: str) -> None:
+        if self._has_folders:
+            self._call("mv", self._at(name), self._at(new))
+        else:  # their `mv` would take brackets in a name for a pattern
+            self._call("cp_file", self._at(name), self._at(new))
+            self._call("rm_file", self._at(name))
+
+    def remove(self, name: str) -> None:
+        """If it is there."""
+        with suppress(FileNotFoundError):
+            self._call("rm_file", self._at(name))
+
+    def names(self) -> list[str]:
+        """Of all that it holds at this moment."""
         self._filesystem.invalidate_cache()
         entries = []
         with suppress(FileNotFoundError):
             entries = self._call("ls", self._path, detail=True)
+        self._filesystem.invalidate_cache()  # or it would deny a file that comes later
         # An object store may list an empty object that stands for the folder itself.
         own = self._path.strip("/")
         paths = [e["name"] for e in entries if e["size"] or e["name"].strip("/") != own]
-        names = sorted(posixpath.basename(path.rstrip("/")) for path in paths)
+        return sorted(posixpath.basename(path.rstrip("/")) for path in paths)
+
+    def _hidden_shards(self) -> list[str]:
+        """Raise if the folder holds anything else that could be data."""
+        names = self.names()
         if others := [name for name in names if not name.startswith((".", UNFINISHED))]:
             raise FileExistsError(
                 f"{self} already holds {listed(others, 3)}. Write to a new or empty folder."
@@ -101,3 +131,7 @@ class Output:
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
         action = partial(getattr(self._filesystem, method), *args, **options)
         return discreetly(action, self._url, self._options)
+
+
+def _hidden_name() -> str:
+    return f"{UNFINISHED}-{uuid.uuid4().hex[:12]}"

@@ -142,6 +142,17 @@ def test_break_interrupts_a_stalled_request(failing):
     assert not our_threads()
 
 
+@pytest.mark.thorough
+def test_predictions_go_on_in_a_bucket(options):
+    s3fs.S3FileSystem(**options).call_s3("create_bucket", Bucket="predicted")
+    pipe, url = st.from_iterable(ROWS, window_size=20).batch(8), "s3://predicted/out"
+    assert pipe.predict(dict, url, rank=1, world_size=2, storage_options=options) is None
+    with pytest.raises(st.DataError, match="writer has not finished"):
+        list(st.read_parquet(url, storage_options=options))
+    assert pipe.predict(dict, url, storage_options=options) == len(ROWS)
+    assert list(st.read_parquet(url, storage_options=options)) == ROWS
+
+
 def test_rows_are_written_to_a_bucket(options):
     s3fs.S3FileSystem(**options).call_s3("create_bucket", Bucket="written")
     rows, url = st.from_iterable(ROWS), "s3://written/out"
