@@ -102,18 +102,15 @@ def format_of(stores: Sequence[Store], options: Options) -> str:
     return "text"
 
 
-def has_token_files(stores: Sequence[Store]) -> bool:
-    return bool(_token_files(stores[0].list()))
-
-
 def _token_files(files: Sequence[File]) -> list[File]:
-    """Those named so, unless the largest is text. Nearly any few thousand ids have a zero byte."""
+    """Those named so, unless the largest is text or has another format."""
     named = [each for each in files if each.name.endswith((*finding.SUFFIXES, *finding.INDEXES))]
     largest = max(named, key=lambda each: each.size, default=None)
     if largest is None or _binary_format(largest):
         return []
     start = largest.read(0, FIRST_READ)
-    return named if b"\0" in start or "\ufffd" in start[:256].decode(errors="replace")[:-1] else []
+    is_text = b"\0" not in start and "\ufffd" not in start[:256].decode(errors="replace")[:-1]
+    return [] if is_text else named
 
 
 def _pretraining_format(stores: Sequence[Store], first: File) -> str | None:

@@ -45,10 +45,11 @@ def test_nothing_is_added_and_documents_are_kept_apart(write, tmp_path):
 
 
 def test_files_with_no_documents_give_whole_rows(tmp_path):
-    pipe = st.language_model_pipeline(files.llmc(tmp_path, DOCUMENTS), length=50, shuffle=False)
-    batch = next(iter(pipe))
-    assert batch["input_ids"].flatten().tolist() == IDS[:400]
-    assert batch["position_ids"].tolist() == [list(range(50))] * 8
+    pipe = st.language_model_pipeline(files.llmc(tmp_path, DOCUMENTS), length=50)
+    rows = [row for batch in pipe for row in batch["input_ids"].tolist()]
+    assert len(IDS) % 50
+    padded = IDS + [0] * (-len(IDS) % 50)
+    assert sorted(rows) == sorted(padded[at : at + 50] for at in range(0, len(IDS), 50))
 
 
 def test_megatron_s_prefix_names_its_files(tmp_path):
@@ -71,7 +72,7 @@ def test_a_mix_of_formats_and_types_gives_every_id_once(tmp_path):
 def test_ids_in_a_table(name, tmp_path):
     pq.write_table(pa.table({"id": range(40), name: DOCUMENTS}), tmp_path / "a.parquet")
     options = {"text": name} if name == "mine" else {}
-    assert one_row(tmp_path, **options)["input_ids"] == IDS
+    assert one_row(tmp_path / "a.parquet", **options)["input_ids"] == IDS
 
 
 def test_the_rows_own_labels_are_kept():

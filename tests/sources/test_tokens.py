@@ -75,6 +75,11 @@ def test_a_matrix_has_rows_which_eos_divides(tmp_path):
     assert ids_in(st.read_tokens(tmp_path, eos=9)) == [[1, 9], [2], [3, 4, 9], [1 << 40, 6, 7]]
 
 
+def test_a_stated_type_is_not_doubted(tmp_path):
+    rows = [[(1 << 32) - 1, 0] * 50]
+    assert ids_in(written(files.datatrove, tmp_path, rows, "<u4")) == rows
+
+
 def test_dolma_with_eos_is_entered_anywhere(tmp_path):
     pipe = st.read_tokens(files.dolma(tmp_path, DOCUMENTS), "uint16", EOS)
     assert ids_in(pipe) == DOCUMENTS

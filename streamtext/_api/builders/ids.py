@@ -12,7 +12,7 @@ from ..._base.names import spelling_of
 from ..._runtime.passes import counting
 from ..._sources.files import stores_for
 from ..._sources.formats.tokens.source import TokenSource
-from ..._sources.sniffing import format_of, has_token_files
+from ..._sources.sniffing import format_of
 from ..pipe import DataPipe
 from ..readers.choosing import read_any
 from . import head
@@ -32,14 +32,19 @@ def ids_of(source: Any, text: str, eos: Any, length: int, options: dict[str, Any
     return pipe if column == "input_ids" else pipe.rename({column: "input_ids"})
 
 
+def is_cut_to(pipe: DataPipe, length: int) -> bool:
+    """Whether its rows were read at this length, and so need no packing but for a file's last."""
+    sources = [branch.source for branch in pipe._recipe.branches]
+    return all(isinstance(each, TokenSource) and each.length == length for each in sources)
+
+
 def _read(paths: Any, eos: int | None, length: int, options: dict[str, Any]) -> DataPipe:
     stores = stores_for(paths, options.get("storage_options"))
-    format = options.get("format")
+    format = "tokens"
     with suppress(FileNotFoundError):  # Megatron's files are named by what both start with
-        if not format and not has_token_files(stores):
-            format = format_of(stores, options)
-    options = options | {"format": format or "tokens"}
-    if options["format"] != "tokens":
+        format = options.get("format") or format_of(stores, options)
+    options = options | {"format": format}
+    if format != "tokens":
         return read_any(stores, **options)
     pipe = read_any(stores, eos=eos, **options)
     files = pipe._recipe.branches[0].source

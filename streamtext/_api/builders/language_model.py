@@ -11,7 +11,7 @@ from ..._stages.windows.shuffle import Spill
 from ..models.choosing import Attention
 from ..pipe import DataPipe
 from . import head
-from .ids import ids_of
+from .ids import ids_of, is_cut_to
 from .tail import Device, Tail, builder
 
 BATCH_SIZE = 8
@@ -79,6 +79,8 @@ def language_model_pipeline(
     if tokenizer is None:
         pipe = ids_of(source, text, eos, length, read_options)
         end = int(eos or 0)
+        if mode == "concat" and is_cut_to(pipe, length):
+            mode = "best_fit"  # or one short row would have all those after it split in two
     else:
         pipe, end = _tokenized(source, tokenizer, text, eos, parse_special_tokens, read_options)
     pipe = pipe if cache is None else pipe.cache(cache)

@@ -14,8 +14,8 @@ _LARGEST_UPPER_HALF = 15  # of an id of twice the size, in a vocabulary of up to
 _CHECK = "Check dtype=, and that the file was copied whole."
 
 
-def bare_ids(file: File, dtype: DType | None) -> Numbers:
-    """Raise if the file's size or its first ids speak against `dtype`."""
+def bare_ids(file: File, dtype: DType | None, *, is_stated: bool = False) -> Numbers:
+    """Raise if the file's size speaks against `dtype`, or unless a file states it, its ids do."""
     if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
         raise unreadable(file, "token ids", "")
     if dtype is None:
@@ -26,7 +26,7 @@ def bare_ids(file: File, dtype: DType | None) -> Numbers:
         cause = f"has {file.size:,} bytes, which is no whole number of {dtype.name} ids."
         raise DataError._about(file.name, cause, _CHECK)
     ids = Numbers(file, dtype, 0, file.size // dtype.itemsize)
-    if sign := _sign_of_another_type(ids.read(0, _SAMPLE)):
+    if not is_stated and (sign := _sign_of_another_type(ids.read(0, _SAMPLE))):
         cause = f"does not seem to hold {dtype.name} ids: {sign}."
         raise DataError._about(file.name, cause, _CHECK)
     return ids

@@ -19,7 +19,8 @@ def open_datatrove(
     file: File, index: File | None, metadata: File | None, dtype: DType | None
 ) -> TokenFile:
     stated = metadata and _SIZE_OF_AN_ID.match(metadata.read(0, 8192))
-    ids = bare_ids(file, np.dtype(f"<u{int(stated[1])}") if stated else dtype)
+    dtype = np.dtype(f"<u{int(stated[1])}") if stated else dtype
+    ids = bare_ids(file, dtype, is_stated=bool(stated))
     if index is None:
         return TokenFile("datatrove", ids)
     ends = Numbers(index, np.dtype("<u8"), 0, index.size // 8)
