@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ _LOCAL_RANKS = (
     "LOCAL_SIZE",
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "MPI_LOCALNRANKS",
-    "SLURM_NTASKS_PER_NODE",
+    "SLURM_STEP_TASKS_PER_NODE",  # as in "8(x4)"
 )
 
 _OWN_GROUPS = Path("/proc/self/cgroup")
@@ -45,8 +46,8 @@ def _cores_of_job() -> int:
 
 def _local_ranks() -> int:
     for name in _LOCAL_RANKS:
-        if (ranks := os.environ.get(name, "")).isdecimal():
-            return max(int(ranks), 1)
+        if ranks := re.match(r"[1-9]\d*", os.environ.get(name, "")):
+            return int(ranks[0])
     # Lightning and `torch.multiprocessing.spawn` do not say, but start a rank for each GPU.
     world = Ranks.of().world
     return world if world == 1 else min(world, torch.cuda.device_count() or world)
