@@ -7,14 +7,17 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Generator, Hashable, Iterator
-from concurrent.futures import CancelledError
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import repeat
 from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _PATIENCE = 1.0  # seconds
 
@@ -46,6 +49,7 @@ class Background(Iterator[T]):
         capacity: int,
         weigh: Callable[[T], int] = lambda _: 1,
         timeout: float | None = None,
+        name: str = "prefetch",
     ) -> None:
         self._capacity, self._weigh, self._timeout = capacity, weigh, timeout
         self._made = self._taken = self._due = 0
@@ -54,7 +58,7 @@ class Background(Iterator[T]):
         self._cancelled = False
         self._room, self._wake_at = threading.Event(), math.inf
         self._thread = threading.Thread(
-            target=self._produce, args=(items,), name="streamtext-prefetch", daemon=True
+            target=self._produce, args=(items,), name=f"streamtext-{name}", daemon=True
         )
         if capacity:
             self._thread.start()
@@ -140,6 +144,24 @@ class Background(Iterator[T]):
                 left.append(self._waiting.get_nowait())
         self._waiting.put(None)
         return [entry[0] for entry in left if entry]
+
+
+def side_by_side(
+    function: Callable[[U], T], items: Iterable[U], most: int
+) -> Generator[T, None, None]:
+    """As `map`, on threads. Item n is not even asked for until item n - `most` is done."""
+    if most == 1:
+        yield from map(function, items)
+        return
+    running: deque[Future[T]] = deque()
+    with Cleanup() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(most, "streamtext-helper"))
+        for future in map(pool.submit, repeat(function), items):
+            running.append(future)
+            if len(running) == most:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 class Cleanup(ExitStack):

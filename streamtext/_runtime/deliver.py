@@ -14,7 +14,7 @@ import torch
 
 from .._base.threads import Background
 from .._stages.batches.batch import map_tensors
-from .._stages.batches.collate import Item, one_by_one
+from .._stages.batches.collate import CELL, Item, one_by_one
 from .._stages.recipe import Recipe
 from .batch_stages import BatchStages
 from .devices import Link, can_pin, link_to
@@ -25,7 +25,6 @@ _PARCELS_AHEAD = 2
 # Enough items wait to cover a change of window: up to this many cells, or 256 steps.
 CELLS_AHEAD = 1 << 22
 _LEAST_CELLS = CELLS_AHEAD // 256
-_CELL = 8  # bytes. Text, which has no cells, is weighed by its size
 
 
 def uses_accelerator(recipe: Recipe) -> bool:
@@ -58,7 +57,7 @@ class Delivery:
     groups_rows = False  # an item is to hold many rows, which are a step each
 
     def weight(self, item: Item) -> int:
-        return max(item.cells, item.size // _CELL, _LEAST_CELLS)
+        return max(item.cells, item.size // CELL, _LEAST_CELLS)
 
     def one(self, item: Item) -> Item:
         """Move a batch that the training thread has made."""
@@ -75,7 +74,7 @@ class InGroups(Delivery):
     groups_rows = True
 
     def weight(self, item: Item) -> int:
-        return max(item.rows * _LEAST_CELLS, item.size // _CELL)
+        return max(item.rows * _LEAST_CELLS, item.size // CELL)
 
     def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
         return chain.from_iterable(map(one_by_one, items))

@@ -2,9 +2,10 @@
 
 import copy
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, count
+from typing import TypeVar
 
 from .._base.errors import DataWarning, StageError
 from .._base.threads import Background, Cleanup, trimmed_afterwards
@@ -12,13 +13,16 @@ from .._stages.batches.batch import Batch
 from .._stages.batches.collate import Item
 from .._stages.step import Counts, new_counts
 from .batch_stages import BatchStages
+from .collators import Collators, may_collate_ahead
 from .deliver import CELLS_AHEAD, Delivery, delivery_for
 from .plan import Plan
 from .ranks.exchange import Exchange, Ranks
 from .ranks.schedule import LoggedWindow, Schedule, WindowLog
 from .state import Extent, LanePosition, Position
-from .window import Lane, open_lanes
+from .window import Lane, WindowBatches, open_lanes
 from .work import Workers
+
+T = TypeVar("T")
 
 _FORGET_EVERY = 4096  # steps
 _MOST_DROPPED = 0.05  # by drop_last without a warning, for each row kept
@@ -111,16 +115,24 @@ class Epoch:
         threads = stack.enter_context(ExitStack())
         cursors = {lane: self._start.lanes[lane].cursors for lane in self._schedule.lanes}
         lanes = open_lanes(stack, self._plan, cursors, workers, self._counts)
-        made = self._produce(lanes, delivery.groups_rows)
+        dropped = self._counts["rows_unbatched"]
+        if workers.cores > 1 and len(lanes) == 1 and may_collate_ahead(self._plan.recipe):
+            [(number, lane)] = lanes.items()
+            makers = self._from_windows(lane, WindowBatches.makers)
+            by_lane = {number: Collators(workers.cores, threads).items(makers)}
+        else:
+            take = WindowBatches.row_groups if delivery.groups_rows else WindowBatches.items
+            by_lane = {number: self._from_windows(lane, take) for number, lane in lanes.items()}
+        made = self._produce(by_lane, dropped)
         items = Background(made, CELLS_AHEAD, delivery.weight, self._timeout)
         threads.callback(items.close)
         return delivery.all(items, threads)
 
-    def _produce(self, lanes: dict[int, Lane], grouped: bool) -> Generator[Item, None, None]:
-        """All that the batching thread does."""
-        items = {number: self._lane_items(lane, grouped) for number, lane in lanes.items()}
+    def _produce(
+        self, items: dict[int, Iterator[Item]], dropped: float
+    ) -> Generator[Item, None, None]:
+        """All that the batching thread does. Earlier epochs `dropped` so many rows."""
         given = [lane.given for lane in self._start.lanes]
-        dropped = self._counts["rows_unbatched"]
         for lane, number, item in self._schedule.draw(items, given):
             item = self._stages.early(item, lane, number)
             if self._spare is None and self._uneven == "fill" and self._keeps_first:
@@ -143,7 +155,10 @@ class Epoch:
                 stacklevel=1,
             )
 
-    def _lane_items(self, lane: Lane, grouped: bool) -> Iterator[Item]:
+    def _from_windows(
+        self, lane: Lane, take: Callable[[WindowBatches, int], Iterator[T]]
+    ) -> Iterator[T]:
+        """What `take` makes of each window, given the number of its first step that is wanted."""
         start = self._start.lanes[lane.number]
         given = start.given - start.offset
         first = start.offset
@@ -171,7 +186,7 @@ class Epoch:
             if self._exchange:
                 self._exchange.check(self.steps)
                 self._exchange.report(self._schedule.steps(self._known), final=False)
-            yield from window.row_groups(first) if grouped else window.items(first)
+            yield from take(window, first)
             given += window.size
             first = 0
             del window  # before the next one is gathered

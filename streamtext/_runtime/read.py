@@ -83,7 +83,8 @@ class Feed:
         self._crowded = 0  # the weight of the latest block that is ready, if its rows are tiny
         self._least_cycle = 0  # the one field that the batching thread writes
         least = plan.sizes[branch].window // _MOST_BLOCKS_AHEAD + 1
-        self.pending = Background(self._cycles(start), 0, lambda each: max(each.weight, least))
+        cycles = self._cycles(start)
+        self.pending = Background(cycles, 0, lambda each: max(each.weight, least), name="feeding")
 
     def _cycles(self, cursor: Cursor) -> Generator[_Pending, None, None]:
         self._pool.stop.heed()

@@ -4,9 +4,10 @@ Which chunks make up a window depends on the readers' cursors alone, so a resume
 """
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count, islice
 from typing import Any
 
@@ -17,7 +18,17 @@ from .._base.errors import StageError, listed
 from .._base.stopping import Stop
 from .._sources.json_columns import joined
 from .._sources.origins import Origins
-from .._stages.batches.collate import Item, StoredRows, items_of, row_groups
+from .._stages.batches.collate import (
+    Collation,
+    Group,
+    Item,
+    MakeGroup,
+    StoredRows,
+    items_in,
+    row_groups,
+    uncollated,
+)
+from .._stages.recipe import Recipe
 from .._stages.step import Context, Counts, Step, respelt
 from .._stages.windows.balance import Steps
 from .._stages.windows.blend import Blend
@@ -201,17 +212,22 @@ class WindowBatches:
         return Blend(sources, weights.astype(np.int64), mix.column is not None)
 
     def row_groups(self, first: int) -> Iterator[Item]:
-        groups = row_groups(self.window, first) if first < self.size else iter(())
-        if not (each := self._tallies(first)):
+        if first >= self.size:
+            return iter(())
+        groups = row_groups(self.window, first)
+        if not self._tallied:
             return groups
+        each = tallies(self.window, self._tallied, first)
         return (group._replace(sources=list(islice(each, group.rows))) for group in groups)
 
-    def _tallies(self, first: int) -> Iterator[Tally] | None:
-        if first < self.size and self._tallied:
-            return tallies(self.window, self._tallied, first)
-        return None
-
     def items(self, first: int) -> Iterator[Item]:
+        if first >= self.size or makes_tensors(self._recipe):
+            return items_in(self.makers(first))
+        each = self._tallied and tallies(self.window, self._tallied, first)
+        return _described(uncollated(self.window, first), self.window, first, each)
+
+    def makers(self, first: int) -> Iterator[MakeGroup]:
+        """A function for each group of batches, in a pipe that `makes_tensors`."""
         if first >= self.size:
             return iter(())
         window = self.window
@@ -223,11 +239,29 @@ class WindowBatches:
                 raise step.failure(error, "a batch") from None
             timed = Context(self._counts, (), step.label).timing()
             layouts[name] = replace(step, run=timed(step.run))
-        items = items_of(window, layouts if self._recipe.collated else None, first)
-        items = tracing.traced(items, window, first) if window.origins else items
-        if not (each := self._tallies(first)):
-            return items
-        return (item._replace(sources=own) for item, own in zip(items, each, strict=True))
+        collation = Collation(window, layouts)
+        return (partial(self._group, collation, part) for part in collation.parts(first))
+
+    def _group(self, collation: Collation, part: Window) -> Group:
+        group = collation.group(part)
+        # A list, so that a group that waits does not hold its window.
+        each = self._tallied and list(tallies(part, self._tallied, 0))
+        return group._replace(items=_described(group.items, part, 0, each))
+
+
+def makes_tensors(recipe: Recipe) -> bool:
+    return recipe.batching is not None and recipe.collated
+
+
+def _described(
+    items: Iterator[Item], window: Window, first: int, sources: Iterable[Tally] | None
+) -> Iterator[Item]:
+    """With their origins if the pipe is traced, and their `sources` in a mix."""
+    if window.origins:
+        items = tracing.traced(items, window, first)
+    if sources is None:
+        return items
+    return (item._replace(sources=own) for item, own in zip(items, sources, strict=True))
 
 
 def _applied(step: Step[Any], window: Window, context: Context, where: str) -> Window:

@@ -81,7 +81,8 @@ class Context:
     def timing(self) -> Iterator[None]:
         began = perf_counter()
         yield
-        self.counts[SECONDS + self.label] += perf_counter() - began
+        seconds = perf_counter() - began  # a call within the sum would let another thread in
+        self.counts[SECONDS + self.label] += seconds
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng(key(seed, *self.place))

@@ -158,7 +158,7 @@ def test_memory_is_given_back_once_an_epochs_own_threads_have_ended(rows, stop, 
     before = running()[0]
     list(itertools.islice(st.DataLoader(rows.batch(2)), stop))
     [threads] = seen
-    assert "streamtext-prefetch" not in {thread.name for thread in threads - before}
+    assert all(thread.name.startswith("streamtext-worker") for thread in threads - before)
 
 
 def fail_late(row):

@@ -1,6 +1,7 @@
 """From a window to its steps. Many batches are made at once, as slices of one buffer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ _GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
 # this many times the first.
 _GROUP_CELLS, _GROWTH = 1 << 20, 3
 
+CELL = 8  # bytes. Text, which has no cells, is weighed by its size
+
 
 class Item(NamedTuple):
     """One step's batch or row, with its measures."""
@@ -36,40 +39,71 @@ class Item(NamedTuple):
     origins: list[list[Origin]] | None = None  # of each row, if the pipe is traced
 
 
-def items_of(
-    window: Window, layouts: Mapping[str, Step[Layout]] | None, first: int
-) -> Iterator[Item]:
-    """Its batches or else its rows, from number `first` on. With no layouts a batch is a list."""
-    rows, batches = window.rows, window.batches
+class Group(NamedTuple):
+    """Batches whose tensors have been made."""
+
+    items: Iterator[Item]
+    cells: int  # with text counted by its size
+
+
+MakeGroup = Callable[[], Group]
+
+
+def items_in(makers: Iterable[MakeGroup]) -> Iterator[Item]:
+    for make in makers:
+        # The name holds each group until the next is made. A quick loop's tensors are then freed
+        # here, and not on its own thread, which would give up the GIL twice for each.
+        group = make()
+        yield from group.items
+
+
+class Collation:
+    """Divides a window's batches into groups, which any threads may make."""
+
+    def __init__(self, window: Window, layouts: Mapping[str, Step[Layout]]) -> None:
+        assert window.batches
+        self._window = window
+        self._batches = window.batches
+        self._layouts = layouts
+        self._row_size = _row_size(window)
+        groups = max(round(_size(window) / _GROUP_BYTES), 1)
+        self._count = min(-(-window.batches.size // groups), _GROUP_BATCHES)  # in the next group
+        self._most = self._count * _GROWTH
+
+    def parts(self, first: int) -> Iterator[Window]:
+        """The window with each group's batches alone, from batch number `first` on."""
+        while first < self._batches.size:
+            part = self._batches.part(first, first + self._count)
+            first += part.size
+            yield replace(self._window, batches=part)
+
+    def group(self, part: Window) -> Group:
+        batches = part.batches
+        assert batches
+        collated = part.rows.collate(batches, self._layouts)
+        cells = max(int(np.sum(collated.cells)), 1)
+        self._count = min(max(_GROUP_CELLS * batches.size // cells, 1), self._most)
+        text = len(batches.order) * self._row_size // CELL
+        return Group(_batches(collated, batches, self._row_size), max(cells, text))
+
+
+def uncollated(window: Window, first: int) -> Iterator[Item]:
+    """Its batches as lists of rows, or else its rows, from number `first` on."""
+    rows = window.rows
+    batches = window.batches
     if batches is None:
         for group in row_groups(window, first):
             yield from one_by_one(group)
-    elif layouts is None:
-        row_size = _row_size(window)
-        for start, stop in pairwise(batches.bounds[first:].tolist()):
-            own, size = list(rows.dicts(batches.order[start:stop])), stop - start
-            if batches.real is not None:
-                real = batches.real[start:stop].tolist()
-                own = [{**row, ROW_MASK: flag} for row, flag in zip(own, real, strict=True)]
-                size = sum(real)
-            yield Item(own, size, 0, 0, len(own) * row_size)
-    elif batches.size:
-        yield from _in_groups(window, batches, layouts, first)
-
-
-def _in_groups(
-    window: Window, batches: Grouping, layouts: Mapping[str, Step[Layout]], first: int
-) -> Iterator[Item]:
-    count = min(-(-batches.size // max(round(_size(window) / _GROUP_BYTES), 1)), _GROUP_BATCHES)
-    most = count * _GROWTH
+        return
     row_size = _row_size(window)
-    while first < batches.size:
-        part, first = batches.part(first, first + count), first + count
-        # The name holds each group until the next is made. A quick loop's tensors are then freed
-        # here, and not on its own thread, which would give up the GIL twice for each.
-        collated = window.rows.collate(part, layouts)
-        yield from _batches(collated, part, row_size)
-        count = min(max(_GROUP_CELLS * count // max(int(np.sum(collated.cells)), 1), 1), most)
+    for start, stop in pairwise(batches.bounds[first:].tolist()):
+        own = list(rows.dicts(batches.order[start:stop]))
+        size = stop - start
+        if batches.real is not None:
+            real = batches.real[start:stop].tolist()
+            own = [{**row, ROW_MASK: flag} for row, flag in zip(own, real, strict=True)]
+            size = sum(real)
+        yield Item(own, size, 0, 0, len(own) * row_size)
 
 
 def row_groups(window: Window, first: int) -> Iterator[Item]:
