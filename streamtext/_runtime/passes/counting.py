@@ -4,14 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import cycle
+from operator import iadd
 from typing import Any
 
 import pyarrow as pa
 
+from ..._base.threads import side_by_side
 from ..._stages.recipe import Recipe
 from ..._stages.rows.words import add_count, add_count_values
 from ..._text.words.counting import Ranking, TokenCounts
+from ..cores import own_cores
 from ..plan import Part, Plan, default_sizes
 from ..ranks.exchange import Ranks
 from ..ranks.team import Team
@@ -21,6 +25,9 @@ from ..work import Workers
 from .one_lane import from_one_lane
 
 _ALONE = "For one rank to count alone, leave out distributed=True and sharded=True"
+
+# Adding up the blocks' counts is about a fifth of the work, so one thread keeps up with these.
+_CORES_PER_TABLE = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ def vocabulary(recipe: Recipe, names: tuple[str, ...], ranking: Ranking, how: Co
     """The tokens of these columns, in order. Only these are sent to every rank, not the counts."""
     counting = add_count(recipe, names, ranking.natural)
     with _share(counting, "vocabulary", how, ranking._asdict()) as (chunks, team):
-        return team.summed(TokenCounts.of(chunks), lambda counts: counts.ranked(*ranking))
+        return team.summed(_added_up(chunks), lambda counts: counts.ranked(*ranking))
 
 
 def labels_or_words(
@@ -56,7 +63,15 @@ def labels_or_words(
 
     counting = add_count(recipe, names, True)
     with _share(counting, "vocabulary", how, ranking._asdict()) as (chunks, team):
-        return team.summed(TokenCounts.of(chunks), finished)
+        return team.summed(_added_up(chunks), finished)
+
+
+def _added_up(chunks: Iterator[pa.RecordBatch]) -> TokenCounts:
+    """Several tables take turns, so the tokens are in no particular order."""
+    tables = [TokenCounts() for _ in range(max(own_cores() // _CORES_PER_TABLE, 1))]
+    turns = zip(cycle(tables), chunks)
+    list(side_by_side(lambda turn: TokenCounts.merge(*turn), turns, len(tables)))
+    return reduce(iadd, tables)
 
 
 def count_labels(recipe: Recipe, column: str) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,11 +15,13 @@ import pyarrow.parquet as pq
 from ..._base.arrays import Array, from_rows, to_arrow
 from ..._base.errors import StageError, at_least, listed, quoted
 from ..._base.json_values import JSON, is_json, parts_of
+from ..._base.threads import side_by_side
 from ..._sources.json_columns import joined, portable, rewrapped
 from ..._sources.storage.output import Output
 from ..._stages.batches.collate import StoredRows
 from ..._stages.recipe import Recipe
 from ..._stages.windows.window import Grouping, Rows
+from ..cores import own_cores
 from ..plan import Part, Plan, default_sizes
 from ..ranks.exchange import Ranks
 from ..ranks.team import Team
@@ -30,6 +32,7 @@ from ..work import Workers
 from .one_lane import from_one_lane
 
 _SLICES_PER_SHARD = 64
+_MOST_HELD = 1 << 30  # bytes, in the shards that are being gathered or encoded
 _ROW_GROUP_SIZE = 4 << 20  # readers shuffle row groups, and divide them among ranks
 _NOT_IN_JSON = (
     pa.types.is_binary,
@@ -78,15 +81,14 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         rows = 0
         workers = partial(Workers, recipe, writing.processes, epoch=epoch)
         take = partial(_rows, plan, writing.shard_size)
-        with closing(from_one_lane(plan, take, workers, "writing", writing.progress)) as slices:
-            for shard in _shards(writing.format.prepare(slices), writing.shard_size):
+        slices = from_one_lane(plan, take, workers, "writing", writing.progress)
+        with closing(slices), closing(_encoded_shards(slices, writing)) as shards:
+            for shard in shards:
                 name = f"{prefix}-{rank}-{len(schemas)}"
-                table = _joined([pa.table(each) for each in shard])
-                for extension, encode in writing.format.files.items():
-                    output.put(f"{name}.{extension}", encode(table))
-                schemas[name] = table.schema
-                rows += len(table)
-                del table  # before the next shard is gathered
+                for extension in writing.format.files:
+                    output.put(f"{name}.{extension}", shard.files.pop(extension))
+                schemas[name] = shard.schema
+                rows += shard.rows
                 team.note()
         _share_one_schema(schemas, output, team, world)
         names = list(schemas)
@@ -94,6 +96,27 @@ def write(recipe: Recipe, epoch: int, output: Output, writing: Writing) -> int:
         every = [name for theirs, _ in shares for name in theirs]
         team.from_rank(0, "end", lambda: output.finish(every, [*writing.format.files], team.note))
     return sum(theirs for _, theirs in shares)
+
+
+class _Shard(NamedTuple):
+    files: dict[str, bytes]  # by extension
+    schema: pa.Schema
+    rows: int
+
+
+def _encoded_shards(
+    slices: Iterable[pa.RecordBatch], writing: Writing
+) -> Generator[_Shard, None, None]:
+    """Encoding is most of a conversion's work, so each core has a shard, while memory allows."""
+
+    def encoded(parts: list[pa.RecordBatch]) -> _Shard:
+        table = _joined([pa.table(each) for each in parts])
+        files = {extension: encode(table) for extension, encode in writing.format.files.items()}
+        return _Shard(files, table.schema, len(table))
+
+    shards = _shards(writing.format.prepare(slices), writing.shard_size)
+    most = min(own_cores(), max(_MOST_HELD // writing.shard_size, 1))
+    return side_by_side(encoded, shards, most)
 
 
 def _share_one_schema(
