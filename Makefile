@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export STREAMTEXT_TEST_DATA ?= $(abspath $(wildcard ../shared))
 
 # `make bench CORPUS=reviews.csv` times your own file, and `BENCH="resume remote"` chooses others.
-BENCH ?= speed step subword model_inputs preprocessor chats deduplicate embedding scale ranks gpu
+BENCH ?= speed step subword cores model_inputs preprocessor chats deduplicate embedding scale ranks gpu
 
 REQUIREMENTS ?= requirements-dev.txt
 
