@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._api.builders.contrastive import contrastive_pipeline as contrastive_pipeline
     from ._api.builders.language_model import language_model_pipeline as language_model_pipeline
     from ._api.builders.masked_lm import masked_lm_pipeline as masked_lm_pipeline
+    from ._api.builders.prompts import prompt_pipeline as prompt_pipeline
     from ._api.builders.seq2seq import seq2seq_pipeline as seq2seq_pipeline
     from ._api.builders.tagging import tagging_pipeline as tagging_pipeline
     from ._api.builders.translation import translation_pipeline as translation_pipeline
@@ -55,6 +56,7 @@ _EXPORTS = {
     "_api.builders.contrastive": "contrastive_pipeline",
     "_api.builders.language_model": "language_model_pipeline",
     "_api.builders.masked_lm": "masked_lm_pipeline",
+    "_api.builders.prompts": "prompt_pipeline",
     "_api.builders.seq2seq": "seq2seq_pipeline",
     "_api.builders.tagging": "tagging_pipeline",
     "_api.builders.translation": "translation_pipeline",

@@ -13,7 +13,7 @@ from .._base.names import as_names
 from .._base.pickling import ByValue
 from .._recipe.compile import extended
 from .._runtime import devices, direct
-from .._runtime.passes import counting, grouping, token_shards, writers
+from .._runtime.passes import counting, token_shards, writers
 from .._runtime.ranks.exchange import Ranks
 from .._sources.storage.output import Output
 from .._stages.call import Call
@@ -26,6 +26,7 @@ from .labels import vocabulary_of
 from .loader import DataLoader
 from .methods.base import Names
 from .methods.batches import BatchMethods
+from .methods.duplicates import DuplicateMethods
 from .methods.predicting import PredictMethod
 from .methods.rows import RowMethods
 from .preprocessor import Preprocessor, repeated_among
@@ -39,7 +40,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class DataPipe(RowMethods, BatchMethods, PredictMethod):
+class DataPipe(RowMethods, DuplicateMethods, BatchMethods, PredictMethod):
     """A lazy recipe, made by a reader such as `read_csv` and extended by its methods.
 
     It yields rows as dicts, or a `Batch` once it has a batching stage.
@@ -91,16 +92,12 @@ class DataPipe(RowMethods, BatchMethods, PredictMethod):
         """This pipe's row and batch stages as a function, from strings or dicts to one batch.
 
         Reading, filters, splits, window stages and random stages are left out. So is any stage
-        whose columns an input lacks, such as those for labels.
+        whose columns an input lacks, such as those for labels. A pipe of chats gives what
+        `prompt_pipeline` does, with the template and its options from training, and cuts nothing.
 
         >>> st.from_iterable(["One"]).shuffle().tokenize("text").preprocessor()(["Hi, you"])
         {'text': [['hi', ',', 'you']]}
         """
-        if any(step.call.name == "tokenize_chat" for step in self._recipe.row_steps):
-            raise ValueError(
-                "preprocessor: a chat is served with a prompt for the answer, unlike in training."
-                " Use tokenizer.apply_chat_template(..., add_generation_prompt=True)."
-            )
         return Preprocessor(repeated_among(self._recipe.calls))
 
     def pipe(
@@ -185,50 +182,6 @@ class DataPipe(RowMethods, BatchMethods, PredictMethod):
         if not isinstance(codec, Encoder):
             raise ValueError(f"vocab: {quoted(column)} has not been through to_ids")
         return Vocab._of(codec)
-
-    # Dropping rows by what a whole corpus holds
-
-    def deduplicate(
-        self,
-        column: Names,
-        *,
-        memory_limit: int = 1 << 30,
-        spill: str | os.PathLike[str] | None = None,
-        num_workers: int = 0,
-        progress: bool = True,
-    ) -> "DataPipe":
-        """Read the whole corpus now, and keep the first row with each value of these columns.
-
-        Values must be equal, but a number equals its text. Null is a value too. DuckDB groups
-        their hashes within `memory_limit` bytes, and keeps the rest in the temporary folder, or in
-        `spill`. Each rank makes the pass for itself, and finds the same rows.
-
-        >>> list(st.from_iterable(["a", "b", "a"]).deduplicate("text"))
-        [{'text': 'a'}, {'text': 'b'}]
-        """
-        how = grouping.Resources(memory_limit, spill, num_workers, progress)
-        return self._with(grouping.deduplicating(self._recipe, as_names(column), how))
-
-    def exclude(
-        self,
-        other: "DataPipe",
-        column: Names,
-        *,
-        memory_limit: int = 1 << 30,
-        spill: str | os.PathLike[str] | None = None,
-        num_workers: int = 0,
-        progress: bool = True,
-    ) -> "DataPipe":
-        """Read all of `other` now, and keep the rows whose value it lacks. See `deduplicate`.
-
-        >>> list(st.from_iterable(["a", "b"]).exclude(st.from_iterable(["a"]), "text"))
-        [{'text': 'b'}]
-        """
-        if not isinstance(other, DataPipe):
-            kind = type(other).__name__
-            raise TypeError(f"exclude takes a pipe, got a {kind}. Use a reader, or from_iterable.")
-        how = grouping.Resources(memory_limit, spill, num_workers, progress)
-        return self._with(grouping.excluding(self._recipe, other._recipe, as_names(column), how))
 
     # Writing
 

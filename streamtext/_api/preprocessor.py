@@ -4,7 +4,6 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from .._base.names import name_of
@@ -14,10 +13,15 @@ from .._sources.iterable import IterableSource
 from .._stages.batches.batch import Batch
 from .._stages.call import Call, Phase, chains_of
 from .._stages.recipe import Recipe
+from .._stages.rows.prompts import as_prompting, prompt_call
 from .._stored import preprocessors
 from .._text.subword import engine_of, is_subword
 from .methods.batches import BatchMethods
 from .methods.rows import RowMethods
+
+Input = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+_MESSAGE_KEYS = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
 
 
 class Preprocessor:
@@ -35,13 +39,24 @@ class Preprocessor:
         self._calls = tuple(calls)
         self._run = AtOnce(_replayed(calls))
         self._text = _text_column(calls)
+        self._prompting = next((call for call in calls if call.name == "tokenize_prompt"), None)
 
-    def __call__(
-        self, inputs: str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]]
-    ) -> Batch:
-        """A string stands for the first column that is tokenized. A dict gives any columns."""
-        each = [inputs] if isinstance(inputs, str | Mapping) else inputs
-        return self._run([{self._text: one} if isinstance(one, str) else one for one in each])
+    def __call__(self, inputs: Input | Iterable[Input]) -> Batch:
+        """A string stands for the first column that is tokenized. A dict gives any columns.
+
+        For chats, a string is a user's message, and a list of messages is one chat.
+        """
+        each: Any = [inputs] if isinstance(inputs, str | Mapping) else list(inputs)
+        if self._prompting and _is_chat(each):
+            each = [each]
+        return self._run(list(map(self._as_row, each)))
+
+    def _as_row(self, one: Any) -> Any:
+        if self._prompting and isinstance(one, str):
+            is_message = "prompt" not in self._prompting.options["named"]
+            one = [{"role": "user", "content": one}] if is_message else one
+        is_value = isinstance(one, str) or (self._prompting and isinstance(one, list | tuple))
+        return {self._text: one} if is_value else one
 
     def __repr__(self) -> str:
         return "Preprocessor" + "".join(f"\n  .{label}" for label in self._run.labels)
@@ -73,19 +88,38 @@ class Preprocessor:
         return preprocessors.load(made, os.fspath(folder), functions, storage_options)
 
 
+def _is_chat(items: Sequence[Any]) -> bool:
+    """As opposed to rows, which may have a column "role" too."""
+    return bool(items) and all(
+        isinstance(each, Mapping) and any(each.keys() >= keys for keys in _MESSAGE_KEYS)
+        for each in items
+    )
+
+
 def repeated_among(calls: Sequence[Call]) -> list[Call]:
-    """Of a mix, those of its first pipe. Packing and a user's collating end them."""
-    if any(call.name == "contrastive_inputs" for call in calls):
-        raise ValueError(
-            "preprocessor: an embedder is served one text at a time, with the prompt of its role."
-            " Use the model's encode, or tokenize and model_inputs."
-        )
-    calls = list(takewhile(lambda call: call.name not in ("pack", "collate"), chains_of(calls)[0]))
-    return [c for c in calls if c.name in preprocessors.REPEATED and not c.options.get("random")]
+    """Of a mix, those of its first pipe. Packing, a user's collating and a chat's ids end them."""
+    repeated: list[Call] = []
+    for call in chains_of(calls)[0]:
+        if call.name in ("pack", "collate"):
+            break
+        if call.name == "tokenize_chat":
+            return [*repeated, *_for_generating(as_prompting(call))]
+        if call.name in preprocessors.REPEATED and not call.options.get("random"):
+            repeated.append(call)
+    return repeated
+
+
+def _for_generating(prompting: Call) -> list[Call]:
+    column = prompting.options["column"]
+    select = Call("select", {"columns": (column, *prompting.options["keep"])})
+    inputs = Call("model_inputs", {"column": column, "side": "left"}, phase=Phase.BATCHES)
+    return [prompting, _completed(select), _completed(inputs)]
 
 
 def _completed(call: Call) -> Call:
     """With any option that is newer than its folder, and knowing which have their defaults."""
+    if call.name == "tokenize_prompt":
+        return prompt_call(**call.options)
     method = getattr(RowMethods, call.name, None) or getattr(BatchMethods, call.name, None)
     if method is None or call.name == "rename":
         return replace(call, bare=len(call.options))
@@ -112,10 +146,13 @@ def _replayed(calls: Sequence[Call]) -> Recipe:
 
 def _text_column(calls: Sequence[Call]) -> str:
     """The column that is tokenized first, by the name that it had at the start."""
-    first = next((n for n, call in enumerate(calls) if call.name == "tokenize"), None)
+    stages = ("tokenize", "tokenize_prompt")
+    first = next((n for n, call in enumerate(calls) if call.name in stages), None)
     if first is None:
         return "text"
     column = calls[first].options["column"]
+    if (named := calls[first].options.get("named")) is not None:
+        column = named.get("messages") or named.get("prompt") or "messages"
     for call in reversed(calls[:first]):
         options = call.options
         if call.name == "rename":

@@ -18,6 +18,7 @@ from .._stages.rows import (
     lengths,
     masking,
     pairs,
+    prompts,
     split,
     words,
 )
@@ -61,6 +62,8 @@ STAGES: dict[str, Callable[..., Recipe]] = {
     "take": delivery.add_take,
     "repeat": delivery.add_repeat,
     # Only builders call these.
+    "tokenize_prompt": prompts.add_tokenize_prompt,
+    "require_tokens": prompts.add_require_tokens,
     "tidy_labels": labels.add_tidy_labels,
     "only_label": labels.add_only_label,
     "label_vectors": labels.add_label_vectors,

@@ -1,4 +1,4 @@
-"""A preprocessor's folder: the calls as JSON, and a file for each vocabulary and tokenizer."""
+"""A preprocessor's folder: its calls as JSON, and a file per vocabulary, tokenizer and template."""
 
 import hashlib
 import json
@@ -12,6 +12,8 @@ from .._base.names import as_names, name_of
 from .._base.redaction import shown
 from .._sources.storage.whole import read_bytes, write_bytes
 from .._stages.call import Call, Phase
+from .._stages.rows.chats import SharedTools
+from .._text.chat.tokenizer import ChatTokenizer, Settings
 from .._text.subword import Engine, is_subword
 from .._text.subword.saving import restored, saved
 from .._text.words.encoder import Encoder
@@ -26,7 +28,7 @@ VERSION = 2
 # The stages that a preprocessor runs too, unless they are random.
 REPEATED = {"map", "flat_map", "select", "rename", "join_columns", "tidy_labels", "tokenize"}
 REPEATED |= {"to_ids", "add_tokens", "truncate", "pad", "flatten", "model_inputs", "transpose"}
-REPEATED |= {"label_vectors"}
+REPEATED |= {"tokenize_prompt", "require_tokens", "label_vectors"}
 
 _INDEX = "preprocessor.json"
 _REMEDY = "Copy the folder again, or save the preprocessor anew."
@@ -52,6 +54,12 @@ def save(calls: Sequence[Call], folder: str, options: Mapping[str, Any]) -> None
         if isinstance(value, Engine) and (parts := saved(value)):
             suffix, content, settings = parts
             return {"tokenizer": {"file": stored("tokenizer", suffix, content), **settings}}
+        if isinstance(value, ChatTokenizer):
+            content = json.dumps(value.settings._asdict(), indent=2).encode()
+            file = stored("template", ".json", content)
+            return {"chat": {"file": file, "engine": written(value.engine)}}
+        if isinstance(value, SharedTools):
+            return {"tools": value.schemas}
         if isinstance(value, Mapping):
             return {"dict": {key: written(each) for key, each in value.items()}}
         if isinstance(value, tuple):
@@ -108,6 +116,11 @@ def load(
             return Encoder(strings(tokens), default)
         if kind == "tokenizer":
             return restored(read(inner.pop("file")), inner)
+        if kind == "chat":
+            settings = Settings(**json.loads(read(inner["file"])))
+            return ChatTokenizer(value_of(inner["engine"]), settings)
+        if kind == "tools":
+            return SharedTools(inner)
         if kind == "function" and inner not in functions:
             given = f" Only {listed(functions)} were given." * bool(functions)
             remedy = f"Pass it to load, as in functions={{{quoted(inner)}: ...}}.{given}"

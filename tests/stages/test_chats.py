@@ -252,8 +252,6 @@ def test_it_resumes_pickles_and_is_cached_by_its_template(tmp_path):
     copy, other = pickle.loads(pickle.dumps(first)), pipe(chat_template="x" + PLAIN)
     lengths = [next(iter(each))["m_lengths"] for each in (first, copy, other)]
     assert lengths[0].tolist() == lengths[1].tolist() == (lengths[2] - 1).tolist()
-    with pytest.raises(ValueError, match="apply_chat_template"):
-        first.preprocessor()
 
 
 def test_dropped_chats_are_not_blamed_on_drop_last(recwarn):

@@ -75,6 +75,7 @@ def test_the_hash_is_sip_hash():
     assert hashes[1].tobytes().hex() == "5493e99933b0a8117e08ec0f97cfc3d9"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "iterable", "shards"])
 def test_the_first_row_stays_however_the_corpus_is_read(kind, tmp_path):
     pipe = source(kind, tmp_path).deduplicate("text")
@@ -92,6 +93,21 @@ def test_worker_processes_keep_the_same_rows(context, tmp_path):
     assert numbers(st.DataLoader(pipe, num_workers=2, multiprocessing_context=context)) == kept()
 
 
+def test_ranks_that_each_make_the_pass_share_the_same_rows(tmp_path):
+    rows = source("csv", tmp_path)
+    pipes = [rows.deduplicate("text").shuffle() for _ in range(2)]
+    loaders = [st.DataLoader(pipe, rank=n, world_size=2) for n, pipe in enumerate(pipes)]
+    assert sorted(number for each in loaders for number in numbers(each)) == kept()
+
+
+def test_documents_of_a_token_file(tmp_path):
+    documents = [[1 + n * n % 7] * (n % 3) + [0] for n in range(2000)]
+    np.concatenate(documents).astype(np.uint16).tofile(tmp_path / "a.bin")
+    pipe = st.read_tokens(tmp_path / "a.bin", dtype="uint16", eos=0).deduplicate("input_ids")
+    expected = [{"input_ids": list(each)} for each in dict.fromkeys(map(tuple, documents))]
+    assert list(pipe) == at_block_size(pipe, 50) == expected
+
+
 @pytest.mark.parametrize("count", [40, thorough(1100)])
 def test_small_files_that_share_a_block_are_told_apart(count, tmp_path):
     for number in range(count):
@@ -103,6 +119,7 @@ def test_small_files_that_share_a_block_are_told_apart(count, tmp_path):
         assert [row["text"] for row in at_block_size(pipe, 20)] == texts
 
 
+@pytest.mark.thorough
 def test_a_spilled_file_and_a_pickled_pipe_keep_the_same_rows(tmp_path):
     rows = [{"id": n, "text": f"text {n * n % 1009}"} for n in range(4000)]
     with pa.output_stream(tmp_path / "a.jsonl.gz") as file:

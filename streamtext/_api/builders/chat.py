@@ -74,7 +74,7 @@ def chat_pipeline(
         raise ValueError("pack=True makes every row max_length long. Leave out lengths, or pack.")
     if lengths is None and max_length and max_tokens and max_tokens < max_length:
         raise ValueError(f"max_tokens must be at least max_length, {max_length}, got {max_tokens}")
-    chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
+    chats = ChatTokenizer.of(tokenizer, chat_template, template_options, parse_special_tokens)
     chats.check(train_on)
     form = _form_of_chats(_named(given, "messages", "prompt", "completion", "system"), keep)
     pipe = head.whole_rows_of(source, form.optional, read_options)
@@ -141,7 +141,7 @@ def preference_pipeline(
     tail = Tail.of(given, BATCH_SIZE)
     made = [f"{side}{suffix}" for side in SIDES for suffix in ("", "_labels")]
     keep = head.kept(keep, *made)
-    chats = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
+    chats = ChatTokenizer.of(tokenizer, chat_template, template_options, parse_special_tokens)
     form = _form_of_pairs(_named(given, "prompt", *SIDES, "system"), keep)
     pipe = head.whole_rows_of(source, form.optional, read_options)
     pipe = pipe._tokenize_chat(form, given | {"tokenizer": chats, "train_on": "assistant"})
@@ -164,7 +164,7 @@ def _form_of_chats(named: Mapping[str, str], keep: Sequence[str]) -> Form:
         own = ()
     optional = (*own, *forms.ADDITIONS, *forms.BESIDE, *forms.RATINGS)
     find = partial(forms.good_chat_in, spared=keep)
-    return Form(find, tuple(named.values()), ("input_ids",), optional, named)
+    return Form(find, tuple(named.values()), ("input_ids",), optional, named, tuple(keep))
 
 
 def _form_of_pairs(named: Mapping[str, str], keep: Sequence[str]) -> Form:

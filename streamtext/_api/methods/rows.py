@@ -164,7 +164,9 @@ class RowMethods(BasePipe):
         >>> list(rows.tokenize_chat("chat", "data/tokenizer.json", chat_template=template))
         [{'chat': [64, 511, 65, 511], 'chat_labels': [-100, -100, 65, 511]}]
         """
-        tokenizer = ChatTokenizer(tokenizer, chat_template, template_options, parse_special_tokens)
+        tokenizer = ChatTokenizer.of(
+            tokenizer, chat_template, template_options, parse_special_tokens
+        )
         tokenizer.check(train_on)
         return self._tokenize_chat(Form.column(column), locals())
 

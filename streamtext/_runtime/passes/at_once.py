@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import from_rows, snapshot
-from ..._base.errors import StageError, listed, no_such_column
+from ..._base.errors import Fault, StageError, listed, no_such_column
 from ..._base.json_values import has_json
 from ..._base.names import spelling_of
 from ..._recipe.fusing import fuse
@@ -61,9 +61,9 @@ class AtOnce:
             if has_json(rows):
                 needy = replace(step, needs=tuple(present))
                 rows, misfits = with_one_type(needy, rows, as_read=False)
-                for row, fault in misfits.items():
-                    raise StageError._in(step.label, f"row {row + 1} of {_WHERE}", str(fault))
+                _refuse(step, misfits)
             rows = self._run(step, rows, context)
+            _refuse(step, context.bad_records)
             ran |= bool(present) and not set(step.needs) <= set(step.optional)
         if not ran and (needed := self._needed()):
             raise ValueError(
@@ -84,3 +84,9 @@ class AtOnce:
                 return step.run(value, context)
         except Exception as error:
             raise step.failure(error, _WHERE) from error
+
+
+def _refuse(step: Step[Any], faults: Mapping[int, Fault]) -> None:
+    """A caller needs a row for each input, so none is skipped."""
+    for row, fault in faults.items():
+        raise StageError._in(step.label, f"row {row + 1} of {_WHERE}", str(fault))

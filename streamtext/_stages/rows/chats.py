@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,7 @@ class Form:
     into: tuple[str, ...]  # a column for each chat
     optional: tuple[str, ...] = ()  # other columns that it reads, if they are there
     named: Mapping[str, str] = field(default_factory=dict)  # the user's column for a usual name
+    spared: tuple[str, ...] = ()  # columns that are kept, and so may go unused
 
     @property
     def is_pair(self) -> bool:
@@ -47,11 +47,11 @@ class Form:
 
     @classmethod
     def column(cls, name: str) -> "Form":
-        return cls(partial(_messages_in, name), as_names([name]), (name,), BESIDE)
+        return cls(_messages_in, as_names([name]), (name,), BESIDE, {"messages": name})
 
 
-def _messages_in(column: str, row: Row) -> list[list[Message]]:
-    return [with_system(row, messages_of(row.get(column)))]
+def _messages_in(row: Row) -> list[list[Message]]:
+    return [with_system(row, messages_of(row.get("messages")))]
 
 
 @dataclass(frozen=True)
@@ -118,16 +118,14 @@ class TokenizeChats:
         written: list[ChatText] = []
         origins: list[int] = []
         margins = np.full(len(rows), np.nan, np.float32)
-        for number, row in enumerate(until_stopped(self._read(rows))):
+        tools_column = self.tools if isinstance(self.tools, str) else None
+        for number, row in enumerate(until_stopped(as_dicts(rows, form, tools_column))):
             try:
                 own = self._written(row)
                 if form.is_pair:
                     margins[number] = _margin_in(row)
-            except NoExample as error:
-                context.bad_records[number] = _with_columns(error.fault, rows)
-                continue
             except BadChat as error:
-                context.bad_records[number] = error.fault
+                context.bad_records[number] = fault_of(error, rows)
                 continue
             written += own
             origins += [number] * (len(own) // len(form.into))
@@ -145,26 +143,6 @@ class TokenizeChats:
             ids, labels = _columns([side[n] for n in kept], self.max_length)
             rows = with_column(with_column(rows, name, ids), f"{name}_labels", labels)
         return rows
-
-    def _read(self, rows: pa.RecordBatch) -> list[Row]:
-        form = self.form
-        spellings = Spellings(rows.schema.names)
-        columns = {name: name for name in form.optional if name not in form.named.values()}
-        columns |= form.named or {name: name for name in form.needs}
-        if isinstance(self.tools, str):
-            columns["tools"] = self.tools
-        spelt = {name: own for name, each in columns.items() if (own := spellings.of(each))}
-        if form.is_pair:  # any text may be the question
-            texts = (each.name for each in rows.schema if each.type in _TEXT)
-            spelt = {name: name for name in texts if name not in spelt.values()} | spelt
-        found = {name: rows[own] for name, own in spelt.items()}
-        filled = {name: each for name, each in found.items() if each.null_count < len(rows)}
-        read = pa.record_batch(filled).to_pylist() if filled else [{}] * len(rows)
-        for name, column in filled.items():
-            if any(map(pa.types.is_struct, parts_of(column.type))):
-                for row in read:
-                    row[name] = _without_nulls(row[name])
-        return read
 
     def _written(self, row: Row) -> list[ChatText]:
         tools = self.tools if isinstance(self.tools, list) else tools_in(row)
@@ -191,6 +169,27 @@ class TokenizeChats:
         return fits
 
 
+def as_dicts(rows: pa.RecordBatch, form: Form, tools: str | None) -> list[Row]:
+    """The columns that the form reads, under their usual names. `tools` is one more."""
+    spellings = Spellings(rows.schema.names)
+    columns = {name: name for name in form.optional if name not in form.named.values()}
+    columns |= form.named
+    if tools:
+        columns["tools"] = tools
+    spelt = {name: own for name, each in columns.items() if (own := spellings.of(each))}
+    if form.is_pair:  # any text may be the question
+        texts = (each.name for each in rows.schema if each.type in _TEXT)
+        spelt = {name: name for name in texts if name not in spelt.values()} | spelt
+    found = {name: rows[own] for name, own in spelt.items()}
+    filled = {name: each for name, each in found.items() if each.null_count < len(rows)}
+    read = pa.record_batch(filled).to_pylist() if filled else [{}] * len(rows)
+    for name, column in filled.items():
+        if any(map(pa.types.is_struct, parts_of(column.type))):
+            for row in read:
+                row[name] = _without_nulls(row[name])
+    return read
+
+
 def _margin_in(row: Row) -> float:
     margin = row.get("margin")
     try:
@@ -199,8 +198,11 @@ def _margin_in(row: Row) -> float:
         raise BadChat(f'expected a number in "margin", found {shown(margin)}.') from None
 
 
-def _with_columns(fault: Fault, rows: pa.RecordBatch) -> Fault:
-    """Not those that the builder only declared to its reader."""
+def fault_of(error: BadChat, rows: pa.RecordBatch) -> Fault:
+    """For a row with no example it lists the columns, but not those that were only declared."""
+    fault = error.fault
+    if not isinstance(error, NoExample):
+        return fault
     names = [each.name for each in rows.schema if rows[each.name].null_count < len(rows)]
     return fault._replace(cause=f"{fault.cause[:-1]}; the columns are {listed(names) or 'empty'}.")
 

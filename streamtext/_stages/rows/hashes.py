@@ -6,7 +6,6 @@ order, and one with a null counts as absent, since a struct gives each object it
 
 from collections.abc import Sequence
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -78,5 +77,4 @@ def _spelling(value: Any) -> str | bytes:
 def _items(value: Any) -> Sequence[Any]:
     if not isinstance(value, dict):
         return value
-    entries = (entry for entry in value.items() if entry[1] is not None)
-    return list(chain.from_iterable(sorted(entries, key=itemgetter(0))))
+    return [each for key in sorted(value) if value[key] is not None for each in (key, value[key])]

@@ -79,6 +79,27 @@ def good_chat_in(row: Row, spared: Collection[str] = ()) -> list[list[Message]]:
     return chat_in(row, spared)
 
 
+def prompt_in(row: Row, spared: Collection[str] = ()) -> list[list[Message]]:
+    """The one chat, without any answer at its end: that is for the model to give."""
+    names = (*WHOLE, *QUESTIONS)
+    asked = next((name for name in names if row.get(name) not in (None, "", [])), None)
+    if asked is None:
+        remedy = 'Name its column with text=, prompt= or messages=, or pass on_error="skip".'
+        raise NoExample("the record has no prompt.", remedy)
+    messages = with_system(row, _question(row, asked))
+    _refuse_unused(row, [messages], {asked, "reasoning", *spared}, True)
+    if asked not in WHOLE and messages[-1]["role"] == ASSISTANT:
+        raise BadChat(
+            f"{quoted(asked)} ends with the start of an answer.",
+            "To have a model continue it, write the text with map, and name that with text=.",
+        )
+    while messages and messages[-1]["role"] == ASSISTANT:
+        messages = messages[:-1]
+    if not messages:
+        raise BadChat("the chat has nothing but answers.")
+    return [messages]
+
+
 def preferences_in(row: Row, spared: Collection[str] = ()) -> Sequence[list[Message] | Plain]:
     """The chosen and the rejected. Without a prompt, it is what those two start with."""
     names = next((pair for pair in PAIRS if any(row.get(n) is not None for n in pair)), None)

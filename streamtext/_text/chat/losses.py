@@ -15,8 +15,10 @@ _WORD = re.compile(r"\w+")
 
 
 class Losses:
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, prompts: bool) -> None:
+        """`prompts` says that its chats are written for a model to answer."""
         self._template = template
+        self._prompts = prompts
         self._whole: set[tuple[Any, ...]] = set()  # outlines of chats that lose nothing
 
     def check(self, messages: list[Message], tools: Tools, text: str) -> None:
@@ -26,7 +28,7 @@ class Losses:
             content = message.get("content")
             outline += message["role"], not content, len(message.get("tool_calls", ()))
             if isinstance(content, str) and content not in text:
-                _check_words(messages, number, text)
+                _check_words(messages, number, text, self._prompts)
         if (key := tuple(outline)) not in self._whole:
             self._check_outline(messages, tools)
             if len(self._whole) >= _MOST_OUTLINES:
@@ -54,11 +56,11 @@ class Losses:
 
     def _written(self, messages: list[Message], tools: Tools) -> str | None:
         with suppress(BadChat):
-            return self._template.write(messages, tools)
+            return self._template.write(messages, tools, self._prompts)
         return None
 
 
-def _check_words(messages: list[Message], number: int, text: str) -> None:
+def _check_words(messages: list[Message], number: int, text: str, is_prompt: bool) -> None:
     """A template may trim or quote a message, and drop the reasoning of earlier answers."""
     message = messages[number]
     content = message["content"]
@@ -67,7 +69,7 @@ def _check_words(messages: list[Message], number: int, text: str) -> None:
     answers_left = any(
         each["role"] == ASSISTANT and each.get("weight", 1) for each in messages[number:]
     )
-    if not answers_left:  # no trained token follows it
+    if not (answers_left or is_prompt):  # no answer depends on it
         return
     if message["role"] == ASSISTANT and number + 1 < len(messages):
         content = content.rpartition(_THOUGHT_ENDS)[2]

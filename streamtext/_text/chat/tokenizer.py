@@ -32,45 +32,65 @@ class ChatText(NamedTuple):
 class _Writer(NamedTuple):
     """A template with its variables, and what has been found out about it."""
 
+    template: Template
     shapes: Shapes
     turns: Turns
     losses: Losses
+    prompt_losses: Losses
+
+
+class Settings(NamedTuple):
+    """All but the engine, as JSON values. A preprocessor's folder holds them under these names."""
+
+    templates: dict[str, str]
+    variables: dict[str, Any]
+    date: str | None  # if a template asks for it
+    chose_date: bool
+    parse_special: bool
+    bos: str
+    eos: str
 
 
 class ChatTokenizer:
     """As they stood when they were given. It pickles, and threads can share it."""
 
-    def __init__(
-        self,
+    def __init__(self, engine: Tokenizers, settings: Settings) -> None:
+        self.engine = engine
+        self.settings = settings
+        self.date = settings.date
+        self.chose_date = settings.chose_date
+        self._template = Template(settings.templates, settings.variables)
+        added = (each["content"] for each in engine.added_tokens() if each["content"].strip())
+        self._added = any_of(added)
+        self._writers: dict[str, _Writer] = {}
+        self._spelt = None if settings.parse_special else Spelt(engine)
+
+    @classmethod
+    def of(
+        cls,
         given: Any,
         template: str | None,
         options: Mapping[str, Any] | None,
         parse_special: bool,
-    ) -> None:
+    ) -> "ChatTokenizer":
         tokenizer = _of_transformers(given)
         engine = engine_of(tokenizer, parse_special=True)
         if not isinstance(engine, Tokenizers) or engine.offsets_lacking():
             raise TypeError("chats need a tokenizer that has a tokenizer.json: a fast one.")
-        self.engine = engine
         options = dict(options or {})
         chosen = options.pop(CLOCK, None)
         variables = json.loads(json.dumps({**tokenizer.special_tokens_map, **options}))
-        own = (
-            getattr(given, "chat_template", None) or tokenizer.chat_template
-        )  # a processor's first
-        self._template = Template(_templates(own, template), variables)
-        self.chose_date = chosen is not None
-        self.date = None
-        if CLOCK in self._template.source:
+        # A processor's own template comes first.
+        own = getattr(given, "chat_template", None) or tokenizer.chat_template
+        templates = _templates(own, template)
+        day = None
+        if CLOCK in "".join(templates.values()):
             today = datetime.now(timezone.utc).date()  # the same in every time zone
-            self.date = str(today if chosen is None else date.fromisoformat(str(chosen)))
-        added = (each["content"] for each in engine.added_tokens() if each["content"].strip())
-        self._added = any_of(added)
-        self._writers: dict[str, _Writer] = {}
-        self.parses_special_tokens = parse_special
-        self._spelt = None if parse_special else Spelt(engine)
+            day = str(today if chosen is None else date.fromisoformat(str(chosen)))
         ends = engine.templates.single[0][0], -1 if engine.eos_id is None else engine.eos_id
-        self._bos, self._eos = (tokenizer.convert_ids_to_tokens(n) if n >= 0 else "" for n in ends)
+        bos, eos = (tokenizer.convert_ids_to_tokens(n) if n >= 0 else "" for n in ends)
+        chose_date = chosen is not None
+        return cls(engine, Settings(templates, variables, day, chose_date, parse_special, bos, eos))
 
     def __str__(self) -> str:
         template = json.dumps([self._template.named, self._template.variables], sort_keys=True)
@@ -85,9 +105,12 @@ class ChatTokenizer:
         other._writers = {}
         return other
 
-    def check(self, train_on: str) -> None:
+    def require_template(self) -> None:
         if "default" not in self._template.named:
             raise ValueError("the tokenizer has no chat template. Pass one as chat_template=.")
+
+    def check(self, train_on: str) -> None:
+        self.require_template()
         if train_on != "all":
             self._writer({}).turns.check()
 
@@ -115,7 +138,9 @@ class ChatTokenizer:
                 self._writers.clear()
             own = self._template
             template = Template(own.named, {**own.variables, **options}, self.date)
-            writer = _Writer(Shapes(template), Turns(template, self._added), Losses(template))
+            turns = Turns(template, self._added)
+            losses = Losses(template, prompts=False), Losses(template, prompts=True)
+            writer = _Writer(template, Shapes(template), turns, *losses)
             self._writers[key] = writer
         return writer
 
@@ -124,20 +149,32 @@ class ChatTokenizer:
     ) -> list[ChatText]:
         """Its rows as text. `options` are the row's own for the template. It raises `BadChat`."""
         if isinstance(chat, Plain):
-            texts = [chat.prompt, chat.completion.removesuffix(self._eos)]
+            eos = self.settings.eos
+            texts = [chat.prompt, chat.completion.removesuffix(eos)]
             # Joined too, as a token may be split over the two.
             (prompt, completion, _), disguised = self._disguised([*texts, "".join(texts)])
-            return [ChatText([self._bos + prompt, completion + self._eos], disguised)]
-        if "default" not in self._template.named:
-            self.check(train_on)
-        writer = self._writer(options)
-        values = [writer.shapes.messages(chat), writer.shapes.tools(tools), options]
-        (messages, tools, options), disguised = self._disguised(values)
-        if disguised:
-            writer = self._writer(options)
+            return [ChatText([self.settings.bos + prompt, completion + eos], disguised)]
+        self.require_template()
+        writer, messages, tools, disguised = self._fitted(chat, tools, options)
         rows = writer.turns.parts(messages, tools, train_on)
         writer.losses.check(messages, tools, "".join(map("".join, rows)))
         return [ChatText(parts, disguised) for parts in rows]
+
+    def prompt_for(self, chat: list[Message], tools: Tools, options: Mapping[str, Any]) -> ChatText:
+        """Its text up to where an answer would start. It raises `BadChat`."""
+        writer, messages, tools, disguised = self._fitted(chat, tools, options)
+        text = writer.template.write(messages, tools, prompt=True)
+        writer.prompt_losses.check(messages, tools, text)
+        return ChatText([text], disguised)
+
+    def _fitted(
+        self, chat: list[Message], tools: Tools, options: Mapping[str, Any]
+    ) -> tuple[_Writer, list[Message], Tools, bool]:
+        """As its writer takes them, and whether they are in disguise."""
+        writer = self._writer(options)
+        values = [writer.shapes.messages(chat), writer.shapes.tools(tools), options]
+        (messages, tools, options), disguised = self._disguised(values)
+        return self._writer(options) if disguised else writer, messages, tools, disguised
 
     def _disguised(self, values: list[Any]) -> tuple[list[Any], bool]:
         if self._spelt and self._spelt.is_in(values):
@@ -150,6 +187,12 @@ class ChatTokenizer:
         return [
             spelt.tokens_of(row.parts) if spelt and row.disguised else next(usual) for row in rows
         ]
+
+
+def has_template(tokenizer: Any) -> bool:
+    is_name = isinstance(tokenizer, str | os.PathLike) and not str(tokenizer).endswith(".json")
+    loaded = _of_transformers(tokenizer) if is_name else tokenizer
+    return bool(getattr(loaded, "chat_template", None))
 
 
 def _of_transformers(tokenizer: Any) -> Any:
