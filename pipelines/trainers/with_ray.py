@@ -67,7 +67,9 @@ def fit(pipe: st.DataPipe, arguments: argparse.Namespace) -> ray.train.Result:
     trainer = ray.train.torch.TorchTrainer(
         train,
         train_loop_config=config,
-        scaling_config=ray.train.ScalingConfig(num_workers=arguments.workers, use_gpu=arguments.gpu),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=arguments.workers, use_gpu=arguments.gpu
+        ),
         run_config=ray.train.RunConfig(
             name=arguments.name,
             storage_path=absolute(arguments.folder),

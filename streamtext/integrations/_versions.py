@@ -21,3 +21,12 @@ def require(library: str) -> None:
             f"streamtext.integrations needs {library} {lowest} or later, found {found}. Upgrade it:"
             f' pip install "{library}>={lowest}"'
         )
+
+
+def require_exactly(library: str, release: str) -> None:
+    found = import_module(library).__version__
+    if Version(found).public != release:
+        raise ImportError(
+            f"streamtext.integrations.{library} needs {library} {release}, found {found}. Install"
+            f' it: pip install "streamtext[{library}]"'
+        )

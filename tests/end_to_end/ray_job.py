@@ -20,7 +20,6 @@ from pipelines.trainers import with_ray
 from tests.end_to_end.test_ray import EPOCHS, KILLED_AT, SAVE_EVERY, pipe_of, seen_in
 
 
-
 def watched(train, folder, config):
     rank = ray.train.get_context().get_world_rank()
     attempt = len(list(folder.glob(f"*-{rank}.jsonl")))

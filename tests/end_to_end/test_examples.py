@@ -38,6 +38,8 @@ def test_docstrings(name, request):
         pytest.skip("it needs sentence-transformers and the model hub")
     if name.endswith(RECENT):
         pytest.importorskip("transformers", "5")
+    if name.endswith(".torchtitan"):
+        pytest.skip("test_torchtitan.py runs it")
     if ".integrations." in name and not has_trainers():
         pytest.skip("the trainers are not installed")
     if name.startswith("streamtext.compat"):  # which downloads what it cannot find
