@@ -24,6 +24,7 @@ _AFTER_ROW_STAGES = (
     "bucket_by_length",
     "batch_by",
     "batch_by_budget",
+    "batch_distinct",
 )
 _WHOLE_BLOCK = 1 << 31  # more rows or tokens than a block can hold
 
@@ -74,6 +75,9 @@ class _Change:
             raise _Refusal("the readers divide the files in another way")
         if _seed(self._was) != _seed(now.calls):
             raise _Refusal("the seed decides which rows have been read")
+        was_lockstep = any(call.options.get("lockstep") for call in self._was)
+        if was_lockstep != recipe.lockstep and len(saved.position.lanes) * now.part.of > 1:
+            raise _Refusal("the lanes divide the rows of one source, but each reads all of several")
         self._old = _sources(saved.identity)
         self._new = _sources(now)
         self._matches = _matched(self._old, self._new)  # from a new source to an old one

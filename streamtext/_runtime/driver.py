@@ -339,7 +339,14 @@ class Driver:
         plan = Plan(self.recipe, start.sizes, start.epoch, lanes, self.options.part)
         budget.warn_if_large(plan, lanes // math.gcd(lanes, world))
         small = lanes == default_lanes(self.recipe, start.sizes, world)
-        if lanes % world and not small:
+        if lanes % world and plan.recipe.lockstep:
+            warnings.warn(
+                f"{world} ranks do not divide {lanes} lanes, so they will not always be at the same"
+                " source. Each pair still comes once. Start a run with as many lanes= as the most"
+                " ranks that it will have.",
+                stacklevel=1,
+            )
+        elif lanes % world and not small:
             fitting = [size for size in range(1, lanes + 1) if lanes % size == 0]
             warnings.warn(
                 f"{world} ranks do not divide {lanes} lanes, so each block is read by"

@@ -63,6 +63,7 @@ class Part(NamedTuple):
 def default_sizes(recipe: Recipe, all_lanes: int = 1) -> tuple[Sizes, ...]:
     def of(source: Source) -> Sizes:
         block, shared = source.block_size(source.window_size), all_lanes > 1 and bool(recipe.mix)
+        shared = shared and not recipe.lockstep
         size = source.unpacked_size() if source.unit == "B" else source.size()
         small = shared and source.sized and size // block < _SMALL_BLOCKS_PER_LANE * all_lanes
         return Sizes(block, source.window_size, source.bundle_size(), small, spilled=None)

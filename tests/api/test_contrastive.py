@@ -275,6 +275,21 @@ def test_it_resumes_in_a_later_window(tmp_path):
     assert_resumes(lambda: st.DataLoader(pipe, lanes=2), every=55)
 
 
+def test_a_source_can_be_added_to_several_but_not_to_one():
+    sources = {"a": pairs(8, 99), "b": pairs(8, 99, 8), "c": pairs(8, 99, 16)}
+
+    def loader(names):
+        pipe = built({name: sources[name] for name in names}, batch_size=2, keep="id")
+        return st.DataLoader(pipe, lanes=2)
+
+    three = loader("abc")
+    with pytest.raises(ValueError, match="each reads all of several"):
+        three.load_state_dict(loader("a").state_dict(), on_change="repeat")
+    with pytest.warns(st.DataWarning, match="Read from the start"):
+        three.load_state_dict(loader("ab").state_dict(), on_change="repeat")
+    assert sorted(n for _, ids in steps_of(three) for n in ids) == list(range(24))
+
+
 @pytest.fixture(scope="module")
 def xquad(shared):
     with gzip.open(shared / "data/xquad/xquad.en.json.gz") as file:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ..._api.loader import DataLoader
 from ..._api.pipe import DataPipe
 from ..._base.errors import quoted
 from ..._recipe.compile import compiled
@@ -46,15 +47,22 @@ def refuse_arguments(args: Any, recipe: Recipe) -> None:
             raise ValueError(f"{name} has no effect on a builder's batches. {remedy}")
 
 
-def refuse_uneven_gathering(loss: Any, recipe: Recipe) -> None:
-    """A loss that gathers embeddings from the ranks would hang, or read past a short batch."""
+def refuse_uneven_gathering(loss: Any, loader: DataLoader, world: int) -> None:
+    """A loss that gathers embeddings from the ranks would hang, unless their batches are alike."""
     losses = loss.values() if isinstance(loss, Mapping) else [loss]
     parts = (part for each in losses for part in each.modules())
-    even = recipe.batch_size is not None and recipe.batch_size.drop_last
-    if not even and any(getattr(part, "gather_across_devices", False) for part in parts):
+    if world == 1 or not any(getattr(part, "gather_across_devices", False) for part in parts):
+        return
+    recipe = loader._driver.recipe
+    if not (recipe.batch_size and recipe.batch_size.drop_last):
         raise ValueError(
             "gather_across_devices needs batches of one size on all ranks. Pass drop_last=True to"
             " contrastive_pipeline, or to batch."
+        )
+    if recipe.lockstep and (lanes := len(loader._driver.upcoming().lanes)) % world:
+        raise ValueError(
+            f"gather_across_devices needs all ranks at the same source, but the run has {lanes}"
+            f" lanes. Use a number of ranks that divides that, not {world}."
         )
 
 

@@ -17,6 +17,7 @@ from . import sentence_models
 from .batches import as_arguments
 from .mixin import TakesPipes
 from .stand_ins import StandIn, pipes_in, revealed
+from .training import TrainingBatches
 
 _LABELS = ("label", "labels", "score", "scores")  # the columns that its collators take for one
 
@@ -77,9 +78,15 @@ class EmbedderTakesPipes(TakesPipes):
         if pipe._recipe.lockstep and not training:
             options["lanes"] = None  # one for each rank, so that they are at the same source
         loader, finish = super()._load(pipe, training, **options)
-        if self.args.world_size > 1:
-            sentence_models.refuse_uneven_gathering(self.loss, loader._driver.recipe)
+        if not training:
+            sentence_models.refuse_uneven_gathering(self.loss, loader, self.args.world_size)
         return loader, finish
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
+        """By now a checkpoint has brought its lanes."""
+        if isinstance(dataloader, TrainingBatches):
+            sentence_models.refuse_uneven_gathering(self.loss, dataloader.loader, args.world_size)
+        return super().set_initial_training_values(args, dataloader)
 
     def _finisher(self, model: Any, training: bool) -> Callable[[Any], Batch]:
         return partial(_for_losses, self._reads_pairs)
