@@ -309,8 +309,8 @@ def test_xquad(xquad, tmp_path):
     path = write_lines(tmp_path / "xquad.jsonl", xquad)
     pipe = st.contrastive_pipeline(path, BPE, keep="id")
     loader = st.DataLoader(pipe)
-    for _ in range(5):
-        batches = [ids for _, ids in steps_of(loader)]
+    for epoch in [st.contrastive_pipeline(path, BPE, keep="id", shuffle=False), *[loader] * 4]:
+        batches = [ids for _, ids in steps_of(epoch)]
         assert_sound(xquad, batches)
         assert sum(len(ids) < 32 for ids in batches) <= 4
     assert_resumes(lambda: st.DataLoader(pipe), every=17)

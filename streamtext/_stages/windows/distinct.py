@@ -21,6 +21,10 @@ from .batch import Batching
 from .blend import Blend
 from .window import Grouping, Window
 
+_FEW = 3  # short batches, which are not worth another deal
+_DEALS = 6
+_BY_CHANCE = 8  # batches' worth of rows. More are left over only by a text that is in too many
+
 
 def add_batch_distinct(
     recipe: Recipe, call: Call, size: int, drop_last: bool, lockstep: bool
@@ -73,7 +77,7 @@ class Distinct(Batching):
         return replace(window, rows=StoredRows(columns), order=order, batches=batches)
 
     def _steps(self, rows: Array, keys: Array, lanes: int) -> _Steps:
-        batches = distinct_batches(keys, self.size)
+        batches = _with_few_short(keys, self.size)
         sizes = np.bincount(batches)
         rows = rows[np.lexsort((batches, -sizes[batches]))]  # the short batches come last
         sizes = np.sort(sizes)[::-1]
@@ -82,6 +86,22 @@ class Distinct(Batching):
         whole = len(sizes) // lanes * lanes
         sizes = np.concatenate([sizes[:whole], _divided(sizes[whole:], lanes)])
         return _Steps(rows[: sizes.sum()], sizes.reshape(-1, lanes), rows[sizes.sum() :])
+
+
+def _with_few_short(keys: Array, size: int) -> Array:
+    """Each row's batch. Where the last rows happen to share texts, they are dealt again, first."""
+    order = np.arange(len(keys))
+    tried = []
+    for _ in range(_DEALS):
+        batches = np.empty(len(keys), np.int64)
+        batches[order] = distinct_batches(keys[order], size)
+        sizes = np.bincount(batches)
+        tried.append((int((sizes < size).sum()), batches))
+        left_over = sizes[batches[order]] < size
+        if tried[-1][0] <= _FEW or left_over.sum() > _BY_CHANCE * size:
+            break
+        order = order[np.argsort(~left_over, kind="stable")]
+    return min(tried, key=lambda each: each[0])[1]
 
 
 def _divided(sizes: Array, lanes: int) -> Array:
