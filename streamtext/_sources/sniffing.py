@@ -48,6 +48,7 @@ _OBJECT = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
 _OBJECTS = re.compile(rf"\s*\[{_OBJECT.pattern}")
 _KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\\n]|\\.)*")\s*:\s*')
 _CONLL_NAME = re.compile(r"\.(conll[ux]?|iob2?|bio)(\.\w+)?$", re.IGNORECASE)
+_BESIDE_TOKENS = re.compile(r"(?i)(^|/)(licen[cs]e|readme)(\.md|\.txt)?$|\.(py|pkl|csv\.gz)$")
 _MDS_NAME = re.compile(r"shard\.\d+\.mds(\.\w+)?$")
 _SHARDS = re.compile(rb'"shards":\s*\[\s*\{\s*"column_encodings"')
 _COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*")
@@ -114,7 +115,7 @@ def _token_files(files: Sequence[File]) -> list[File]:
 
 
 def _pretraining_format(stores: Sequence[Store], first: File) -> str | None:
-    """Such folders hold indexes and notes too, so this goes by where most of the bytes are."""
+    """Such folders hold other files too, so this goes by where most of the data is."""
     if is_index(first) and _SHARDS.search(first.read(0, FIRST_READ)):
         return "mds"
     if format_by_name(first.name) and not first.name.endswith((dolma.INDEX, ".json")):
@@ -123,7 +124,7 @@ def _pretraining_format(stores: Sequence[Store], first: File) -> str | None:
     if any(_MDS_NAME.search(each.name) for each in files):
         return "mds"
     held = sum(each.size for each in _token_files(files))
-    others = sum(each.size for each in files if not each.name.endswith(dolma.INDEX)) - held
+    others = sum(each.size for each in files if not _BESIDE_TOKENS.search(each.name)) - held
     return "tokens" if held > others else None
 
 
