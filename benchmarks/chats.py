@@ -101,7 +101,7 @@ def main():
         f"{args.rows:,} chats of {ours['tokens'] / args.rows:.0f} tokens:"
         f" {args.rows / ours['cpu']:,.0f} a second against {args.rows / theirs['cpu']:,.0f}"
     )
-    report("  times datasets.map(apply_chat_template)", theirs["cpu"] / ours["cpu"], 2)
+    report("  times datasets.map(apply_chat_template)", theirs["cpu"] / ours["cpu"], 4)
 
 
 if __name__ == "__main__":

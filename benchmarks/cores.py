@@ -24,7 +24,8 @@ import streamtext as st
 from streamtext._text.subword import engine_of
 
 from .common import arguments, interleaved, plain_csv, report
-from .subword import TOKENIZERS, csv_of
+from .subword import csv_of
+from .subword_styles import ON_HUB
 
 CORES = sorted(os.sched_getaffinity(0))
 FORK = multiprocessing.get_context("fork")
@@ -194,7 +195,7 @@ def main():
     from huggingface_hub import hf_hub_download
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    tokenizer = engine_of(hf_hub_download(TOKENIZERS["BERT"][0], "tokenizer.json"))
+    tokenizer = engine_of(hf_hub_download(ON_HUB["BERT"], "tokenizer.json"))
     plain = plain_csv(args.corpus, args.copies or 1)
     digits = csv_of("digits", lambda: ["1 2 3 4 5 6 7 8"] * 2000)
 

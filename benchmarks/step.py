@@ -21,7 +21,7 @@ import streamtext as st
 from . import contenders, corpora
 from .common import arguments, in_new_process, interleaved, plain_csv, report
 from .speed import SAMPLE
-from .subword import TOKENIZERS
+from .subword_styles import ON_HUB
 
 
 def words(vocabulary: str, path: str, strings: bool = False) -> st.DataPipe:
@@ -114,7 +114,7 @@ def main() -> None:
         if name == "words":
             tokenizer = str(corpora.vocabulary(corpus))
         else:
-            tokenizer = hf_hub_download(TOKENIZERS[name][0], "tokenizer.json")
+            tokenizer = hf_hub_download(ON_HUB[name], "tokenizer.json")
         job = ("benchmarks.step:times", name, tokenizer, *files, options.step / 1000)
         took = interleaved({name: partial(in_new_process, *job)}, options.runs)[name]
         report(f"{name}: ms for each step, with the batches in a list", 1000 * took["step"])

@@ -1,14 +1,16 @@
-"""What `benchmarks.subword` runs, each in a process of its own.
+"""What `benchmarks.subword` runs.
 
 A contender is given a tokenizer.json, and returns a function that prepares an epoch over a CSV
 file. The epoch yields ids, either flat or as a padded matrix, with each row's length.
 """
 
 import gc
+import json
 import time
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 
@@ -19,9 +21,18 @@ CHUNK = 2048  # texts in each call. `tokenizers` gains by staying in the cache
 POOL = 100 * BATCH  # rows that `datasets` sorts by length at a time
 
 
-def measure(contender, tokenizer, digits, corpus):
+texts_in = cache(read_texts)
+
+
+def measure_all(jobs, digits):
+    return [measure(*job, digits) for job in jobs]
+
+
+def measure(contender, tokenizer, corpus, digits):
     began = time.perf_counter()
     prepare = CONTENDERS[contender](tokenizer)
+    if prepare is None:
+        return None
     for _ in prepare(digits)():
         pass
     setup = time.perf_counter() - began
@@ -32,7 +43,12 @@ def measure(contender, tokenizer, digits, corpus):
     if contender == "streamtext":
         result["again"], again = timed(epoch)
         assert again == ids
-    return result | {"megabytes": sum(len(text.encode()) for text in read_texts(corpus)) / 1e6}
+    return result | {"megabytes": megabytes_in(corpus)}
+
+
+@cache
+def megabytes_in(corpus):
+    return sum(len(text.encode()) for text in texts_in(corpus)) / 1e6
 
 
 def timed(epoch):
@@ -54,7 +70,8 @@ def encoder(path):
     """A function from a list of texts to rows of ids, in each version's quickest form."""
     import tokenizers
 
-    tokenizer = tokenizers.Tokenizer.from_file(path)
+    config = json.loads(Path(path).read_bytes()) | {"padding": None, "truncation": None}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(config))
     if hasattr(tokenizer, "compile"):
         compiled, ids = tokenizer.compile(), attrgetter("ids_dlpack")
         encode = partial(compiled.encode_batch, encode_special_tokens=True)
@@ -74,8 +91,30 @@ def bare(tokenizer):
     encode = encoder(tokenizer)
 
     def prepare(path):
-        texts = read_texts(path)
+        texts = texts_in(path)
         return lambda: (flat(encode(texts[at : at + CHUNK])) for at in range(0, len(texts), CHUNK))
+
+    return prepare
+
+
+def gigatoken(tokenizer):
+    """Its ids are not checked. It adds no special tokens, and passes over some pre-tokenizers."""
+    import awkward as ak
+    from gigatoken import Tokenizer
+
+    try:
+        engine = Tokenizer(tokenizer)
+    except Exception:  # it names no class for what it cannot load
+        return None
+
+    def encode(texts):
+        rows = engine.encode_batch(texts, parallel=False).layout
+        return rows.content.data, np.diff(rows.offsets.data)
+
+    def prepare(path):
+        texts = texts_in(path)
+        chunks = [ak.Array(texts[at : at + CHUNK]) for at in range(0, len(texts), CHUNK)]
+        return lambda: map(encode, chunks)
 
     return prepare
 
@@ -124,5 +163,6 @@ CONTENDERS = {
     "once": streamtext,
     "reference": partial(streamtext, engine="reference"),
     "bare": bare,
+    "gigatoken": gigatoken,
     "datasets": datasets,
 }

@@ -19,8 +19,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 import streamtext as st
-from streamtext._text.subword import borrowed, engine_of, pieces
-from streamtext._text.subword.borrowed import Borrowed
+from benchmarks.subword_styles import BYTES, META, SQUEEZE, STRIP, normalizers, part, splitters
+from streamtext._text.subword import engine_of, pieces
 from streamtext._text.subword.huggingface import Tokenizers
 from tests.support import SAMPLES
 
@@ -35,6 +35,9 @@ NAMED = {
     "FacebookAI/roberta-base": "BPE",
     "openai-community/gpt2": "BPE",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "BPE",
+    "answerdotai/ModernBERT-base": "BPE",
+    "google/flan-t5-small": "Unigram",
+    "albert/albert-base-v2": "Unigram",
 }
 QUICK = ["google-bert/bert-base-uncased", "google-t5/t5-small"]
 
@@ -44,6 +47,7 @@ AWKWARD = [
     *"\u0301\u0308\u0345\u0600\u0d4e\u0e33\u093e\u1100\u1161\u11a8\u3131\uff9e\ufe0f\U000110bd",
     *"abestAZ019'.,-#_<>▁ĠéİıΣσßﬁ½²٣中文가각🙂🇫ｆ…“",
     *["\r\n", "'s", "'ll", "'re", "##", "the", "ing", "Striker", "----", "1000", "new word"],
+    *["``", "''", "'S", "ſ", "123", "กี่", "\u0e38", "\u0e48", "क्षि", "\u093c", "\U0001f3fd"],
 ]
 
 
@@ -67,8 +71,7 @@ def assert_same(engine, texts):
 
 @pytest.fixture
 def table_only(monkeypatch):
-    """No text goes round the table, to gigatoken or as pieces that seldom repeat."""
-    monkeypatch.setattr(Borrowed, "of", lambda *_: None)
+    """No text goes round the table, as pieces that seldom repeat."""
     monkeypatch.setattr(pieces, "_JUDGED", sys.maxsize)
 
 
@@ -87,15 +90,6 @@ def test_named_tokenizers_on_awkward_text(table_only, name, parse):
     assert_same(engine, awkward_texts(spelt(from_hub(name)), 5000))
 
 
-def with_each_way(name, monkeypatch):
-    """The tokenizer as it is chosen, and by the table if that is another way."""
-    engine = engine_of(from_hub(name))
-    yield engine
-    monkeypatch.setattr(Borrowed, "of", lambda *_: None)
-    if "gigatoken" in engine.fastest().method:
-        yield engine_of(from_hub(name))
-
-
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", NAMED)
 def test_named_tokenizers_on_every_character(name, monkeypatch):
@@ -103,8 +97,7 @@ def test_named_tokenizers_on_every_character(name, monkeypatch):
     # Every character of the planes that have many kinds of them, and a sample of the others.
     codes = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x110000, 97)]
     texts = [f"a{c}b{c} {c}{c}'s 1{c}  {c}" for c in map(chr, codes)]
-    for engine in with_each_way(name, monkeypatch):
-        assert_same_arrays(engine, pa.array(texts))
+    assert_same_arrays(engine_of(from_hub(name)), pa.array(texts))
 
 
 def assert_same_arrays(engine, texts):
@@ -119,12 +112,13 @@ def assert_same_arrays(engine, texts):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", NAMED)
-def test_named_tokenizers_on_the_corpus(shared, name, monkeypatch):
+def test_named_tokenizers_on_the_corpus(shared, name):
     """All of it under version 1, and a tenth under 0.2x, which is slow."""
     options = pa.csv.ParseOptions(newlines_in_values=True)
     texts = pa.csv.read_csv(shared / "data" / "mixed.csv.zst", parse_options=options)["text"]
-    for engine in with_each_way(name, monkeypatch):
-        assert_same_arrays(engine, texts.combine_chunks()[: None if NEWER else len(texts) // 10])
+    assert_same_arrays(
+        engine_of(from_hub(name)), texts.combine_chunks()[: None if NEWER else len(texts) // 10]
+    )
 
 
 def trained(kind, normalizer, pre_tokenizer):
@@ -145,24 +139,9 @@ def trained(kind, normalizer, pre_tokenizer):
     return json.loads(tokenizer.to_str())
 
 
-def part(kind, **options):
-    return {"type": kind, **options}
-
-
-def normalizers(*steps):
-    return part("Sequence", normalizers=[part(s) if isinstance(s, str) else s for s in steps])
-
-
-def splitters(*steps):
-    return part("Sequence", pretokenizers=[part(s) if isinstance(s, str) else s for s in steps])
-
-
-META = part("Metaspace", replacement="▁", prepend_scheme="always", split=True)
-BYTES = part("ByteLevel", add_prefix_space=False, trim_offsets=True, use_regex=True)
-SQUEEZE = part("Replace", pattern={"Regex": " {2,}"}, content=" ")
-STRIP = part("Strip", strip_left=False, strip_right=True)
 UNACCENTED = normalizers("NFD", "Lowercase", "StripAccents")
 FIRST = META | {"prepend_scheme": "first"}
+MERGING = part("Punctuation", behavior="MergedWithNext")
 KERNEL, TABLE, ENGINE = "kernel", "a piece table", ""
 
 
@@ -173,22 +152,24 @@ KERNEL, TABLE, ENGINE = "kernel", "a piece table", ""
     [
         ("WordPiece", UNACCENTED, part("BertPreTokenizer"), KERNEL),
         ("WordPiece", normalizers("NFKC"), part("WhitespaceSplit"), KERNEL),
-        ("WordPiece", normalizers("Lowercase", "NFC"), part("Whitespace"), TABLE),
+        ("WordPiece", normalizers("Lowercase", "NFC"), part("Whitespace"), KERNEL),
         ("Unigram", normalizers("Nmt", "NFKD"), splitters("WhitespaceSplit", META), KERNEL),
         ("Unigram", None, splitters("WhitespaceSplit", META), KERNEL),
-        ("Unigram", normalizers("Nmt", "NFKC", STRIP, SQUEEZE), META, TABLE),
-        ("Unigram", None, FIRST, TABLE),
+        ("Unigram", normalizers("Nmt", "NFKC", STRIP, SQUEEZE), META, KERNEL),
+        ("Unigram", None, FIRST, KERNEL),
+        ("Unigram", part("NFKC"), FIRST, TABLE),
+        ("WordPiece", None, splitters("Whitespace", MERGING), TABLE),
         ("Unigram", None, META | {"split": False}, ENGINE),
         ("Unigram", None, splitters("WhitespaceSplit", FIRST), ENGINE),
         ("Unigram", STRIP | {"strip_left": True}, META, ENGINE),
         ("BPE", None, BYTES, KERNEL),
         ("BPE", None, splitters(part("Digits", individual_digits=True), BYTES), KERNEL),
-        ("BPE", None, splitters(part("Digits", individual_digits=False), BYTES), TABLE),
-        ("BPE", None, BYTES | {"add_prefix_space": True}, TABLE),
-        ("BPE", part("NFC"), BYTES, TABLE),
-        ("BPE", normalizers("NFKC", "Lowercase"), BYTES, TABLE),
+        ("BPE", None, splitters(part("Digits", individual_digits=False), BYTES), KERNEL),
+        ("BPE", None, BYTES | {"add_prefix_space": True}, KERNEL),
+        ("BPE", part("NFC"), BYTES, KERNEL),
+        ("BPE", normalizers("NFKC", "Lowercase"), BYTES, KERNEL),
         ("BPE", part("Prepend", prepend="▁"), BYTES, ENGINE),
-        ("BPE", None, BYTES | {"use_regex": False}, ENGINE),
+        ("BPE", None, BYTES | {"use_regex": False}, KERNEL),
     ],
 )  # fmt: skip
 def test_trained_tokenizers_with_added_tokens(table_only, kind, normalizer, pre_tokenizer, way):
@@ -223,10 +204,8 @@ def small(name):
         "Unigram": unigram() | {"pre_tokenizer": splitters("WhitespaceSplit", META)},
         "BPE": json.loads(Path(BPE).read_bytes()),
     }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Borrowed, "of", lambda *_: None)
-        engine = Tokenizers(json.dumps(configs[name]), True)
-        assert name in engine.fastest().method
+    engine = Tokenizers(json.dumps(configs[name]), True)
+    assert name in engine.fastest().method
     return engine
 
 
@@ -239,38 +218,6 @@ texts = some.lists(fragments | some.characters(codec="utf-8"), max_size=12).map(
 @given(some.lists(texts, min_size=1, max_size=8))
 def test_any_text_gets_the_engines_ids(name, texts):
     assert_same(small(name), texts)
-
-
-@pytest.mark.parametrize("parse", [False, True])
-def test_gigatoken_gives_the_engines_ids(parse):
-    engine = engine_of(BPE, parse)
-    assert "gigatoken" in engine.fastest().method
-    assert_same(engine, awkward_texts(["<|endoftext|>", "\u088f's", "\U00010940's"], 5000))
-
-
-LLAMA_3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-SPLIT = part("Split", pattern={"Regex": LLAMA_3}, behavior="Isolated", invert=False)
-
-
-@pytest.mark.skipif(NEWER, reason="version 1 cannot train")
-@pytest.mark.parametrize(
-    ("normalizer", "pre_tokenizer"),
-    [
-        (None, BYTES | {"add_prefix_space": True}),
-        (part("NFC"), splitters(SPLIT, BYTES | {"use_regex": False})),
-    ],
-)
-def test_gigatoken_with_other_parts_and_added_tokens(monkeypatch, normalizer, pre_tokenizer):
-    monkeypatch.setattr(borrowed, "SMALLEST", 1)
-    config = trained("BPE", normalizer, pre_tokenizer)
-    for parse in (False, True):
-        engine = engine_of(loaded(config), parse)
-        assert "gigatoken" in engine.fastest().method
-        assert_same(engine, awkward_texts(["<s>", "<unk>"], 3000))
-    check_with_added_tokens(config)
 
 
 def test_pairs_and_max_length_do_not_depend_on_the_choice():
@@ -336,7 +283,8 @@ def test_threads_share_a_table_that_keeps_to_its_cap(table_only, monkeypatch, ca
 
 def test_large_chunks_are_taken_in_parts(monkeypatch):
     monkeypatch.setattr(pieces, "_SLICE", 100)
-    assert_same(small("BPE"), [*awkward_texts(count=200), "a b " * 100])
+    long = ["a b " * 100, "ab" * 200 + " c", "".join(awkward_texts(count=100))]
+    assert_same(small("BPE"), [*awkward_texts(count=200), *long])
 
 
 def test_the_table_lasts_across_epochs_and_is_not_pickled(table_only):
@@ -344,12 +292,12 @@ def test_the_table_lasts_across_epochs_and_is_not_pickled(table_only):
     pipe = st.from_iterable(random_texts(300, letters="абвг🙂")).tokenize("text", engine)
     size, first = len(pickle.dumps(engine)), list(pipe)
     assert len(pickle.dumps(engine)) == size
-    engine.fastest()._model = engine.fastest()._reference = None
+    engine.fastest()._kernels = engine.fastest()._reference = None
     assert list(pipe) == first == list(pickle.loads(pickle.dumps(pipe)))
 
 
 def test_pieces_that_neither_repeat_nor_suit_a_kernel_go_to_the_engine_as_rows():
-    engine = engine_of(loaded(unigram()))
+    engine = engine_of(loaded(unigram() | {"normalizer": part("NFC"), "pre_tokenizer": FIRST}))
     before = known(engine).table.size
     assert_same(engine, random_texts(200))
     assert known(engine).table.size == before

@@ -5,8 +5,8 @@ from typing import Any
 
 Config = dict[str, Any]
 
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_GPT2_SPLIT = {"type": "Split", "pattern": {"Regex": {"pattern": _GPT2, "syntax": "fancy_regex"}}}
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_GPT2_SPLIT = {"type": "Split", "pattern": {"Regex": {"pattern": GPT2, "syntax": "fancy_regex"}}}
 _BEFORE_METASPACE = {"any_unicode": [{"type": "WhitespaceSplit"}], "only_space": []}
 
 
@@ -21,6 +21,28 @@ def parts(config: Config, name: str) -> list[Config]:
 
 def kinds(steps: Sequence[Config]) -> list[str | None]:
     return [step.get("type") for step in steps]
+
+
+def was_misread(config: Config) -> bool:
+    """Whether gigatoken was once run in its place, though that passes over one of its steps."""
+    steps = parts(config, "pre_tokenizer")
+    names = kinds(steps)
+    if "merges" not in config["model"] or "ByteLevel" not in names:
+        return False
+    return names != ["Digits", "ByteLevel"] and not _splits_as_gigatoken(steps)
+
+
+def _splits_as_gigatoken(steps: list[Config]) -> bool:
+    *splits, last = steps
+    if last.get("type") != "ByteLevel":
+        return False
+    if not splits:
+        return last.get("use_regex", True)
+    only_spells = not (last.get("use_regex", True) or last.get("add_prefix_space", True))
+    return only_spells and all(
+        "Regex" in step.get("pattern", ()) and step["behavior"] == "Isolated" and not step["invert"]
+        for step in splits
+    )
 
 
 def in_first_format(config: Config) -> Config | None:

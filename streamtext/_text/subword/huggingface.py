@@ -15,14 +15,15 @@ import pyarrow as pa
 
 from ..._base.arrays import Array
 from ..._base.threads import Memo
-from .borrowed import was_misread
-from .cuts import UNSPELLABLE
+from .config import was_misread
 from .engine import PROBE, Engine, SubwordEncoder, digest, flattened, lengths_in
 from .native import Native
 from .shortcuts import shortcut_for
-from .spelling import Encode
+from .spy import Encode
 from .templates import Templates
 from .vocabulary import MASK_NAMES, Vocabulary
+
+UNSPELLABLE = "\ufdd0 "  # a noncharacter, and a space, at which text is split
 
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 

@@ -44,7 +44,7 @@ def _slot(slots: Array, key: int) -> Any:
     """Where the key is, or the empty slot where it belongs."""
     last = np.uint64(len(slots) - 1)
     slot = np.uint64(key) * _MIX >> _HALF & last
-    while slots[slot] != NONE and slots[slot] >> _VALUE_BITS != key:
+    while min(np.uint64(~slots[slot]), np.uint64(slots[slot] >> _VALUE_BITS ^ key)):  # one branch
         slot = slot + ONE & last
     return slot
 

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..._base.threads import Memo
 from ..table import TokenTable
 from .cuts import Cuts
 from .engine import spliced
-from .models import Model
+from .models import Kernels
 
 EncodeChunk = Callable[[pa.Array], tuple[Array, Array]]
 
@@ -62,10 +63,15 @@ class _Shared:
 class Pieces:
     """Gives the ids that `reference` would. Threads share the table."""
 
-    def __init__(self, cuts: Cuts, model: Model | None, reference: EncodeChunk) -> None:
-        self._cuts, self._model, self._reference = cuts, model, reference
-        self.method = f"a piece table and a {model.name} kernel" if model else "a piece table"
-        self._shared, self._resting = Memo[_Shared](), 0
+    def __init__(self, cuts: Cuts, kernels: Kernels | None, reference: EncodeChunk) -> None:
+        self._cuts = cuts
+        self._kernels = kernels
+        self._reference = reference
+        self._shared = Memo[_Shared]()
+        self._resting = 0
+        self.method = "a piece table"
+        if kernels:
+            self.method += f" and a {kernels.model.name} kernel"
 
     def encode_chunk(self, texts: pa.Array) -> tuple[Array, Array]:
         if not len(texts):
@@ -76,15 +82,28 @@ class Pieces:
             halves = map(self.encode_chunk, (texts[: len(texts) // 2], texts[len(texts) // 2 :]))
             ids, lengths = map(np.concatenate, zip(*halves, strict=True))
             return ids, lengths
-        if size > MOST_BYTES:
-            return self._reference(texts)
+        if size > _SLICE:
+            ids = np.concatenate([self._encode_slice(part)[0] for part in self._parts(rows)])
+            return ids, np.array([len(ids)], np.int64)
+        return self._encode_slice(rows)
+
+    def _parts(self, row: Spans) -> Iterator[Spans]:
+        """One long row as several, each of whole pieces and about a slice long."""
+        (data, starts, ends), _ = self._cuts.apply(row.padded())
+        marks = np.arange(starts[0], ends[-1], _SLICE, dtype=np.int32)
+        firsts = np.unique(np.searchsorted(ends, marks, "right")).tolist()
+        for first, stop in pairwise([*firsts, len(starts)]):
+            yield Spans(data, starts[first : first + 1], ends[stop - 1 : stop])
+
+    def _encode_slice(self, rows: Spans) -> tuple[Array, Array]:
+        size = rows.ends.item(-1) - rows.starts.item(0)
         if self._resting > 0 and size >= _JUDGED:
             self._resting -= 1
-            return self._reference(texts)
-        encoded = self._encode(rows.padded(), size)
-        if encoded is None:
+        elif encoded := self._encode(rows.padded(), size):
+            return encoded
+        else:
             self._resting = _REST
-        return encoded or self._reference(texts)
+        return self._reference(rows.to_arrow())
 
     def _encode(self, rows: Spans, size: int) -> tuple[Array, Array] | None:
         """None if the engine would be quicker on the whole rows."""
@@ -117,20 +136,19 @@ class Pieces:
     def _settle(self, pieces: Spans, whole: int) -> tuple[Array, Array] | None:
         """The ids of new pieces, padded, and their offsets."""
         count = len(pieces.starts)
-        if self._model:
-            ids, offsets, done = self._model.encode(pieces, pieces.ends.item(-1))
+        if self._kernels:
+            ids, lengths, done = self._kernels.encode(pieces)
             left = np.flatnonzero(~done)
         else:
-            ids, offsets = np.empty(0, np.int32), np.zeros(count + 1, np.int32)
+            ids, lengths = np.empty(0, np.int32), np.zeros(count, np.int32)
             left = np.arange(count)
         if len(left):
             rest = Spans.over(pieces.data, pieces.starts[left], pieces.ends[left])
             cost = int((rest.ends - rest.starts).sum()) + _CALL * len(left)
             if whole >= _JUDGED and cost > 0.8 * whole:
                 return None
-            ids, lengths = spliced(ids, np.diff(offsets), left, *self._reference(rest.to_arrow()))
-            offsets = offsets_of(lengths)
-        return np.concatenate([ids, np.zeros(_COPIED, np.int32)]), offsets
+            ids, lengths = spliced(ids, lengths, left, *self._reference(rest.to_arrow()))
+        return np.concatenate([ids, np.zeros(_COPIED, np.int32)]), offsets_of(lengths)
 
 
 @kernel
@@ -173,7 +191,9 @@ def _gather(places: Int32Grid, known: Bytes, new: Bytes, out: Bytes) -> None:
     """The ids are given as bytes, since one vector then copies all that most pieces have."""
     to = 0
     for piece in range(len(places) - _AHEAD):
-        prefetch(known, 4 * places[piece + _AHEAD, 0])
+        coming = 4 * places[piece + _AHEAD, 0]
+        prefetch(known, coming)
+        prefetch(known, coming + WIDTH - 1)
         start, size = places[piece, 0], places[piece, 1]
         if start >= 0:
             copy_bytes(out, 4 * to, known, 4 * start, 4 * (start + size))

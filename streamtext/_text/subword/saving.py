@@ -5,9 +5,8 @@ import json
 from importlib import import_module
 from typing import Any
 
-from .cuts import UNSPELLABLE
 from .engine import Engine
-from .huggingface import Tokenizers
+from .huggingface import UNSPELLABLE, Tokenizers
 from .others import SentencePiece, Tiktoken
 from .templates import Templates
 

@@ -7,13 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._base.arrays import strings
-from .borrowed import SMALLEST, Borrowed
 from .config import Config, in_first_format
 from .cuts import Cuts
 from .engine import PROBE, Engine, SubwordEncoder
-from .models import Model
+from .models import Kernels, model_of
 from .pieces import Pieces
-from .spelling import Encode, Spy
+from .spy import Encode, Spy
+from .steps import Steps
+from .words import Edge, Unsupported
 
 _PROBES = [
     PROBE,
@@ -30,41 +31,35 @@ _PROBED_TOKENS = 8
 def shortcut_for(
     engine: Engine, text: str, parse_special: bool, build: Callable[[str], Encode]
 ) -> SubwordEncoder:
-    """The quickest that agrees with the engine on the probes, or else the engine itself."""
+    """A piece table, if it can be proved and agrees on the probes. Or else the engine itself."""
     config = in_first_format(json.loads(text))
     if config is None:
         return engine
-    tokens = config.get("added_tokens") or []
-    active = [token for token in tokens if parse_special or not token["special"]]
+    tokens = config["added_tokens"] = config.get("added_tokens") or []
+    active = (token["content"] for token in tokens if parse_special or not token["special"])
+    try:
+        steps = Steps.of(config, {token: engine.find(token) for token in active}, Spy(build))
+        model = model_of(config)
+        cuts = Cuts(steps, model.cross if model else Edge.join)
+    except Unsupported:
+        return engine
+    kernels = Kernels(steps.each, model) if model and steps.complete else None
+    shortcut = Pieces(cuts, kernels, engine.encode_chunk)
+
+    probes = strings(_probes(tokens))
+    if all(map(np.array_equal, shortcut.encode_chunk(probes), engine.encode_chunk(probes))):
+        return shortcut
+    warnings.warn(
+        f"{engine} gave other ids by {shortcut.method} than by its own engine, so a slower"
+        ' way is used. Pass engine="reference" to skip this check.',
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return engine
+
+
+def _probes(tokens: list[Config]) -> list[str]:
     # The kinds of token are few, and each is probed.
     kinds = {str({**token, "id": 0, "content": ""}): token for token in tokens}.values()
     probed = (token["content"] for token in [*kinds, *tokens[:_PROBED_TOKENS]])
-    texts = [*_PROBES, *(f"{t} a{t}b  {t}\n c {t}{t}" for t in probed)]
-    probes = strings(texts * (1 + SMALLEST // len("".join(texts))))
-    expected = engine.encode_chunk(probes)
-
-    def checked(shortcut: SubwordEncoder | None) -> SubwordEncoder | None:
-        if shortcut is None or all(map(np.array_equal, shortcut.encode_chunk(probes), expected)):
-            return shortcut
-        warnings.warn(
-            f"{engine} gave other ids by {shortcut.method} than by its own engine, so a slower"
-            ' way is used. Pass engine="reference" to skip this check.',
-            RuntimeWarning,
-            stacklevel=1,
-        )
-        return None
-
-    own = checked(_pieces(config, active, engine, build)) or engine
-    return checked(Borrowed.of(config, active, own)) or own
-
-
-def _pieces(
-    config: Config, active: list[Config], engine: Engine, build: Callable[[str], Encode]
-) -> SubwordEncoder | None:
-    spy = Spy(config, build)
-    # A special token that is not parsed still hides any other that overlaps it.
-    cuts = Cuts.proved(config, config["added_tokens"] if active else [], spy.normalised)
-    if cuts is None:
-        return None
-    model = Model.of(config, [token["content"] for token in active], spy)
-    return Pieces(cuts, model, engine.encode_chunk)
+    return [*_PROBES, *(f"{t} a{t}b  {t}\n c {t}{t}" for t in probed)]

@@ -1,178 +1,175 @@
-"""Normalising pieces by a table of characters, which is read off the engine as they turn up.
+"""Normalising by a table of characters, which is read off the engine as they turn up.
 
 Only plain characters have an entry: those that neither join nor change their neighbours under any
-normaliser that `cuts` calls local. A piece that holds another is left to the engine.
+normaliser that is `LOCAL`. A piece that holds another is left to the engine. The marks of scripts
+such as Thai and Devanagari are plain where they follow a letter in their canonical order.
 """
 
-import json
-import os
-import threading
+import functools
 import unicodedata
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array, Bools, Bytes, Int8s, Int32s, Int64s, Spans, frozen
-from ..._base.jit import WIDTH, copy_vector, inline, kernel
-from ..._base.threads import Memo
+from ..._base.arrays import Bytes, Int8s
+from ..._base.jit import WIDTH, copy_vector, kernel
 from ..._base.utf8 import decode
-from .config import Config
-from .cuts import PLANE, PREPENDED
-from .links import NONE, child, trie_of
+from .links import NONE
+from .words import (
+    ANY,
+    CODES,
+    END,
+    GAPS,
+    PIECE,
+    START,
+    TOKEN,
+    Characters,
+    Edge,
+    Unsupported,
+    Words,
+    fits,
+)
 
-SPACE = ord(" ")
-OTHER, LETTER, NUMBER, BLANK = range(4)  # the classes of GPT-2's pattern
+# These change a character, or a letter with its marks, whatever lies beyond.
+LOCAL = {"BertNormalizer", "Lowercase", "Nmt", "Precompiled", "StripAccents"}
+LOCAL |= {"NFC", "NFD", "NFKC", "NFKD"}
 
-Encode = Callable[[list[str]], list[list[int]]]
-
-_UNREAD, _NOT_PLAIN = -1, -2  # in place of a size
+# Each forms one grapheme with the character after it, and `Precompiled` goes by graphemes.
+_PREPENDED = "\u0600\u0601\u0602\u0603\u0604\u0605\u06dd\u070f\u0890\u0891\u08e2\u0d4e"
+_BETWEEN = "0~0"  # one call on many characters is far quicker than a call on each
 _ENTRY = 16  # bytes of the table for each character
 _GROWTH = 4  # an entry is at most this many times the size of its character
+_WIDE = "\u0800"  # from here on, two characters are too long for `Precompiled` to take as one
+# A character may follow one whose `order` is no more than its `bound`.
+_NOT_PLAIN, _AFTER_LETTER, _ANYWHERE = 0, 254, 255
 
 
-class Spy:
-    """Tokenizers whose ids show what another's parts do, as 1.x cannot run a part alone."""
-
-    def __init__(self, config: Config, build: Callable[[str], Encode]) -> None:
-        self._normalizer, self._build = config.get("normalizer"), build
-
-    def _with(self, **parts: Any) -> Encode:
-        unused = ["normalizer", "pre_tokenizer", "post_processor", "decoder"]
-        empty: Config = {"version": "1.0", "added_tokens": [], **dict.fromkeys(unused)}
-        return self._build(json.dumps(empty | parts))
-
-    @cached_property
-    def _bytes(self) -> Encode:
-        vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
-        model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}
-        return self._with(normalizer=self._normalizer, model=model)
-
-    def normalised(self, texts: list[str]) -> list[str]:
-        """Each as it comes out in the middle of a text."""
-        if self._normalizer is None:
-            return texts
-        return [bytes(ids[1:-1]).decode() for ids in self._bytes([f"0{t}0" for t in texts])]
-
-    def spacing(self, pre_tokenizer: Config) -> Callable[[list[str]], list[str]]:
-        """A function that normalises texts, and has a space wherever they would be split."""
-        model = {"type": "WordPiece", "vocab": {"?": 0}, "unk_token": "?"}
-        model |= {"continuing_subword_prefix": "##", "max_input_chars_per_word": 9}  # type: ignore[dict-item]
-        words = self._with(pre_tokenizer=pre_tokenizer, model=model)
-
-        def spaced(texts: list[str]) -> list[str]:
-            texts = self.normalised(texts)
-            found = list(set("".join(texts)))
-            counts = map(len, words([f"0{each}0" for each in found]))
-            forms = {ord(c): (c, " ", f" {c} ")[n - 1] for c, n in zip(found, counts, strict=True)}
-            return [text.translate(forms) for text in texts]
-
-        return spaced
-
-
-def _is_plain(character: str) -> bool:
-    if character.isascii():
-        return True
-    # Every version of the engine knows what Unicode 3.2 held, if its class is still the same.
-    kind = unicodedata.category(character)[0]
-    if kind not in "LNPSZ" or kind != unicodedata.ucd_3_2_0.category(character)[0]:
-        return False
-    first = unicodedata.normalize("NFKD", character)[0]
-    jamo = "\u1100" <= first <= "\u11ff" and not "가" <= character <= "힣"
-    mark = unicodedata.category(first)[0] == "M"
-    return not (jamo or mark or character in PREPENDED + "Σ")  # a last sigma has its own lower case
-
-
-def _class_of(character: str) -> int:
-    kind = unicodedata.category(character)[0]
-    blank = kind == "Z" or character in "\t\n\v\f\r"
-    return BLANK if blank else {"L": LETTER, "N": NUMBER}.get(kind, OTHER)
+class _Table(NamedTuple):
+    entries: Bytes
+    sizes: Int8s
+    orders: Bytes
+    bounds: Bytes
 
 
 class Spelling:
-    def __init__(
-        self, spell: Callable[[list[str]], list[str]], added: list[str], refused: str = ""
-    ) -> None:
-        """Pieces whose spelling holds an `added` token or a `refused` character get none."""
-        self._spell, self._refused, self._lock = spell, set(refused), Memo[threading.Lock]()
-        self._sizes = np.full(PLANE + 1, _UNREAD, np.int8)
-        self._sizes[PLANE] = _NOT_PLAIN
-        self._table = np.zeros(PLANE * _ENTRY + WIDTH, np.uint8)
-        self.classes = np.zeros(PLANE, np.uint8)
-        # Without their spaces they match more than the engine's would, which is safe.
-        keys = [each.replace(" ", "") for each in spell(added)] if added else []
-        self._added, self._guards = trie_of(keys, np.zeros(len(keys))), bool(keys)
-        self.usable = all(keys)
-        self._read(list(range(0x80)))
+    def __init__(self, normalise: Callable[[list[str]], list[str]], by_graphemes: bool) -> None:
+        self._normalise = normalise
+        self._by_graphemes = by_graphemes
+        self._table = _Table(
+            np.zeros(CODES * _ENTRY + WIDTH, np.uint8),
+            np.zeros(CODES, np.int8),
+            np.zeros(CODES, np.uint8),
+            np.zeros(CODES, np.uint8),
+        )
+        self._lasts = np.zeros(CODES, np.int32)  # how a text that ends so ends, or 0 if not known
+        self._characters = Characters(self._learn)
 
-    def _read(self, codes: list[int]) -> None:
-        plain = list(filter(_is_plain, map(chr, codes)))
-        sizes = dict.fromkeys(codes, _NOT_PLAIN)
-        for character, text in zip(plain, self._spell(plain) if plain else (), strict=True):
-            code, spelt = ord(character), text.encode()
-            fits = len(spelt) <= _GROWTH * len(character.encode())
-            if fits and self._refused.isdisjoint(text):
-                self._table.data[code * _ENTRY : code * _ENTRY + len(spelt)] = spelt
-                sizes[code] = len(spelt)
-                for each in text:
-                    self.classes[min(ord(each), PLANE - 1)] = _class_of(each)
-        self._sizes[codes] = list(sizes.values())
+        both, carriage, feed = self._spelt(["\r\n", "\r", "\n"])  # the one grapheme of ASCII
+        self._drops_feed = both != carriage + feed
+        if self._drops_feed and both != carriage:
+            self._table.bounds[ord("\r")] = _NOT_PLAIN
+            self._lasts[ord("\r")] = 0
 
-    def apply(self, pieces: Spans, size: int) -> tuple[Spans, Array]:
-        """The spelling of pieces that hold `size` bytes, and whether each has one."""
-        count = len(pieces.starts)
-        out, bounds = np.empty(_GROWTH * size + 2 * WIDTH, np.uint8), np.empty(count + 1, np.int32)
-        spelt, unread = np.empty(count, np.bool_), np.empty(size, np.int32)
-        tables = self._sizes, self._table, self._added, self._guards
-        while found := _spell(pieces, *tables, out, bounds, spelt, unread):
-            with self._lock.get(os.getpid(), threading.Lock):
-                codes = np.unique(unread[:found])
-                self._read(codes[self._sizes[codes] == _UNREAD].tolist())
-        bounds = frozen(bounds)
-        return Spans(frozen(out), bounds[:-1], bounds[1:]), spelt
+    def _spelt(self, texts: list[str]) -> list[str]:
+        """Each as it comes out in the middle of a text."""
+        [whole] = self._normalise([_BETWEEN.join(["", *texts, ""])])
+        spelt = whole.split(_BETWEEN)[1:-1]
+        if len(spelt) != len(texts):
+            raise Unsupported("a normaliser that changes digits")
+        return spelt
+
+    def _learn(self, characters: list[str]) -> None:
+        bounds = {each: bound for each in characters if (bound := _bound_of(each))}
+        table = self._table
+        for character, text in zip(bounds, self._spelt(list(bounds)), strict=True):
+            code, spelt, bound = ord(character), text.encode(), bounds[character]
+            if len(spelt) > _GROWTH * len(character.encode()):
+                continue
+            table.entries.data[code * _ENTRY : code * _ENTRY + len(spelt)] = spelt
+            table.sizes[code] = len(spelt)
+            table.bounds[code] = bound
+            kept = text == character or not (text or self._by_graphemes)
+            table.orders[code] = _order_of(character) if kept else _ANYWHERE
+            if text and bound >= (_ANYWHERE if self._by_graphemes else _AFTER_LETTER):
+                self._lasts[code] = ord(text[-1])
+
+    def apply(self, words: Words) -> Words:
+        self._characters.meet_those_in(words)
+        text = words.room_for_text(_GROWTH)
+        return words.rewritten(text, _spell(words, self._table, self._drops_feed, text))
+
+    def cross(self, edge: Edge) -> None:
+        gap = ord(edge.gap)
+        self._characters.meet(np.append(edge.left, gap))
+        if self._by_graphemes:
+            unknown = (edge.left > 0xFFFF) & (self._lasts[edge.left] == 0)
+            edge.join(edge.follows(set(_PREPENDED)) | unknown)
+        # Whether a sigma is the last of its word may be judged across a full stop.
+        if edge.gap in GAPS.replace(".", "") and self._table.sizes[gap] == 1 and self._lasts[gap]:
+            edge.gap = chr(self._lasts[gap])
+        else:
+            edge.join()
+        lasts = self._lasts[edge.left]
+        edge.left = np.where(lasts == 0, ANY, lasts)
+
+
+def _bound_of(character: str) -> int:
+    if character.isascii():
+        return _ANYWHERE
+    kind, once = unicodedata.category(character), unicodedata.ucd_3_2_0.category(character)
+    parts = unicodedata.normalize("NFKD", character)
+    # Every version of the engine knows what Unicode 3.2 held, if its class is still the same.
+    if kind[0] != once[0]:
+        emoji = kind == "So" and once == "Cn" and parts == character
+        return _ANYWHERE if emoji else _NOT_PLAIN
+    jamo = "\u1100" <= parts[0] <= "\u11ff" and not "가" <= character <= "힣"
+    if kind[0] == "C" or jamo or character in _PREPENDED + "Σ":  # a last sigma has its own case
+        return _NOT_PLAIN
+    if kind[0] != "M" and unicodedata.category(parts[0])[0] != "M":
+        return _ANYWHERE
+    if not _WIDE <= character <= "\uffff" or parts[0] in _composing():
+        return _NOT_PLAIN
+    return unicodedata.combining(parts[0]) or _AFTER_LETTER
+
+
+def _order_of(character: str) -> int:
+    kind = unicodedata.category(character)
+    carries = kind in ("Lo", "Mn", "Mc", "So") and character >= _WIDE and character != "\ufffd"
+    if carries and unicodedata.is_normalized("NFKD", character):
+        return max(unicodedata.combining(character), 1)
+    return _ANYWHERE
+
+
+@functools.cache
+def _composing() -> set[str]:
+    """The marks that can make one character with what precedes them. Kana are the last such."""
+    forms = (unicodedata.decomposition(chr(code)).split() for code in range(0x3100))
+    return {chr(int(form[1], 16)) for form in forms if len(form) == 2 and form[0][0] != "<"}
 
 
 @kernel
-def _spell(
-    pieces: Spans,
-    sizes: Int8s,
-    table: Bytes,
-    added: Int64s,
-    guards: bool,
-    out: Bytes,
-    bounds: Int32s,
-    spelt: Bools,
-    unread: Int32s,
-) -> int:
-    """Returns how many characters it listed in `unread`. The rest counts only if that is 0."""
-    to = missing = bounds[0] = 0
-    for piece in range(len(spelt)):
-        at, plain = np.int64(pieces.starts[piece]), True
-        while at < pieces.ends[piece]:
-            code, step = decode(pieces.data, at)
+def _spell(words: Words, table: _Table, drops_feed: bool, out: Bytes) -> int:
+    text, rows, to = words.text, words.rows, 0
+    for word in range(len(rows)):
+        at, end = np.int64(rows[word, START]), rows[word, END]
+        rows[word, START] = to
+        plain = fits(out, to + _GROWTH * (end - at))
+        if rows[word, TOKEN] != NONE and plain:
+            out[to] = 0  # its text is of no more use, but it must not be empty
+            to += 1
+            at = end
+        order = _ANYWHERE
+        while at < end and plain:
+            code, step = decode(text, at)
             at += step
-            size = sizes[min(code, PLANE)]
-            if size >= 0:
-                copy_vector(out, to, table, code * _ENTRY, False)
-                to += size
-            else:
-                plain, unread[missing] = False, code
-                missing += size == _UNREAD
-        spelt[piece] = plain and not (guards and _holds(added, out, bounds[piece], to))
-        bounds[piece + 1] = to
-    return missing
-
-
-@inline
-def _holds(trie: Array, text: Array, start: int, end: int) -> bool:
-    for first in range(start, end):
-        node = 0
-        for at in range(first, end):
-            if text[at] != SPACE:
-                node, found = child(trie, node, text[at])
-                if found != NONE:
-                    return True
-            if node <= 0:
-                break
-    return False
+            if code == 0x0D and drops_feed and at < end and text[at] == 0x0A:
+                at += 1
+            entry = np.uint64(code)
+            plain = order <= table.bounds[entry]
+            order = table.orders[entry]
+            copy_vector(out, to, table.entries, code * _ENTRY, False)
+            to += table.sizes[entry]
+        rows[word, END] = to
+        words.sure[rows[word, PIECE]] &= plain
+    return to

@@ -1,0 +1,238 @@
+"""Byte-pair encoding, over bytes as in GPT-2 or over characters as in Llama 2."""
+
+import re
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._base.arrays import Array, Int32Grid, Int32s, Int64s, Spans, offsets_of, strings
+from ..._base.jit import ONE, inline, kernel
+from ..._base.utf8 import decode
+from ..table import TokenTable
+from .config import Config
+from .links import NONE, rank, ranks_of
+from .words import ANY, END, PIECE, START, TOKEN, Edge, Unsupported, Words
+
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>$")
+_BEFORE, _AFTER = range(2)  # a symbol's neighbours
+_PLACE_BITS = 32  # a pair is its rank and then its place, so the least is the one to merge
+_NO_PAIR = 2**62
+_FEWEST_LEAVES = 16  # so that the trees of most words are alike, and their loops are predicted
+
+
+class _Alphabet(NamedTuple):
+    """The id of each character and byte, or NONE. The last entry is for all later characters."""
+
+    inner: Int32s
+    final: Int32s  # at the end of a word
+    bytes: Int32s  # empty unless unknown characters fall back to these
+    unknown: int
+    fuses: bool  # whether unknown neighbours become one
+
+
+class _Merges(NamedTuple):
+    ranks: Int64s
+    results: Int32s
+
+
+class Bpe:
+    name = "BPE"
+
+    def __init__(self, model: Config) -> None:
+        vocab, unknown = model["vocab"], model.get("unk_token")
+        if model.get("continuing_subword_prefix") or (unknown and unknown not in vocab):
+            raise Unsupported("a prefix within words, or an unknown token that has no id")
+        self._suffix = model.get("end_of_word_suffix") or ""
+        if self._suffix and model.get("byte_fallback"):
+            raise Unsupported("a suffix that may fall back to bytes")
+        fallback = [f"<0x{byte:02X}>" for byte in range(256) if model.get("byte_fallback")]
+        self._alphabet = _Alphabet(
+            _ids_by_code(vocab, ""),
+            _ids_by_code(vocab, self._suffix),
+            np.array([vocab.get(token, NONE) for token in fallback], np.int32),
+            vocab[unknown] if unknown else NONE,
+            bool(model.get("fuse_unk")),
+        )
+
+        merges = [each.split(" ") if isinstance(each, str) else each for each in model["merges"]]
+        pairs = np.fromiter(map(vocab.__getitem__, chain.from_iterable(merges)), np.int64)
+        results = np.fromiter(map(vocab.__getitem__, map("".join, merges)), np.int32)
+        self._merges = _Merges(ranks_of(pairs[::2], pairs[1::2]), results)
+        self._vocab, self._pairs, self._unknown = vocab, pairs.reshape(-1, 2), unknown
+        self._seams: dict[str, tuple[set[str], bool]] = {}
+        self._ignores_merges = bool(model.get("ignore_merges"))  # for a word that is a token
+        self._whole, self._whole_ids = self._whole_words()
+
+    def _whole_words(self) -> tuple[TokenTable, Array]:
+        """The words that become one token, and their ids and then NONE. Most words are such."""
+        vocab = self._vocab
+        suffix = "" if self._ignores_merges else self._suffix
+        tokens = [token for token in vocab if token.endswith(suffix) and token != suffix]
+        spelt = Spans.of(strings(token.removesuffix(suffix) for token in tokens)).padded()
+        own = np.array([vocab[token] for token in tokens], np.int32)
+        whole = np.ones(len(tokens), np.bool_)
+        if tokens and not self._ignores_merges:
+            words = Words.of(spelt)
+            ids = np.zeros(words.size + 1, np.int32)
+            lengths = np.zeros(len(tokens), np.int32)
+            self._merged(words, ids, lengths)
+            whole = (lengths == 1) & (ids[offsets_of(lengths)[:-1]] == own)
+        table = TokenTable(len(tokens))
+        table.add(Spans.over(spelt.data, spelt.starts[whole], spelt.ends[whole]))
+        return table, np.append(own[whole], np.int32(NONE))
+
+    def encode(self, words: Words, ids: Array, lengths: Array) -> int:
+        numbers, _ = self._whole.look_up(words.spans(), -1)
+        tokens = words.rows[:, TOKEN]
+        np.copyto(tokens, self._whole_ids[numbers], where=tokens == NONE)
+        return self._merged(words, ids, lengths)
+
+    def _merged(self, words: Words, ids: Array, lengths: Array) -> int:
+        leaves = max(1 << words.longest.bit_length(), _FEWEST_LEAVES)
+        links = np.empty((leaves, 2), np.int32)
+        tree = np.empty(2 * leaves, np.int64)
+        return _bpe(words, self._alphabet, self._merges, links, tree, ids, lengths)
+
+    def cross(self, edge: Edge) -> None:
+        """The first merge over the edge would join a token that ends there to one that starts."""
+        if self._suffix or self._ignores_merges or edge.gap not in self._vocab:
+            edge.join()
+            return
+        if edge.gap not in self._seams:
+            self._seams[edge.gap] = self._seam(edge.gap)
+        lasts, joins_unknown = self._seams[edge.gap]
+        inner = self._alphabet.inner
+        unknown = inner[np.minimum(edge.left, len(inner) - 1)] == NONE
+        edge.join(edge.follows(lasts) | (unknown | (edge.left == ANY)) & joins_unknown)
+
+    def _seam(self, gap: str) -> tuple[set[str], bool]:
+        """The characters that may merge with the gap, and whether an unknown one may."""
+        starting = [index for token, index in self._vocab.items() if token.startswith(gap)]
+        before = self._pairs[np.isin(self._pairs[:, 1], starting), 0]
+        tokens = [self._tokens[index] for index in before.tolist()]
+        stand_ins = (_BYTE.search(each) or each.endswith(self._unknown or " ") for each in tokens)
+        all_bytes = (self._alphabet.bytes != NONE).sum() == 256
+        dropped = not (self._unknown or all_bytes)
+        return {each[-1] for each in tokens}, dropped or any(stand_ins)
+
+    @cached_property
+    def _tokens(self) -> dict[int, str]:
+        return {index: token for token, index in self._vocab.items()}
+
+
+def _ids_by_code(vocab: dict[str, int], suffix: str) -> Array:
+    size = 1 + len(suffix)
+    singles = [token for token in vocab if len(token) == size and token.endswith(suffix)]
+    codes = [ord(token[0]) for token in singles]
+    ids = np.full(max(codes, default=0) + 2, NONE, np.int32)
+    ids[codes] = [vocab[token] for token in singles]
+    return ids
+
+
+@inline
+def _symbols(text: Array, at: int, end: int, alphabet: _Alphabet, ids: Array, first: int) -> int:
+    """Write the ids of a word's characters, and return how many. NONE if only the engine knows."""
+    count, fusing = first, False
+    while at < end:
+        code, size = decode(text, at)
+        table = alphabet.inner if at + size < end else alphabet.final
+        found = table[np.uint64(min(code, len(table) - 1))]
+        if found != NONE:
+            ids[np.uint64(count)] = found
+            count += 1
+        elif len(alphabet.bytes):
+            for i in range(at, at + size):
+                ids[count] = alphabet.bytes[text[i]]
+                if ids[count] == NONE:
+                    return NONE
+                count += 1
+        elif alphabet.unknown == NONE:
+            return NONE
+        elif not fusing:
+            ids[count] = alphabet.unknown
+            count += 1
+        fusing = found == NONE and alphabet.fuses
+        at += size
+    return count - first
+
+
+@inline
+def _set(tree: Array, leaves: int, place: int, pair: int) -> None:
+    node = np.uint64(leaves + place)
+    tree[node] = pair
+    while node > ONE:
+        pair = min(pair, tree[node ^ ONE])
+        node >>= ONE
+        tree[node] = pair
+
+
+@inline
+def _merge(word: Array, size: int, merges: _Merges, links: Array, tree: Array) -> int:
+    """Merge the pair of lowest rank, the leftmost first, until none has a rank. Return the size.
+
+    The pair at place i is tree[leaves + i], and each node above holds the lesser of its two.
+    """
+    ranks = merges.ranks
+    leaves = _FEWEST_LEAVES
+    while leaves < size:
+        leaves *= 2
+    for i in range(leaves):
+        links[i, _BEFORE] = i - 1
+        links[i, _AFTER] = i + 1
+        tree[np.uint64(leaves + i)] = _NO_PAIR
+    for i in range(size - 1):
+        tree[np.uint64(leaves + i)] = rank(ranks, word[i], word[i + 1]) << _PLACE_BITS | i
+    for i in range(leaves - 1, 0, -1):
+        tree[np.uint64(i)] = min(tree[np.uint64(2 * i)], tree[np.uint64(2 * i + 1)])
+
+    while tree[1] >> _PLACE_BITS < len(merges.results):
+        place = tree[1] & (1 << _PLACE_BITS) - 1
+        before, gone = links[place, _BEFORE], links[place, _AFTER]
+        after = links[place, _AFTER] = links[gone, _AFTER]
+        word[place] = merged = merges.results[tree[1] >> _PLACE_BITS]
+        pair = _NO_PAIR
+        if after < size:
+            links[after, _BEFORE] = place
+            pair = rank(ranks, merged, word[after]) << _PLACE_BITS | place
+        if before >= 0:
+            _set(tree, leaves, before, rank(ranks, word[before], merged) << _PLACE_BITS | before)
+        _set(tree, leaves, gone, _NO_PAIR)
+        _set(tree, leaves, place, pair)
+
+    count = place = 0
+    while place < size:
+        word[count] = word[place]
+        count += 1
+        place = links[place, _AFTER]
+    return count
+
+
+@kernel
+def _bpe(
+    words: Words,
+    alphabet: _Alphabet,
+    merges: _Merges,
+    links: Int32Grid,
+    tree: Int64s,
+    ids: Int32s,
+    lengths: Int32s,
+) -> int:
+    text, rows, count = words.text, words.rows, 0
+    for word in range(len(rows)):
+        start, end = rows[word, START], rows[word, END]
+        piece, token = rows[word, PIECE], rows[word, TOKEN]
+        if token != NONE:
+            ids[count] = token
+            size = 1
+        else:
+            size = _symbols(text, start, end, alphabet, ids, count)
+        if size == NONE:
+            words.sure[piece] = False
+            continue
+        if size > 1:
+            size = _merge(ids[count:], size, merges, links, tree)
+        lengths[piece] += size
+        count += size
+    return count
