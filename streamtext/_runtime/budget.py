@@ -26,7 +26,9 @@ def windows_ahead(lanes: int) -> float:
 def weights(plan: Plan) -> tuple[float, ...]:
     """Each source's part of a lane. Sources that are not mixed are read one after another."""
     recipe = plan.recipe
-    return recipe.mix.weights if recipe.mix else (1, *[0] * (len(recipe.branches) - 1))
+    if recipe.mix:
+        return recipe.mix.phases.at(plan.mixed or 0)
+    return (1, *[0] * (len(recipe.branches) - 1))
 
 
 def estimate(plan: Plan, lanes: int) -> int:

@@ -78,6 +78,12 @@ class _Change:
         was_lockstep = any(call.options.get("lockstep") for call in self._was)
         if was_lockstep != recipe.lockstep and len(saved.position.lanes) * now.part.of > 1:
             raise _Refusal("the lanes divide the rows of one source, but each reads all of several")
+        begun = saved.position.epoch or saved.position.step
+        if begun and recipe.scheduled and _counted(self._was) != _counted(now.calls):
+            raise _Refusal(
+                "the state has not counted the rows or tokens that the schedule goes by. A run that"
+                " may need one starts with schedule=[(0, weights)]"
+            )
         self._old = _sources(saved.identity)
         self._new = _sources(now)
         self._matches = _matched(self._old, self._new)  # from a new source to an old one
@@ -98,7 +104,8 @@ class _Change:
             number = old if saved.sizes[old].number is None else saved.sizes[old].number
             sizes[new] = saved.sizes[old]._replace(number=None if number == new else number)
         warnings.warn(self._account(opened, unsure, how), DataWarning, stacklevel=5)
-        return saved._replace(sizes=tuple(sizes), lanes=lanes)
+        mixed = saved.mixed if self._recipe.scheduled else None
+        return saved._replace(sizes=tuple(sizes), lanes=lanes, mixed=mixed)
 
     def _lane(self, lane: LanePosition, how: str) -> LanePosition:
         cursors = lane.cursors
@@ -114,7 +121,8 @@ class _Change:
             return cursor
 
         own = tuple(map(moved, range(len(self._new)))) if cursors else ()
-        return LanePosition(lane.given, lane.window + bool(lane.offset), cursors=own)
+        mixed = lane.handed_over if self._recipe.scheduled else 0
+        return LanePosition(lane.given, lane.window + bool(lane.offset), cursors=own, mixed=mixed)
 
     def _divided_anew(self, lanes: Sequence[LanePosition], how: str) -> list[int]:
         """Lanes divide a small source's blocks after the row stages, so new stages move the cuts.
@@ -185,6 +193,14 @@ def _seed(calls: Sequence[Call]) -> int | None:
     """The one that orders every source."""
     every = (call for own in chains_of(calls) for call in own)
     return next((call.options["seed"] for call in every if call.name == "shuffle"), None)
+
+
+def _counted(calls: Sequence[Call]) -> str | None:
+    """What a mix's schedule counts, if there is one."""
+    options = calls[0].options
+    if not options.get("schedule"):
+        return None
+    return "tokens" if options["tokens_of"] else "rows"
 
 
 def _window_stages(calls: Sequence[Call]) -> list[Call]:

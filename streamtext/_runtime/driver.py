@@ -22,6 +22,7 @@ from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
 from . import budget, changes
 from .epoch import Epoch
+from .mixing.clock import mixed_up_to, refuse_uneven_ends
 from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
 from .ranks.launch import refuse_undivided
@@ -76,6 +77,7 @@ class _Iteration:
     lags: bool = False  # the caller holds each batch back until it has the next
     begun: bool = False
     ended: bool = False
+    end: Position | None = None  # of its current epoch, as `Epoch.end`
     counts: Counts = field(default_factory=new_counts)
 
     def position(self) -> Position:
@@ -105,11 +107,23 @@ class Driver:
         return States(self.recipe, self.options.part, (rank, world) if world > 1 else ())
 
     def copy(self) -> "Driver":
-        return _started((self.recipe, self.options, self._iteration.following()))
+        return _started((self.recipe, self.options, self._following()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts where this one's next loop would."""
-        return _started, (ByValue((self.recipe, self.options, self._iteration.following())),)
+        return _started, (ByValue((self.recipe, self.options, self._following())),)
+
+    def _following(self) -> Position:
+        now = self._iteration
+        start = now.following()
+        return start if start is now.start else self._counted(start, now)
+
+    def _counted(self, start: Position, now: _Iteration) -> Position:
+        """The start of a later epoch, with a schedule's count of all that the loop has given."""
+        if not self.recipe.scheduled:
+            return start
+        end = now.end or now.position()
+        return start._replace(mixed=mixed_up_to(end, self.options.ranks(), self.options.part))
 
     @property
     def _now(self) -> _Iteration:
@@ -137,7 +151,7 @@ class Driver:
 
     def upcoming(self) -> Position:
         """Where the next loop starts, with its sizes and lanes chosen."""
-        return self.settled(self._iteration.following())
+        return self.settled(self._following())
 
     def revise(self, change: Callable[[Recipe], Recipe]) -> None:
         """For the loops to come, with a change that no state records. The place is kept."""
@@ -162,7 +176,9 @@ class Driver:
                     f" of epoch {start.epoch}. To resume, count epochs from loader.epoch.",
                     stacklevel=3,
                 )
-        self.start_at(start.at_epoch(epoch))
+        chosen = start.at_epoch(epoch)
+        goes_on = epoch > start.epoch and (self._iteration.begun or start.step)
+        self.start_at(self._counted(chosen, self._iteration) if goes_on else chosen)
 
     def default_epoch(self, epoch: int) -> None:
         """Start at this epoch, unless a loop, a state or `set_epoch` has chosen another."""
@@ -172,7 +188,7 @@ class Driver:
     def state_dict(self, *, roll_over: bool = True) -> dict[str, Any]:
         """After a loop has ended, `roll_over` gives the next epoch's start, not this one's end."""
         now = self._now
-        position = self._iteration.following() if now.ended and roll_over else now.position()
+        position = self._following() if now.ended and roll_over else now.position()
         return self._states.write(self.settled(position))
 
     def load_state_dict(self, state: Mapping[str, Any], on_change: str = "raise") -> None:
@@ -222,6 +238,8 @@ class Driver:
             try:
                 start = self.upcoming()
                 self._check_lanes(start, ranks.world)
+                if self.recipe.scheduled:
+                    refuse_uneven_ends(ranks, self.options.uneven)
                 workers = self._get_workers(stack, start)
             except Exception as error:
                 with suppress(RuntimeError, TimeoutError):
@@ -240,7 +258,9 @@ class Driver:
                 if steps == 0:
                     raise DataError(self._nothing_to_repeat())
                 other_recipe = start.recipe is not None
-                now.start = start = self.settled(start._replace(step=steps).repeated())
+                start = self._counted(start._replace(step=steps).repeated(), now)
+                now.start = start = self.settled(start)
+                now.end = None
                 if other_recipe:
                     workers.close()
                     workers = self._get_workers(stack, start)
@@ -275,6 +295,7 @@ class Driver:
         options, start, counts = self.options, now.start, now.counts
         recipe = start.recipe or self.recipe
         plan = Plan(recipe, start.sizes, start.epoch, len(start.lanes), options.part, self._warned)
+        plan = replace(plan, mixed=start.mixed)
         exchange = Exchange.open(ranks, options.rank_timeout)
         delivered = [f"{DELIVERED}{n}" for n in range(len(self.recipe.branches))]
         title = options.title or f"epoch {start.epoch}"
@@ -315,6 +336,7 @@ class Driver:
             if exchange:
                 exchange.fail(error)
             raise
+        now.end = epoch.end
         return epoch.steps
 
     def _facts(self, start: Position) -> dict[str, Any]:

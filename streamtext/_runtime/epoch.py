@@ -59,6 +59,7 @@ class Epoch:
         self._spare: Item | None = None
         self._stages = BatchStages(plan, counts)
         self.steps = 0  # handed over
+        self.end: Position | None = None  # for a schedule, once it has run out
 
     def position(self, steps: int) -> Position:
         """Where all ranks stand after the latest step, or after the one before it."""
@@ -88,6 +89,9 @@ class Epoch:
             if exchange:
                 exchange.quit(self.steps)
             raise
+        if self._plan.recipe.scheduled:
+            # While the store is there. Of ranks that do not talk, another may have had a step more.
+            self.end = self.position(self.steps + (exchange is None))
         if exchange:
             exchange.check(self.steps)
             exchange.leave()
@@ -162,9 +166,10 @@ class Epoch:
         start = self._start.lanes[lane.number]
         given = start.given - start.offset
         first = start.offset
+        mixed = start.mixed
         for number in count(start.window):
             cursors = lane.cursors
-            window = lane.window(number, given)
+            window = lane.window(number, given, mixed)
             if first and not (
                 window and start.digest in (0, window.digest) and window.size >= first
             ):
@@ -174,11 +179,13 @@ class Epoch:
                     " deterministic; for randomness, pass random=True to the stage."
                 )
             if window is None:
-                end = LanePosition(given, number, 0, 0, cursors)
+                end = LanePosition(given, number, 0, 0, cursors, mixed=mixed)
                 self._log.record(lane.number, LoggedWindow(end, None))
                 return
-            extent = Extent(window.size, window.rows, lane.cursors)
-            position = LanePosition(given, number, 0, window.digest, cursors, extent)
+            extent = Extent(
+                window.size, window.rows, lane.cursors, window.mixed, window.mixed_last()
+            )
+            position = LanePosition(given, number, 0, window.digest, cursors, extent, mixed)
             self._log.record(lane.number, LoggedWindow(position, window.size))
             self._known += window.size - first
             self._batches += window.size
@@ -188,6 +195,7 @@ class Epoch:
                 self._exchange.report(self._schedule.steps(self._known), final=False)
             yield from take(window, first)
             given += window.size
+            mixed += window.mixed
             first = 0
             del window  # before the next one is gathered
 

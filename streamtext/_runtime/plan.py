@@ -165,6 +165,7 @@ class Plan:
     part: Part = field(default_factory=Part)
     warned: dict[str, object] | None = None  # what a loader has said once. A scan says nothing
     spills: Spills = field(default_factory=dict)
+    mixed: int | None = None  # as in the epoch's `Position`
 
     @cached_property
     def _memo(self) -> Memo[Any]:

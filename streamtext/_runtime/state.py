@@ -12,6 +12,7 @@ from .._recipe.matching import Difference, as_saved
 from .._sources.base import Source
 from .._stages.call import Call, chains_of
 from .._stages.recipe import Recipe
+from .._stages.windows.phases import Phases
 from .._stored import states
 from .plan import Part, Sizes
 
@@ -31,11 +32,13 @@ class Cursor(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """What a window came to. Only a changed pipe needs it, as that cannot make the window again."""
+    """What a window came to. It serves those that cannot make the window again."""
 
     size: int  # in batches; 0 if unknown
     rows: int
     cursors: tuple[Cursor, ...]  # at its end
+    mixed: int = 0  # its rows or tokens, if a schedule counts them
+    mixed_last: int = 0  # those of its last step
 
 
 class LanePosition(NamedTuple):
@@ -45,11 +48,20 @@ class LanePosition(NamedTuple):
     digest: int = 0  # of that window, to notice if it comes out differently; 0 if unknown
     cursors: tuple[Cursor, ...] = ()  # at the window's start, for each source; none at first
     extent: Extent | None = None  # of that window, if it is known
+    mixed: int = 0  # rows or tokens in its earlier windows of the epoch, if a schedule counts them
 
     @property
     def is_open(self) -> bool:
         """Whether it has given some of its window's batches, and is not known to have given all."""
         return self.offset > 0 and not (self.extent and self.offset == self.extent.size)
+
+    @property
+    def handed_over(self) -> int:
+        """`mixed`, and what the open window has given. Its steps before the last count alike."""
+        if not (self.offset and self.extent):
+            return self.mixed
+        size, _, _, whole, last = self.extent
+        return self.mixed + ((whole - last) * self.offset // (size - 1) if self.is_open else whole)
 
 
 class Position(NamedTuple):
@@ -62,12 +74,14 @@ class Position(NamedTuple):
     sizes: tuple[Sizes, ...] = ()
     lanes: tuple[LanePosition, ...] = ()
     recipe: Recipe | None = None  # that began this epoch, if the pipe's has other defaults
+    mixed: int | None = None  # rows or tokens in all earlier epochs, if a schedule has counted any
 
     def at_epoch(self, epoch: int) -> "Position":
         same = epoch == self.epoch
         sizes = tuple(each if same else each.anew() for each in self.sizes)
         lanes = (LanePosition(),) * len(self.lanes)
-        return Position(epoch, sizes=sizes, lanes=lanes, recipe=self.recipe if same else None)
+        start = Position(epoch, sizes=sizes, lanes=lanes)
+        return start._replace(recipe=self.recipe, mixed=self.mixed) if same else start
 
     def repeated(self) -> "Position":
         start = self.at_epoch(self.epoch + 1)
@@ -75,20 +89,22 @@ class Position(NamedTuple):
 
 
 def lane_to_text(lane: LanePosition) -> str:
-    return _to_text(lane[:4], lane.cursors)
+    return _to_text([*lane[:4], *filter(None, [lane.mixed])], lane.cursors)
 
 
 def extent_to_text(extent: Extent | None) -> str:
-    return _to_text(extent[:2], extent.cursors) if extent else ""
+    if extent is None:
+        return ""
+    return _to_text([*extent[:2], *(extent[3:] if extent.mixed else ())], extent.cursors)
 
 
 def lane_from_text(text: str, extent: str = "") -> LanePosition:
-    (given, window, offset, digest), cursors = _from_text(text)
-    lane = LanePosition(given, window, offset, digest, cursors)
+    (given, window, offset, digest, *mixed), cursors = _from_text(text)
+    lane = LanePosition(given, window, offset, digest, cursors, None, *mixed)
     if not extent:
         return lane
-    (size, rows), cursors = _from_text(extent)
-    return lane._replace(extent=Extent(size, rows, cursors))
+    (size, rows, *mixed), cursors = _from_text(extent)
+    return lane._replace(extent=Extent(size, rows, cursors, *mixed))
 
 
 def _to_text(head: Sequence[int], cursors: Sequence[Cursor]) -> str:
@@ -186,6 +202,11 @@ class States:
         if len(saved.sources) != len(own.sources):
             counts = f"was {len(saved.sources)} and is {len(own.sources)}"
             return Saved(position, saved, f"the number of sources {counts}")
+        old, new = (each.calls[0].options.get("schedule") for each in (saved, own))
+        if old and new and old != new:
+            if change := _change_of_schedule(Phases.of(old), Phases.of(new), position, saved.part):
+                return Saved(position, saved, change)
+            saved = saved._replace(calls=(saved.calls[0].changed(schedule=new), *saved.calls[1:]))
         try:
             calls = as_saved(saved.calls, own.calls)
         except Difference as difference:
@@ -211,6 +232,25 @@ class States:
             )
 
 
+def _change_of_schedule(old: Phases, new: Phases, position: Position, part: Part) -> str | None:
+    """None if the new one would have made the same windows so far."""
+    lanes = len(position.lanes) * part.of
+    reached = 0
+    agree = True
+    for lane in position.lanes:
+        extent = lane.extent if lane.offset else None
+        start = (position.mixed or 0) + lanes * lane.mixed
+        end = start + (lanes * extent.mixed if extent else 0)
+        reached = max(reached, end)
+        agree &= old.deciding(start, end) == new.deciding(start, end)
+        if extent:  # the lane's last window ends as the last source that is awaited does
+            through = {source for source, cursor in enumerate(extent.cursors) if cursor.cycle}
+            agree &= through.issuperset(old.awaited(start)) == through.issuperset(
+                new.awaited(start)
+            )
+    return None if agree else f"its schedule differs in what has been read, up to {reached:,}"
+
+
 def _probed(source: Source) -> tuple[int, int] | None:
     """A state is most wanted just after its files have failed, so that must not stop it."""
     try:
@@ -225,6 +265,7 @@ def place_of(position: Position) -> dict[str, Any]:
         "sizes": [_sizes_as_fields(each) for each in position.sizes],
         "lanes": [lane_to_text(lane) for lane in position.lanes],
         "ends": [extent_to_text(lane.extent) for lane in position.lanes],
+        **({} if position.mixed is None else {"mixed": position.mixed}),
     }
 
 
@@ -263,7 +304,8 @@ def _position(fields: Mapping[str, Any]) -> Position:
         for lane in lanes
     ):
         raise ValueError("the lanes are incomplete")
-    return Position(**counts, sizes=sizes, lanes=lanes)
+    mixed = _whole(fields["mixed"], 0) if "mixed" in fields else None
+    return Position(**counts, sizes=sizes, lanes=lanes, mixed=mixed)
 
 
 def _sizes(spilled: Sequence[int] = (), **others: Any) -> Sizes:

@@ -93,28 +93,29 @@ class Lane:
     def cursors(self) -> tuple[Cursor, ...]:
         return tuple(reader.cursor for reader in self.readers)
 
-    def window(self, number: int, given: int) -> "WindowBatches | None":
-        """The next one, or None at the end."""
-        chunks = self.gather()
+    def window(self, number: int, given: int, mixed: int = 0) -> "WindowBatches | None":
+        """The next one, or None at the end. The counts are those of its `LanePosition`."""
+        chunks = self.gather(mixed)
         if chunks is None:
             return None
         return WindowBatches(self._plan, self.number, number, chunks, self._counts, given)
 
     def windows(self) -> Iterator["WindowBatches"]:
         """All of them, for a lane that was opened at its start."""
-        given = 0
+        given = mixed = 0
         for number in count():
-            if not (window := self.window(number, given)):
+            if not (window := self.window(number, given, mixed)):
                 return
             yield window
             given += window.size
+            mixed += window.mixed
             del window  # before the next one is gathered
 
-    def gather(self) -> list[list[Chunk]] | None:
+    def gather(self, mixed: int = 0) -> list[list[Chunk]] | None:
         """The next window's chunks from each source."""
         room = _Room(self._plan.sizes[0].limits_rows)
         if self._mixer:
-            return self._mixer.gather(room.add, room.left)
+            return self._mixer.gather(room.add, room.left, mixed)
         grain = self._plan.recipe.grain
         chunks = _streamed(self.readers[0], grain.size) if grain else _whole(self.readers[0], room)
         return [chunks] if chunks else None
@@ -176,6 +177,7 @@ class WindowBatches:
         lane = plan.reading_lane(lane)
         every = [chunk for each in chunks for chunk in each]
         self.size = 0
+        self.mixed = 0  # its rows or tokens, if a schedule counts them
         self.stored = sum(chunk.stored for chunk in every)
         self.digest = zlib.crc32(repr([each.digest for each in every]).encode()) >> 32 - CHUNKS_BITS
         self.rows = sum(len(chunk.rows or ()) for chunk in every)  # as they were read
@@ -188,6 +190,8 @@ class WindowBatches:
         if plan.recipe.traced:
             origins = Origins.joined([chunk.origins for chunk in filled if chunk.origins])
             window = replace(window, origins=origins)
+        if window.blend and plan.recipe.scheduled:
+            self.mixed = int(window.blend.weights.sum())
         self._tallied = None if plan.recipe.remakes_rows else window.blend
         place = (plan.recipe.seed, plan.epoch, "window", lane, number)
         for index, step in enumerate(plan.recipe.window_steps):
@@ -210,6 +214,15 @@ class WindowBatches:
         for source, amount in enumerate(np.bincount(sources, weights, len(sizes)).tolist()):
             self._counts[f"{FROM_SOURCE}{source}"] += amount
         return Blend(sources, weights.astype(np.int64), mix.column is not None)
+
+    def mixed_last(self) -> int:
+        """How much of `mixed` is in the last step, which may be a short one."""
+        if not (self.mixed and self.size):
+            return 0
+        if not self._tallied:
+            return self.mixed // self.size
+        [last] = tallies(self.window, self._tallied, self.size - 1)
+        return sum(amount for _, amount in last)
 
     def row_groups(self, first: int) -> Iterator[Item]:
         if first >= self.size:

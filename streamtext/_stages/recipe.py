@@ -11,6 +11,7 @@ from .._sources.base import Source
 from .call import Call, Phase, chains_of
 from .columns import Columns, Kind
 from .step import BatchStep, RowStep, Step
+from .windows.phases import Phases
 from .windows.window import Grain, Layout, WindowStep
 
 
@@ -43,12 +44,22 @@ class Branch:
 
 
 class Mix(NamedTuple):
-    weights: tuple[float, ...]
+    phases: Phases  # just one, unless it has a schedule
     column: str | None  # whose tokens are weighed; None weighs rows
     exhausted: str  # "stop", "drain" or "repeat"
     names: tuple[str, ...] = ()  # none if the pipes were given as a list
     dither: bool = False  # lots decide whether a row that is partly due joins a window
+    scheduled: bool = False  # states count its rows or tokens, even with one phase
     lockstep: bool = False  # every lane reads all the rows, and takes its own batch of each step
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """Each source's share, or under a schedule its largest."""
+        return self.phases.peaks
+
+    @property
+    def unit(self) -> str:
+        return "tokens" if self.column else "rows"
 
     def describe(self, source: int) -> str:
         if self.names:
@@ -161,6 +172,10 @@ class Recipe:
     def uncached(self) -> "Recipe":
         """For reading at another block size, whose entries no epoch would use."""
         return replace(self, branches=tuple(replace(each, cache=None) for each in self.branches))
+
+    @property
+    def scheduled(self) -> bool:
+        return self.mix is not None and self.mix.scheduled
 
     @property
     def packing(self) -> Call | None:

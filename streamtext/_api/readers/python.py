@@ -11,7 +11,7 @@ from ..._sources.files import WINDOW_SIZE, OnError, Paths
 from ..._sources.iterable import WINDOW_ROWS, IterableSource
 from ..._sources.shards import ShardSource
 from ..._stages.call import Call
-from ..._stages.windows.mix import weights_for
+from ..._stages.windows.mix import schedule_for, weights_for
 from ..pipe import DataPipe
 from .start import pipe_of
 
@@ -85,6 +85,7 @@ def mix(
     pipes: Iterable[DataPipe] | Mapping[str, DataPipe],
     weights: Sequence[float] | Mapping[str, float] | None = None,
     *,
+    schedule: Iterable[tuple[float, Sequence[float] | Mapping[str, float]]] | None = None,
     by: Literal["rows", "tokens"] = "rows",
     column: str = "text",
     exhausted: Literal["stop", "drain", "repeat"] | None = None,
@@ -99,6 +100,10 @@ def mix(
     in a saved state. `dither` rounds each pipe's share of a window at random, so that a pipe whose
     share is less than one of its rows still comes at its weight.
 
+    `schedule`, in place of `weights`, pairs amounts of rows or tokens with the weights that hold
+    from there on. They count from 0, over all ranks and epochs. Each lane changes once it has given
+    its even share of the amount. A state fits any schedule that agrees on all that has been read.
+
     >>> pipes = [st.from_iterable(["a"] * 99), st.from_iterable(["b"] * 99)]
     >>> "".join(row["text"] for row in st.mix(pipes, [2, 1], exhausted="stop").take(9))
     'abaabaaba'
@@ -107,6 +112,9 @@ def mix(
     >>> _ = next(iter(loader))
     >>> loader.stats.delivered
     {'a': 8, 'b': 0}
+    >>> mixed = st.mix(pipes, schedule=[(0, [1, 0]), (4, [1, 1])], exhausted="stop")
+    >>> "".join(row["text"] for row in mixed.take(10))
+    'aaaaababab'
     """
     one_of(("rows", "tokens"), by=by)
     one_of(("stop", "drain", "repeat"), exhausted=exhausted or "drain")
@@ -119,13 +127,16 @@ def mix(
         raise TypeError(
             "mix takes a list of pipes or a dict, as in mix([a, b], weights=[0.7, 0.3])"
         )
+    if weights is not None and schedule is not None:
+        raise ValueError("mix: pass weights or schedule, not both. A schedule starts (0, weights).")
     options = {
         "pipes": [pipe._recipe.calls for pipe in each],
-        "weights": weights_for(weights, names, len(each)),
+        "weights": weights_for(weights, names, len(each)) if schedule is None else None,
+        "schedule": None if schedule is None else schedule_for(schedule, names, len(each)),
         "exhausted": exhausted or "drain",
         "dither": bool(dither),
     }
-    if weights is not None and exhausted is None:
+    if (weights is not None or schedule is not None) and exhausted is None:
         raise ValueError(
             'mix: the weights hold only until a pipe runs out. Pass exhausted="stop" to end the'
             ' epoch there, "repeat" to start that pipe again, or "drain" to go on without it.'

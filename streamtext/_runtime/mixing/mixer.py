@@ -1,5 +1,6 @@
 """How much of each source goes into a lane's next window."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -13,6 +14,7 @@ from ..._stages.recipe import Mix
 from ..plan import UNDIVIDED, Plan
 from ..read import Chunk, ChunkReader
 from ..state import Cursor
+from .clock import mixed_before
 
 _MOST_WINDOWS_MISSED = 8  # by a source, one after another, without a warning
 
@@ -32,25 +34,36 @@ class Mixer:
         self._mix = mix
         self._lane = plan.reading_lane(lane)
         self._readers = readers
+        self._before = mixed_before(plan)
         self._missed = [0] * len(readers)  # how many of the latest windows had none of its rows
 
     def gather(
-        self, add: Callable[[Chunk], None], has_room: Callable[[], bool]
+        self, add: Callable[[Chunk], None], has_room: Callable[[], bool], mixed: int
     ) -> list[list[Chunk]] | None:
-        """Read the source that is furthest behind its weight, then cut the others to its level."""
+        """Read the source that is furthest behind its weight, then cut the others to its level.
+
+        `mixed` is the amount in the lane's earlier windows. A window ends where the weights change.
+        """
         mix = self._mix
         readers = self._readers
-        used = [i for i, weight in enumerate(mix.weights) if weight]
+        clock = self._before + mixed * self._plan.all_lanes
+        shares = mix.phases.at(clock)
+        change = mix.phases.next_change(clock)
+        due = math.inf if change is None else -((clock - change) // self._plan.all_lanes)
+        used = [i for i, share in enumerate(shares) if share]
+        ending = mix.phases.awaited(clock) if mix.exhausted == "repeat" else used
 
         def over() -> bool:
-            return (any if mix.exhausted == "stop" else all)(readers[i].cursor.cycle for i in used)
+            ended = (readers[i].cursor.cycle for i in ending)
+            return any(ended) if mix.exhausted == "stop" else all(ended)
 
         if over():
+            self._refuse_draining_early(clock)
             return None
         live = [i for i in used if mix.exhausted == "repeat" or not readers[i].cursor.cycle]
-        total = sum(mix.weights[i] for i in live)
+        total = sum(shares[i] for i in live)
         for i in live:
-            readers[i].allow(mix.weights[i] / total, due=True)
+            readers[i].allow(shares[i] / total, due=True)
         chunks: list[list[Chunk]] = [[] for _ in readers]
         amounts = [0] * len(readers)
         # Each source's amount when it last stood at its start, to notice one that is barren.
@@ -58,8 +71,10 @@ class Mixer:
             i: 0 for i in live if readers[i].cursor == Cursor(cycle=readers[i].cursor.cycle)
         }
         while True:
-            behind = min(live, key=lambda i: amounts[i] / mix.weights[i])
-            level = amounts[behind] / mix.weights[behind]
+            behind = min(live, key=lambda i: amounts[i] / shares[i])
+            level = amounts[behind] / shares[behind]
+            if sum(amounts) >= due and self._cut_to(due, chunks, amounts, shares, level):
+                return chunks
             if full := level > 0 and not has_room():
                 break
             if chunk := readers[behind].take():
@@ -74,15 +89,54 @@ class Mixer:
                 break
         place = key([readers[i].cursor for i in live if chunks[i]])
         for i in live:
-            if chunks[i] and amounts[i] / mix.weights[i] > level:
+            if chunks[i] and amounts[i] / shares[i] > level:
                 # Its latest chunk was read while it was behind, so all the excess lies in that.
                 weights = weights_of(mix, chunks[i][-1].rows)
                 ends = amounts[i] - weights.sum() + np.cumsum(weights)
-                late = ends - weights * self._rounding(i, place) > level * mix.weights[i]
+                late = ends - weights * self._rounding(i, place) > level * shares[i]
                 readers[i].give_back(chunks[i], int(late.sum()))
             if full:
                 self._note_full_window(i, any(chunk.size for chunk in chunks[i]))
         return chunks
+
+    def _cut_to(
+        self,
+        due: float,
+        chunks: Sequence[list[Chunk]],
+        amounts: Sequence[int],
+        shares: Sequence[float],
+        level: float,
+    ) -> bool:
+        """Keep the first rows that make up the amount due, if every source is read that far."""
+        read = [i for i, own in enumerate(chunks) if own]
+        latest = [weights_of(self._mix, chunks[i][-1].rows) for i in read]
+        # The level at which half of each row is due. Earlier chunks lie wholly before the cut.
+        middles = [
+            (amounts[i] - own.sum() + np.cumsum(own) - own / 2) / shares[i]
+            for i, own in zip(read, latest, strict=True)
+        ]
+        levels = np.concatenate(middles)
+        order = np.argsort(levels, kind="stable")
+        totals = np.cumsum(np.concatenate(latest)[order])
+        last = totals.searchsorted(due - (sum(amounts) - totals[-1]))
+        if levels[order[last]] > level:
+            return False
+        sources = np.repeat(read, list(map(len, latest)))
+        late = np.bincount(sources[order[last + 1 :]], minlength=len(chunks))
+        for i in read:
+            self._readers[i].give_back(chunks[i], int(late[i]))
+        return True
+
+    def _refuse_draining_early(self, clock: int) -> None:
+        """To go on would break a weight of 0, and to end would leave rows out of the epoch."""
+        mix = self._mix
+        unread = [i for i in mix.phases.awaited(clock) if not self._readers[i].cursor.cycle]
+        if unread and mix.exhausted == "drain":
+            raise DataError(
+                f"mix: all that has a weight ran out at about {clock:,} {mix.unit}, before the"
+                f" schedule gives one to {mix.describe(unread[0])}. Give it one sooner, or pass"
+                ' exhausted="repeat" to read the others again, or "stop" to end the epoch.'
+            )
 
     def _draws_lots(self, branch: int) -> bool:
         """Nothing is carried to the next window, so only lots are fair to one due under a row."""

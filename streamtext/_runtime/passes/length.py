@@ -2,19 +2,18 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import count
 from typing import Any
 
 from ..driver import Driver
 from ..state import Position
-from .scans import count_steps, count_steps_left
+from .scans import Counted, count_rest
 
 
 class Length:
     """Keeps the steps of each epoch that has been counted. Only the training thread calls it."""
 
     def __init__(self) -> None:
-        self._steps: dict[Any, int] = {}
+        self._steps: dict[Any, Counted] = {}
         self._loops: list[Position] = []  # where those under way began
 
     def __getstate__(self) -> dict[str, Any]:
@@ -23,19 +22,18 @@ class Length:
     def of(self, driver: Driver) -> int:
         """All the steps of the loop under way, or else of the coming one, from its very start."""
         start = self._loops[-1] if self._loops else driver.upcoming()
-        limits, steps = driver.recipe.limits, 0
-        for done in count():
-            if limits.ends(done, steps):
-                break
-            steps += self._of_epoch(driver, start.at_epoch(start.epoch - start.repeats + done))
+        limits = driver.recipe.limits
+        # Where a schedule stood in the loop's earlier epochs is forgotten, but not their steps.
+        done, steps = (start.repeats, start.taken) if driver.recipe.scheduled else (0, 0)
+        epochs = self._from(driver, start.at_epoch(start.epoch - start.repeats + done))
+        while not limits.ends(done, steps):
+            steps += next(epochs)
+            done += 1
         return steps if limits.total is None else min(steps, limits.total)
 
     def coming(self, driver: Driver) -> Iterator[int]:
         """The steps left in the epoch where the next loop starts, and then those of each other."""
-        start = driver.upcoming()
-        yield count_steps_left(driver, start) if start.step else self._of_epoch(driver, start)
-        for epoch in count(start.epoch + 1):
-            yield self._of_epoch(driver, start.at_epoch(epoch))
+        yield from self._from(driver, driver.upcoming())
 
     def iterate(self, driver: Driver) -> Generator[Any, None, None]:
         start = driver.upcoming()._replace()  # a copy, to know it again
@@ -52,12 +50,20 @@ class Length:
         """Another start has been chosen, which matters more than a loop that was left open."""
         self._loops = []
 
-    def _of_epoch(self, driver: Driver, start: Position) -> int:
+    def _from(self, driver: Driver, start: Position) -> Iterator[int]:
+        while True:
+            steps, mixed = (
+                count_rest(driver, start) if start.step else self._of_epoch(driver, start)
+            )
+            yield steps
+            start = start.at_epoch(start.epoch + 1)._replace(mixed=mixed)
+
+    def _of_epoch(self, driver: Driver, start: Position) -> Counted:
         recipe, ranks = driver.recipe, driver.options.ranks()
         random = any(step.random for step in (*recipe.row_steps, *recipe.window_steps))
         epoch = start.epoch if random or recipe.seed is not None else None
         start = driver.settled(start)
-        key = (epoch, tuple(start.sizes), len(start.lanes), ranks.rank, ranks.world)
+        key = (epoch, start.mixed, tuple(start.sizes), len(start.lanes), ranks.rank, ranks.world)
         if key not in self._steps:
-            self._steps[key] = count_steps(driver, start)
+            self._steps[key] = count_rest(driver, start.at_epoch(start.epoch))
         return self._steps[key]

@@ -28,10 +28,15 @@ _SAMPLES_PER_WINDOW = 4  # a sample has as many blocks as a window, but smaller 
 
 def count_steps(driver: Driver, start: Position) -> int:
     """The steps of the whole epoch in which `start` lies."""
-    return count_steps_left(driver, start.at_epoch(start.epoch))
+    return count_rest(driver, start.at_epoch(start.epoch)).steps
 
 
-def count_steps_left(driver: Driver, start: Position) -> int:
+class Counted(NamedTuple):
+    steps: int
+    mixed: int | None  # of the next epoch's `Position`
+
+
+def count_rest(driver: Driver, start: Position) -> Counted:
     """Run the rest of an epoch, leaving out the work that cannot change the count."""
     limits = Limits(per_epoch=driver.recipe.limits.per_epoch)
     recipe = replace(
@@ -40,13 +45,16 @@ def count_steps_left(driver: Driver, start: Position) -> int:
     options = replace(driver.options, persistent_workers=False, progress=True, title="counting")
     counter = Driver(recipe, options)
     counter.start_at(start._replace(recipe=None))
-    return sum(1 for _ in counter.iterate())
+    steps = sum(1 for _ in counter.iterate())
+    return Counted(steps, counter.upcoming().mixed if recipe.scheduled else None)
 
 
 def estimate_steps(driver: Driver) -> int:
     """Scale up the steps in one window of randomly chosen blocks from each source."""
     start, recipe = driver.upcoming(), driver.recipe.uncached()
-    weights = recipe.mix.weights if recipe.mix else (1.0,)
+    if recipe.mix and recipe.mix.phases.next_change(start.mixed or 0):
+        raise TypeError("the mix's weights have yet to change. Use count_batches, which reads it.")
+    weights = recipe.mix.phases.at(start.mixed or 0) if recipe.mix else (1.0,)
     used = [each for each in zip(recipe.branches, start.sizes, weights, strict=True) if each[2]]
     if not all(branch.source.sized for branch, _, _ in used):
         raise TypeError(

@@ -1,21 +1,23 @@
 """`mix`: several recipes as one. The runtime reads them by weight, and this interleaves them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from ..._base.errors import listed, quoted
 from ..call import Call, Phase
 from ..columns import Columns
 from ..recipe import Mix, Recipe
 from ..step import Context, Step
+from .phases import Phases
 from .shuffle import SHUFFLE
 from .window import Window, WindowStep
 
+Weights = Sequence[float] | Mapping[str, float]
 
-def weights_for(
-    weights: Sequence[float] | Mapping[str, float] | None, names: Sequence[str], count: int
-) -> list[float]:
+
+def weights_for(weights: Weights | None, names: Sequence[str], count: int) -> list[float]:
     """One for each of `count` pipes, in their order."""
     weights = _in_order(weights, names) if isinstance(weights, Mapping) else weights
     given = [1.0] * count if weights is None else [float(weight) for weight in weights]
@@ -27,14 +29,36 @@ def weights_for(
     return given
 
 
+def schedule_for(
+    schedule: Iterable[tuple[float, Weights]], names: Sequence[str], count: int
+) -> list[tuple[int, list[float]]]:
+    """With whole amounts, and the weights in the pipes' order."""
+    try:
+        phases = [(float(start), weights_for(each, names, count)) for start, each in schedule]
+    except TypeError as error:
+        raise TypeError(
+            "mix: a schedule is a list of amounts and weights, as in [(0, [9, 1]), (9e9, [1, 1])]"
+            f" ({error})"
+        ) from None
+    starts = [start for start, _ in phases]
+    rising = all(before + 1 <= after < math.inf for before, after in pairwise(starts))
+    if starts[:1] != [0] or not rising:
+        raise ValueError(
+            "mix: a schedule's amounts are numbers of rows or tokens, which start at 0 and rise,"
+            f" got {starts}"
+        )
+    return [(math.ceil(start), weights) for start, weights in phases]
+
+
 def mixed(
     recipes: Sequence[Recipe],
     call: Call,
-    weights: Sequence[float],
+    weights: Sequence[float] | None,
     exhausted: str,
     dither: bool,
     tokens_of: str | None,
     names: tuple[str, ...],
+    schedule: Sequence[tuple[int, Sequence[float]]] | None = None,
 ) -> Recipe:
     for recipe in recipes:
         recipe.allow("mix", Phase.ROWS)
@@ -44,12 +68,12 @@ def mixed(
     if tokens_of:
         columns = columns.require("mix", [tokens_of], "tokens", "ids")
     seed = next((recipe.seed for recipe in recipes if recipe.seed is not None), None)
-    shares = tuple(weight / sum(weights) for weight in weights)
+    phases = Phases.of(schedule or [(0, weights or ())])
     return Recipe(
         calls=(call,),
         branches=tuple(recipe.branches[0] for recipe in recipes),
         columns=columns,
-        mix=Mix(shares, tokens_of, exhausted, names, dither),
+        mix=Mix(phases, tokens_of, exhausted, names, dither, schedule is not None),
         seed=seed,
         window_steps=(INTERLEAVE,) if seed is None else (SHUFFLE, INTERLEAVE),
     )
