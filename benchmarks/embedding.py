@@ -111,7 +111,7 @@ def written(pipe, fn):
 def beside_the_loader(corpus, args):
     import streamtext as st
 
-    for max_tokens in (4096, 65_536):
+    for max_tokens in (1024, 65_536):
         pipe = pipe_of(corpus, max_tokens)
         contenders = {
             "loader": partial(timed, lambda pipe: sum(1 for _ in st.DataLoader(pipe)), pipe),
@@ -142,7 +142,7 @@ def memory(args):
 def main():
     parser = arguments(__doc__)
     parser.set_defaults(runs=3)
-    parser.add_argument("--rows", type=int, default=600, help="of the sample, on the CPU")
+    parser.add_argument("--rows", type=int, default=300, help="of the sample, on the CPU")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
     corpus = plain_csv(args.corpus)

@@ -148,6 +148,12 @@ def test_a_builder_with_no_labels_pads_little_and_keeps_the_order(tmp_path, size
     assert cells() < 0.8 * cells(keep_order=True)
 
 
+def test_prompts_are_answered_in_their_order(tmp_path):
+    pipe = st.prompt_pipeline(source(tmp_path), TOKENIZER, keep="id")
+    table = pipe.predict(lambda batch: {"last": batch["input_ids"][:, -1]})
+    assert table.to_pylist() == [{"last": ids_of(row["text"])[-1], "id": row["id"]} for row in ROWS]
+
+
 def test_a_builder_of_words_gives_the_columns_that_it_keeps(tmp_path):
     rows = [{**row, "label": "ab"[row["id"] % 2]} for row in ROWS]
     path = write_csv(tmp_path / "labelled.csv", rows)

@@ -10,7 +10,7 @@ import torch
 from ...._stages.batches.batch import Batch, map_tensors
 from ...ranks.team import Team
 from .batches import Step, Unit
-from .results import CopyBack, Result, Types, table_of
+from .results import Columns, CopyBack, Result, Types, as_rows, table_of
 
 Keep = Callable[[Unit, pa.Table | None], None]  # takes a window's results, or None for no rows
 
@@ -30,13 +30,14 @@ class Model:
         """The results for a batch that are not to be kept. The batch stays as it is."""
         filler = map_tensors(torch.clone, batch)
         filler.is_filler = True
-        return self._result(step, filler).rows()
+        with torch.no_grad():
+            return as_rows(self._result(step, filler).columns())
 
     def run(
         self, batches: Iterable[tuple[Step, Batch]], keep: Keep, advance: Callable[[float], None]
     ) -> None:
         """`advance` is told how much of the source's listed size each batch accounts for."""
-        with _Gathering(keep) as gathering:
+        with _Gathering(keep) as gathering, torch.no_grad():
             behind: Result | None = None  # on its way from the device
             for step, batch in batches:
                 unit = step.unit
@@ -68,9 +69,8 @@ class Model:
             self._steps += 1
 
     def _result(self, step: Step, batch: Batch) -> Result:
-        extras = dict(batch.extras)  # as they are before `fn` has them
-        with torch.no_grad():
-            return Result(step, self._fn(batch), extras, self._back)
+        made = {name: each for name, each in batch.extras.items() if name not in step.untouched}
+        return Result(step, self._fn(batch), made, self._back)
 
 
 class _Gathering:
@@ -81,7 +81,7 @@ class _Gathering:
         self._thread = ThreadPoolExecutor(1, "streamtext-writer")
         self._storing: Future[None] | None = None
         self._types = Types()
-        self._open: list[pa.RecordBatch] = []
+        self._open: list[Columns] = []
 
     def __enter__(self) -> "_Gathering":
         return self
@@ -93,9 +93,9 @@ class _Gathering:
             self._storing.result()
 
     def add(self, result: Result) -> None:
-        step, rows = result.step, result.rows()
-        self._types.check(rows.schema, step)
-        self._open.append(rows)
+        step = result.step
+        self._open.append(result.columns())
+        self._types.check(self._open[-1], step)
         if step.number + 1 == step.unit.size:
             self.close(step)
 
@@ -108,5 +108,5 @@ class _Gathering:
             batches, self._open = self._open, []
         self._storing = self._thread.submit(self._store, step, batches)
 
-    def _store(self, step: Step, batches: list[pa.RecordBatch]) -> None:
+    def _store(self, step: Step, batches: list[Columns]) -> None:
         self._keep(step.unit, table_of(step, batches) if batches else None)

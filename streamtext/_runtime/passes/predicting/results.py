@@ -16,8 +16,12 @@ from ...._stages.batches.batch import map_tensors
 from .batches import Step
 
 _FLOATS = (torch.float16, torch.float32, torch.float64)  # that Parquet has
+_NUMBERS = frozenset(map(np.dtype, "?bhilqBHILQefd"))  # the same of NumPy, with its whole numbers
 
-Due = Callable[[], pa.Array]  # a column, once its copy has reached the host
+# Numbers stay in NumPy until their window ends, as Arrow costs more than a quick model's batch.
+Column = Array | pa.Array
+Columns = dict[str, Column]
+Due = Callable[[], Column]  # once its copy has reached the host
 
 
 class CopyBack:
@@ -60,15 +64,15 @@ class Result:
     """What `fn` gave for one batch. It is checked and copied at once, and waited for later."""
 
     def __init__(self, step: Step, given: Any, extras: Mapping[str, Any], back: CopyBack) -> None:
+        """`extras` are those that a function in the pipe has made."""
         self.step = step
         if not isinstance(given, Mapping) or not given:
             raise step.failure(
                 f"fn must return a dict of one or more columns, but gave {_kind_of(given)}."
                 ' Return one such as {"vector": vectors}.'
             )
-        made = {name: extras[name] for name in extras if name not in (*given, *step.untouched)}
         self._columns: dict[str, Due] = {}
-        for name, values in {**given, **made}.items():
+        for name, values in {**extras, **given}.items():
             self._check(name, values)
             try:
                 self._columns[name] = _column(values, back)
@@ -91,9 +95,12 @@ class Result:
                 " for each row."
             )
 
-    def rows(self) -> pa.RecordBatch:
-        columns = [due() for due in self._columns.values()]
-        return pa.RecordBatch.from_arrays(columns, list(self._columns))
+    def columns(self) -> Columns:
+        return {name: due() for name, due in self._columns.items()}
+
+
+def as_rows(columns: Columns) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(list(map(_as_arrow, columns.values())), list(columns))
 
 
 def _kind_of(value: Any) -> str:
@@ -103,13 +110,13 @@ def _kind_of(value: Any) -> str:
 
 
 def _column(values: Any, back: CopyBack) -> Due:
-    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-        return partial(_nested, values.copy())
+    if isinstance(values, np.ndarray) and values.dtype in _NUMBERS:
+        own = values.copy()
+        return lambda: own
     if isinstance(values, torch.Tensor):
         if values.is_complex() or values.layout != torch.strided:
             raise TypeError("the tensor is complex or sparse")
-        arrived = back.start(values)
-        return lambda: _nested(arrived())
+        return back.start(values)
     if not isinstance(values, pa.Array):
         if alike := _stackable(values):
             return _ragged(values, alike, back)
@@ -126,7 +133,7 @@ def _stackable(items: Sequence[Any]) -> Any:
     for library, kind in ((torch, torch.Tensor), (np, np.ndarray)):
         if all(isinstance(item, kind) for item in items):
             forms = {(item.dtype, item.ndim, item.shape[1:]) for item in items}
-            numbers = library is torch or items[0].dtype.kind in "biuf"
+            numbers = library is torch or items[0].dtype in _NUMBERS
             return library if numbers and len(forms) == 1 else None
     return None
 
@@ -137,11 +144,13 @@ def _ragged(items: Sequence[Any], library: Any, back: CopyBack) -> Due:
         return _column(library.stack(items), back)
     offsets = offsets_of(np.array([len(item) for item in items]))
     flat = _column(library.concatenate(items), back)
-    return lambda: Lists(flat(), offsets).to_arrow()
+    return lambda: Lists(_as_arrow(flat()), offsets).to_arrow()
 
 
-def _nested(values: Array) -> pa.Array:
+def _as_arrow(values: Column) -> pa.Array:
     """Each dimension after the first becomes lists of a fixed size."""
+    if isinstance(values, pa.Array):
+        return values
     array = to_arrow(values.reshape(-1))
     for depth in range(values.ndim - 1, 0, -1):
         kind = pa.list_(array.type, values.shape[depth])
@@ -154,12 +163,15 @@ class Types:
 
     def __init__(self) -> None:
         self._seen: pa.Schema | None = None
+        self._latest: list[Any] = []  # the forms of the batch before
 
-    def check(self, schema: pa.Schema, step: Step) -> None:
-        seen = self._seen or schema
-        self._seen = seen
-        if schema.equals(seen):
+    def check(self, columns: Columns, step: Step) -> None:
+        forms = [(name, _form(column)) for name, column in columns.items()]
+        if forms == self._latest:
             return
+        self._latest = forms
+        schema = as_rows(columns).schema
+        seen = self._seen or schema
         if set(schema.names) != set(seen.names):
             raise step.failure(
                 f"fn gave the columns {listed(seen.names)}, and now {listed(schema.names)}. Give"
@@ -173,6 +185,10 @@ class Types:
                     f" {_remedy(was, field.type)}"
                 )
         self._seen = pa.unify_schemas([seen, schema])
+
+
+def _form(column: Column) -> Any:
+    return (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else [column.type]
 
 
 def fit_together(one: pa.DataType, other: pa.DataType) -> bool:
@@ -193,19 +209,21 @@ def _remedy(was: pa.DataType, now: pa.DataType) -> str:
     return "Give it one type in every batch."
 
 
-def table_of(step: Step, batches: list[pa.RecordBatch]) -> pa.Table:
+def table_of(step: Step, batches: list[Columns]) -> pa.Table:
     """A window's results and extras, in the source's order. `batches` is used up."""
-    if any(not each.schema.equals(batches[0].schema) for each in batches):
-        table = pa.concat_tables(map(pa.table, batches), promote_options="default")
-    else:
-        table = pa.Table.from_batches(batches)
-    batches.clear()
-    table = table.combine_chunks()
-    table = table.take(to_arrow(step.unit.order))
-    for name, column in step.unit.columns(step.untouched).items():
-        if name not in table.column_names:
-            table = table.append_column(name, column)
-    return table
+    order = step.unit.order
+    table = {name: _ordered([each.pop(name) for each in batches], order) for name in [*batches[0]]}
+    extras = [name for name in step.untouched if name not in table]
+    return pa.table(table | step.unit.columns(extras))
+
+
+def _ordered(parts: list[Column], order: Array) -> pa.Array:
+    if all(isinstance(part, np.ndarray) for part in parts):
+        whole = np.concatenate(parts)
+        parts.clear()  # before the next copy is made
+        return _as_arrow(whole.take(order, axis=0))
+    tables = [pa.table({"": _as_arrow(part)}) for part in parts]
+    return pa.concat_tables(tables, promote_options="default").column(0).take(to_arrow(order))
 
 
 def end_to_end(tables: Iterable[pa.Table]) -> pa.Table:
