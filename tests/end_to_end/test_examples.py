@@ -22,6 +22,8 @@ SENTENCES = "streamtext.integrations.sentence_transformers"
 
 # These use what transformers 4 lacks, or a library that the oldest set-up leaves out.
 RECENT = ("builders.chat", "masked_lm", "methods.rows", "chats.md", "models.md", "trainers.md")
+RECENT += ("inference.md", "embedders.md")
+WITH_MODELS = ("inference.md", "embedders.md")  # they load pretrained ones
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +78,11 @@ def can_run(code):
     return not code.startswith("# Needs a cloud account.")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=pytest.mark.thorough) if p.name in WITH_MODELS else p for p in PAGES],
+    ids=lambda page: page.name,
+)
 def test_pages(page, request):
     if page.name.endswith(RECENT):
         pytest.importorskip("transformers", "5")

@@ -124,6 +124,8 @@ def read_fasttext(
 ) -> DataPipe:
     """Read each line as its "labels", the words that start with `label_prefix`, and its "text".
 
+    A label may stand anywhere in a line, and loses its prefix. A line with none has an empty list.
+
     >>> _ = open("a.txt", "w").write("__label__tea __label__milk Which goes in first?\\n")
     >>> list(st.read_fasttext("a.txt"))
     [{'labels': ['tea', 'milk'], 'text': 'Which goes in first?'}]
