@@ -15,6 +15,12 @@ from .common import arguments, in_new_process, made, report
 
 LIMIT = 256 << 20  # the least that is allowed
 COPIES = 10
+QUERY = """
+    SELECT count(DISTINCT md5_number(text)) FROM read_csv(
+        ?, columns = {'label': 'VARCHAR', 'text': 'VARCHAR'}, auto_detect = false, header = true,
+        quote = '"', escape = '"', parallel = false
+    )
+"""
 
 
 def write_copies(corpus, copies, path):
@@ -51,15 +57,13 @@ def measure(path):
 
 
 def measure_duckdb(path):
-    """DuckDB by itself, on the texts and under the same limit."""
+    """DuckDB by itself, on the texts, with no limit: under ours it runs out of memory."""
     import duckdb
 
-    settings = {"memory_limit": f"{LIMIT}B", "temp_directory": f"{path}.tmp", "threads": 1}
-    settings |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    query = "SELECT count(DISTINCT md5_number(coalesce(text, ''))) FROM read_csv(?, header = true)"
-    with duckdb.connect(config=settings) as connection:
+    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with duckdb.connect(config=settings | {"threads": 1}) as connection:
         began = time.perf_counter()
-        [(rows,)] = connection.execute(query, [path]).fetchall()
+        [(rows,)] = connection.execute(QUERY, [path]).fetchall()
     return {"rows": rows, "seconds": time.perf_counter() - began}
 
 

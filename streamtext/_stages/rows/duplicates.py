@@ -130,7 +130,7 @@ def check_comparable(own: Recipe, other: Recipe, columns: tuple[str, ...]) -> No
     """Tokens never equal text, nor ids those of another tokenizer."""
     for name in columns:
         both = own.columns[name], other.columns[name]
-        made = [each.kind in ("tokens", "ids", "label") for each in both]
+        made = [each.kind == "tokens" or each.codec is not None for each in both]
         if any(made) and (not all(made) or str(both[0].codec) != str(both[1].codec)):
             raise ValueError(
                 f"exclude: {quoted(name)} is not tokenized alike in the two pipes, so its values"
