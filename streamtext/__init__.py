@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from ._stages.windows.pack.masks import block_diagonal_mask as block_diagonal_mask
     from ._text.subword import SubwordTokenizer as SubwordTokenizer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "_api.builders.chat": "chat_pipeline preference_pipeline",

@@ -17,10 +17,10 @@ import pyarrow as pa
 
 from ..._base.arrays import Array, to_arrow, to_numpy
 from ..._base.errors import at_least
-from ..._base.threads import usable_cores
 from ..._stages.call import Call
 from ..._stages.recipe import Recipe
 from ..._stages.rows.duplicates import Found, add_hashing, check_comparable
+from ..cores import own_cores
 from ..spill.folders import Folder, root_for
 from .counting import Counting, every_chunk
 
@@ -127,7 +127,7 @@ def _settings(folder: Path, memory_limit: int) -> dict[str, Any]:
     own = memory_limit // 2  # DuckDB counts only its buffers, and the reading has used some too
     return {
         "memory_limit": f"{own}B",
-        "threads": min(max(own // _MEMORY_PER_THREAD, 1), usable_cores()),
+        "threads": min(max(own // _MEMORY_PER_THREAD, 1), own_cores()),
         "temp_directory": str(folder / "groups"),
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ _FLOATS = (torch.float16, torch.float32, torch.float64)  # that Parquet has
 _NUMBERS = frozenset(map(np.dtype, "?bhilqBHILQefd"))  # the same of NumPy, with its whole numbers
 
 # Numbers stay in NumPy until their window ends, as Arrow costs more than a quick model's batch.
-Column = Array | pa.Array
+Column: TypeAlias = Array | pa.Array
 Columns = dict[str, Column]
 Due = Callable[[], Column]  # once its copy has reached the host
 
