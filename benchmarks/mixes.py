@@ -1,6 +1,6 @@
 """Peak memory and the time to the first batch of a mix of 1, 10 and 100 sources, and of many lanes.
 
-The peer is another git revision, which must give the same batches.
+With --against, the peer is another git revision, which must give the same batches.
 """
 
 import gzip
@@ -68,7 +68,7 @@ def measure(path: str, vocabulary: str, sources: int, lanes: int, steps: int) ->
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--against", default="17d9aa5", help="a commit, branch or tag")
+    parser.add_argument("--against", help="a commit, branch or tag to run as well")
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--only", nargs="+", default=[""], help="jobs whose name holds one")
     options = parser.parse_args()
@@ -81,22 +81,20 @@ if __name__ == "__main__":
     }
     jobs = {f"{n} sources, {kind}": (inputs[kind], n, 1) for kind in inputs for n in (1, 10, 100)}
     jobs["64 lanes, plain"] = partial(plain_csv, corpus, 200), 1, 64
-    homes = {"now": ROOT, "then": checkout(options.against)}
+    homes = {"this checkout": ROOT}
+    if options.against:
+        homes[options.against] = checkout(options.against)
     for name, (files, sources, lanes) in jobs.items():
         if not any(word in name for word in options.only):
             continue
         job = "benchmarks.mixes:measure", files(), vocabulary, sources, lanes, options.steps
         runs = {key: partial(in_new_process, *job, paths=[home]) for key, home in homes.items()}
-        now, then = interleaved(runs, options.runs).values()
-        if now["checksum"] != then["checksum"]:
+        found = interleaved(runs, options.runs)
+        if len({each["checksum"] for each in found.values()}) > 1:
             raise SystemExit(f"{name}: the batches differ")
-        print(name)
-        for figure, title in [
-            ("first", "seconds to the first batch"),
-            ("seconds", "seconds in all"),
-        ]:
-            title = f"  {title}: {now[figure]:.2f} against {then[figure]:.2f}"
-            report(title, now[figure] / then[figure])
-        report(f"  MB read before the first batch, against {then['read']:.0f}", now["read"])
-        most = 1500 if lanes == 1 else None
-        report(f"  MB at the peak, against {then['peak']:.0f}", now["peak"], most=most)
+        for home, figures in found.items():
+            print(f"{name}: {home}")
+            report("  seconds to the first batch", figures["first"])
+            report("  MB read before it", figures["read"])
+            report("  seconds in all", figures["seconds"])
+            report("  MB at the peak", figures["peak"], most=1500 if lanes == 1 else None)
