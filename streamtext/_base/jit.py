@@ -68,7 +68,8 @@ def _address(context: Any, builder: Any, array_type: Any, args: Any, kind: Any) 
     """Point at `args[0][args[1]]` as a value of LLVM type `kind`."""
     array, at = context.make_array(array_type)(context, builder, args[0]), args[1]
     if context.enable_boundscheck:
-        for index in (at, builder.add(at, _WORD(context.get_abi_sizeof(kind) - 1))):
+        items = context.get_abi_sizeof(kind) * 8 // array_type.dtype.bitwidth
+        for index in (at, builder.add(at, _WORD(items - 1))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
     return builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
 
@@ -122,6 +123,22 @@ def load_word(_: Any, data: Any, at: Any) -> Any:
         return builder.load(_address(context, builder, data, args, _WORD), align=1)
 
     return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def least(_: Any, numbers: Any, at: Any) -> Any:
+    """The least of the int32s in the vector that starts at numbers[at]."""
+    kind = ir.VectorType(ir.IntType(32), WIDTH // 4)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = builder.load(_address(context, builder, numbers, args, kind), align=4)
+        name = f"llvm.vector.reduce.smin.v{kind.count}i32"
+        reduce = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind.element, [kind]), name
+        )
+        return builder.sext(builder.call(reduce, [vector]), _WORD)
+
+    return types.int64(numbers, types.int64), generate
 
 
 @intrinsic

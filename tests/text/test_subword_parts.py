@@ -16,6 +16,7 @@ from benchmarks import subword_styles as styles
 from benchmarks.subword_styles import BYTES, META, normalizers, part, replace, split, splitters
 from streamtext._text.subword import engine_of, pieces
 from streamtext._text.subword.expressions import Expression
+from streamtext._text.subword.merging import MOST_SYMBOLS
 from streamtext._text.subword.words import Unsupported
 from tests.support import ROOT
 
@@ -170,6 +171,16 @@ def test_a_word_that_makes_a_pattern_go_back_and_forth_is_left_to_the_engine():
     engine = by_characters(pre_tokenizer=split(r"a+a+b|\s"))
     assert engine.fastest().method.endswith("kernel")
     assert_same(engine, ["aab " + "a" * 150 + " aaab"])
+
+
+@trains
+@pytest.mark.parametrize("name", ["Llama 2", "Llama 3"])
+def test_words_around_the_longest_that_the_kernel_merges(name):
+    rng = random.Random(0)
+    sizes = [*range(12, 34), *range(MOST_SYMBOLS - 5, MOST_SYMBOLS + 3)]
+    words = ["".join(rng.choices("the", k=size)) for size in sizes]
+    longest = ["".join(rng.choices("the", k=MOST_SYMBOLS - 3)) for _ in range(70)]
+    assert_same(engine_of(loaded(small(name))), [*words, " ".join(words), *longest])
 
 
 def test_marks_in_their_usual_order_need_no_engine():

@@ -7,19 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array, Int32Grid, Int32s, Int64s, Spans, offsets_of, strings
+from ..._base.arrays import Array, Int32s, Spans, offsets_of, strings
 from ..._base.jit import ONE, inline, kernel
 from ..._base.utf8 import decode
 from ..table import TokenTable
 from .config import Config
-from .links import NONE, rank, ranks_of
+from .links import NONE, ranks_of
+from .merging import GROUP, MOST_SYMBOLS, SYMBOL, Merges, Work, merge_all, open_word, write_word
 from .words import ANY, END, PIECE, START, TOKEN, Edge, Unsupported, Words
 
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>$")
-_BEFORE, _AFTER = range(2)  # a symbol's neighbours
-_PLACE_BITS = 32  # a pair is its rank and then its place, so the least is the one to merge
-_NO_PAIR = 2**62
-_FEWEST_LEAVES = 16  # so that the trees of most words are alike, and their loops are predicted
 
 
 class _Alphabet(NamedTuple):
@@ -30,11 +27,6 @@ class _Alphabet(NamedTuple):
     bytes: Int32s  # empty unless unknown characters fall back to these
     unknown: int
     fuses: bool  # whether unknown neighbours become one
-
-
-class _Merges(NamedTuple):
-    ranks: Int64s
-    results: Int32s
 
 
 class Bpe:
@@ -59,7 +51,7 @@ class Bpe:
         merges = [each.split(" ") if isinstance(each, str) else each for each in model["merges"]]
         pairs = np.fromiter(map(vocab.__getitem__, chain.from_iterable(merges)), np.int64)
         results = np.fromiter(map(vocab.__getitem__, map("".join, merges)), np.int32)
-        self._merges = _Merges(ranks_of(pairs[::2], pairs[1::2]), results)
+        self._merges = Merges(ranks_of(pairs[::2], pairs[1::2]), results)
         self._vocab, self._pairs, self._unknown = vocab, pairs.reshape(-1, 2), unknown
         self._seams: dict[str, tuple[set[str], bool]] = {}
         self._ignores_merges = bool(model.get("ignore_merges"))  # for a word that is a token
@@ -90,10 +82,7 @@ class Bpe:
         return self._merged(words, ids, lengths)
 
     def _merged(self, words: Words, ids: Array, lengths: Array) -> int:
-        leaves = max(1 << words.longest.bit_length(), _FEWEST_LEAVES)
-        links = np.empty((leaves, 2), np.int32)
-        tree = np.empty(2 * leaves, np.int64)
-        return _bpe(words, self._alphabet, self._merges, links, tree, ids, lengths)
+        return _bpe(words, self._alphabet, self._merges, Work.empty(), ids, lengths)
 
     def cross(self, edge: Edge) -> None:
         """The first merge over the edge would join a token that ends there to one that starts."""
@@ -132,107 +121,62 @@ def _ids_by_code(vocab: dict[str, int], suffix: str) -> Array:
 
 
 @inline
-def _symbols(text: Array, at: int, end: int, alphabet: _Alphabet, ids: Array, first: int) -> int:
+def _symbols(text: Array, at: int, end: int, alphabet: _Alphabet, places: Array, first: int) -> int:
     """Write the ids of a word's characters, and return how many. NONE if only the engine knows."""
-    count, fusing = first, False
+    count = np.uint64(first)
+    fusing = False
     while at < end:
         code, size = decode(text, at)
         table = alphabet.inner if at + size < end else alphabet.final
         found = table[np.uint64(min(code, len(table) - 1))]
         if found != NONE:
-            ids[np.uint64(count)] = found
-            count += 1
+            places[count, SYMBOL] = found
+            count += ONE
         elif len(alphabet.bytes):
             for i in range(at, at + size):
-                ids[count] = alphabet.bytes[text[i]]
-                if ids[count] == NONE:
+                places[count, SYMBOL] = alphabet.bytes[text[i]]
+                if places[count, SYMBOL] == NONE:
                     return NONE
-                count += 1
+                count += ONE
         elif alphabet.unknown == NONE:
             return NONE
         elif not fusing:
-            ids[count] = alphabet.unknown
-            count += 1
+            places[count, SYMBOL] = alphabet.unknown
+            count += ONE
         fusing = found == NONE and alphabet.fuses
         at += size
-    return count - first
-
-
-@inline
-def _set(tree: Array, leaves: int, place: int, pair: int) -> None:
-    node = np.uint64(leaves + place)
-    tree[node] = pair
-    while node > ONE:
-        pair = min(pair, tree[node ^ ONE])
-        node >>= ONE
-        tree[node] = pair
-
-
-@inline
-def _merge(word: Array, size: int, merges: _Merges, links: Array, tree: Array) -> int:
-    """Merge the pair of lowest rank, the leftmost first, until none has a rank. Return the size.
-
-    The pair at place i is tree[leaves + i], and each node above holds the lesser of its two.
-    """
-    ranks = merges.ranks
-    leaves = _FEWEST_LEAVES
-    while leaves < size:
-        leaves *= 2
-    for i in range(leaves):
-        links[i, _BEFORE] = i - 1
-        links[i, _AFTER] = i + 1
-        tree[np.uint64(leaves + i)] = _NO_PAIR
-    for i in range(size - 1):
-        tree[np.uint64(leaves + i)] = rank(ranks, word[i], word[i + 1]) << _PLACE_BITS | i
-    for i in range(leaves - 1, 0, -1):
-        tree[np.uint64(i)] = min(tree[np.uint64(2 * i)], tree[np.uint64(2 * i + 1)])
-
-    while tree[1] >> _PLACE_BITS < len(merges.results):
-        place = tree[1] & (1 << _PLACE_BITS) - 1
-        before, gone = links[place, _BEFORE], links[place, _AFTER]
-        after = links[place, _AFTER] = links[gone, _AFTER]
-        word[place] = merged = merges.results[tree[1] >> _PLACE_BITS]
-        pair = _NO_PAIR
-        if after < size:
-            links[after, _BEFORE] = place
-            pair = rank(ranks, merged, word[after]) << _PLACE_BITS | place
-        if before >= 0:
-            _set(tree, leaves, before, rank(ranks, word[before], merged) << _PLACE_BITS | before)
-        _set(tree, leaves, gone, _NO_PAIR)
-        _set(tree, leaves, place, pair)
-
-    count = place = 0
-    while place < size:
-        word[count] = word[place]
-        count += 1
-        place = links[place, _AFTER]
-    return count
+    return np.int64(count) - first  # type: ignore[return-value]
 
 
 @kernel
 def _bpe(
-    words: Words,
-    alphabet: _Alphabet,
-    merges: _Merges,
-    links: Int32Grid,
-    tree: Int64s,
-    ids: Int32s,
-    lengths: Int32s,
+    words: Words, alphabet: _Alphabet, merges: Merges, work: Work, ids: Int32s, lengths: Int32s
 ) -> int:
-    text, rows, count = words.text, words.rows, 0
-    for word in range(len(rows)):
-        start, end = rows[word, START], rows[word, END]
-        piece, token = rows[word, PIECE], rows[word, TOKEN]
-        if token != NONE:
-            ids[count] = token
-            size = 1
-        else:
-            size = _symbols(text, start, end, alphabet, ids, count)
-        if size == NONE:
-            words.sure[piece] = False
-            continue
-        if size > 1:
-            size = _merge(ids[count:], size, merges, links, tree)
-        lengths[piece] += size
-        count += size
+    count = 0
+    for group in range(0, len(words.rows), GROUP):
+        rows = words.rows[group : group + GROUP]
+        first = opened = asked = 0
+        for word in range(len(rows)):
+            if rows[word, TOKEN] != NONE:
+                continue
+            start, end = rows[word, START], rows[word, END]
+            size = NONE
+            if end - start <= MOST_SYMBOLS:
+                size = _symbols(words.text, start, end, alphabet, work.places, first + 1)
+            if size == NONE:
+                words.sure[rows[word, PIECE]] = False
+                continue
+            rows[word, START] = first  # its text is of no more use
+            first, asked = open_word(work, merges, asked, opened, first, size)
+            opened += 1
+        merge_all(work, merges, asked, opened)
+
+        for word in range(len(rows)):
+            before = count
+            if rows[word, TOKEN] != NONE:
+                ids[np.uint64(count)] = rows[word, TOKEN]
+                count += 1
+            elif words.sure[rows[word, PIECE]]:
+                count = write_word(work, rows[word, START], ids, count)
+            lengths[rows[word, PIECE]] += count - before
     return count

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..._base.arrays import Array, Int64s, Spans, frozen, strings
-from ..._base.jit import ONE, inline, kernel
+from ..._base.jit import ONE, inline, kernel, prefetch
 
 ID_BITS = 20  # two ids make a key, and one more than an id or a rank is a value
+NO_ID = (1 << ID_BITS) - 1  # more than any id or rank
 NONE = -1
 
 _VALUE_BITS = 23
@@ -40,10 +41,15 @@ def ranks_of(left: Array, right: Array) -> Array:
 
 
 @inline
+def _home(slots: Array, key: int) -> Any:
+    return np.uint64(key) * _MIX >> _HALF & np.uint64(len(slots) - 1)
+
+
+@inline
 def _slot(slots: Array, key: int) -> Any:
     """Where the key is, or the empty slot where it belongs."""
     last = np.uint64(len(slots) - 1)
-    slot = np.uint64(key) * _MIX >> _HALF & last
+    slot = _home(slots, key)
     while min(np.uint64(~slots[slot]), np.uint64(slots[slot] >> _VALUE_BITS ^ key)):  # one branch
         slot = slot + ONE & last
     return slot
@@ -59,9 +65,17 @@ def child(trie: Array, node: int, byte: int) -> tuple[int, int]:
 
 
 @inline
-def rank(ranks: Array, left: int, right: int) -> int:
-    """A pair that has none gets more than any rank."""
-    return ranks[_slot(ranks, np.int64(left) << ID_BITS | right)] & _VALUE
+def ask_for(ranks: Array, left: int, right: int) -> int:
+    """Start fetching a pair's rank from memory, and return its key."""
+    key = np.int64(left) << ID_BITS | right
+    prefetch(ranks, _home(ranks, key))
+    return key  # type: ignore[return-value]
+
+
+@inline
+def rank(ranks: Array, key: int) -> int:
+    """NO_ID if the pair has none."""
+    return ranks[_slot(ranks, key)] & NO_ID
 
 
 @kernel

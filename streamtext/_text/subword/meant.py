@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._base.arrays import Array, Spans, to_arrow, to_numpy
+from ..._base.arrays import Array, Bools, Bytes, Spans, to_arrow, to_numpy
+from ..._base.jit import brief_kernel, find
 
 # Tokens that frame a text or a turn. People quote these, and "<s>" is HTML too.
 _FRAMING = re.compile(
@@ -50,14 +51,10 @@ class Meant:
         """The rows that may spell a token. Ordinary text has none, and costs a pass or two."""
         if not len(texts):
             return np.empty(0, np.int64)
-        data, starts, ends = Spans.of(texts)
-        first = int(starts[0])
-        body = data[first : max(first, int(ends[-1]) - _KEY + 1)]
-        anchors = {key[0] for key in self.keys}
-        places = first + np.concatenate([np.flatnonzero(body == byte) for byte in anchors])
-        found = data[places[:, None] + np.arange(_KEY)].view(f"S{_KEY}").ravel()
-        places = places[np.isin(found, np.array(self.keys))]
-        return np.unique(np.searchsorted(ends, places, "right"))
+        found = np.zeros(len(texts), np.bool_)
+        keys = np.frombuffer(b"".join(self.keys), np.uint8)
+        _mark_rows(Spans.of(texts), keys, found)
+        return np.flatnonzero(found)
 
     def first_among(self, texts: pa.Array) -> tuple[int, str] | None:
         """The first row that means its special tokens, and one of them."""
@@ -88,3 +85,24 @@ def _key(token: str) -> bytes:
     places = range(len(spelt) - _KEY + 1)
     start = next((at for at in places if not spelt[at : at + 1].isalnum()), 0)
     return spelt[start : start + _KEY]
+
+
+@brief_kernel
+def _mark_rows(rows: Spans, keys: Bytes, found: Bools) -> None:
+    """The keys are sorted, and there is one pass for each byte that some start with."""
+    data, stop = rows.data, rows.ends[-1] - _KEY + 1
+    for first in range(0, len(keys), _KEY):
+        anchor = keys[first]
+        if first and anchor == keys[first - _KEY]:
+            continue
+        row = 0
+        at = find(data, rows.starts[0], stop, anchor, anchor, anchor)
+        while at < stop:
+            while rows.ends[row] <= at:
+                row += 1
+            for key in range(first, len(keys), _KEY):
+                same = True
+                for i in range(_KEY):
+                    same &= data[at + i] == keys[key + i]
+                found[row] |= same
+            at = find(data, at + 1, stop, anchor, anchor, anchor)

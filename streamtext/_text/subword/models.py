@@ -7,7 +7,7 @@ import numpy as np
 from ..._base.arrays import Array, Spans
 from .bpe import Bpe
 from .config import Config
-from .links import ID_BITS
+from .links import NO_ID
 from .unigram import Unigram
 from .word_piece import WordPiece
 from .words import Edge, Step, Unsupported, Words
@@ -27,7 +27,7 @@ def model_of(config: Config) -> Model | None:
     model = config["model"]
     vocab = model["vocab"]
     top = max(vocab.values()) if isinstance(vocab, dict) else len(vocab)
-    if max(top, len(model.get("merges", ()))) >= 1 << ID_BITS:
+    if max(top, len(model.get("merges", ()))) >= NO_ID:
         return None
     try:
         if "merges" in model:

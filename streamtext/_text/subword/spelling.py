@@ -40,6 +40,7 @@ _PREPENDED = "\u0600\u0601\u0602\u0603\u0604\u0605\u06dd\u070f\u0890\u0891\u08e2
 _BETWEEN = "0~0"  # one call on many characters is far quicker than a call on each
 _ENTRY = 16  # bytes of the table for each character
 _GROWTH = 4  # an entry is at most this many times the size of its character
+_FIRST_HAN, _LAST_HAN = "\u4e00", "\u9fa5"  # most of the characters met, and all plain letters
 _WIDE = "\u0800"  # from here on, two characters are too long for `Precompiled` to take as one
 # A character may follow one whose `order` is no more than its `bound`.
 _NOT_PLAIN, _AFTER_LETTER, _ANYWHERE = 0, 254, 255
@@ -115,7 +116,7 @@ class Spelling:
 
 
 def _bound_of(character: str) -> int:
-    if character.isascii():
+    if character.isascii() or _FIRST_HAN <= character <= _LAST_HAN:
         return _ANYWHERE
     kind, once = unicodedata.category(character), unicodedata.ucd_3_2_0.category(character)
     parts = unicodedata.normalize("NFKD", character)
