@@ -25,7 +25,7 @@ _LEAST_SHARE = 1 / 8
 # remote probe holds up the first batch for longer.
 _MOST_LOCAL_EXPANSION = 1000
 _MOST_REMOTE_EXPANSION = 32
-_PROBED = 4 << 20
+_PROBED = 1 << 20
 
 _expansions: "WeakKeyDictionary[Source, dict[tuple[int, ...], float]]" = WeakKeyDictionary()
 
