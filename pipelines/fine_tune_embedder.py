@@ -17,8 +17,9 @@ from streamtext.integrations.sentence_transformers import SentenceTransformerTra
 
 
 def train(model: SentenceTransformer, args: argparse.Namespace) -> None:
+    prompts = {role: model.prompts.get(role) or "" for role in ("query", "document")}
     pipe = st.contrastive_pipeline(
-        args.data, model, columns=args.columns, prompts=model.prompts, batch_size=args.batch_size
+        args.data, model, columns=args.columns, prompts=prompts, batch_size=args.batch_size
     )
     arguments = SentenceTransformerTrainingArguments(
         str(args.folder),

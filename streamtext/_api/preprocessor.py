@@ -98,6 +98,11 @@ def _is_chat(items: Sequence[Any]) -> bool:
 
 def repeated_among(calls: Sequence[Call]) -> list[Call]:
     """Of a mix, those of its first pipe. Packing, a user's collating and a chat's ids end them."""
+    if any(call.name == "contrastive_inputs" for call in calls):
+        raise ValueError(
+            "preprocessor: an embedder is served one text at a time, with the prompt of its role."
+            " Use the model's encode, or tokenize and model_inputs."
+        )
     repeated: list[Call] = []
     for call in chains_of(calls)[0]:
         if call.name in ("pack", "collate"):

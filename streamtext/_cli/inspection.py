@@ -30,6 +30,7 @@ _KINDS = {
     "labelled": "texts with a label",
     "multilabel": "texts with several labels",
     "pairs": "pairs of texts",
+    "retrieval": "texts with their matches",
     "parallel": "a source and a target",
     "chats": "chats",
     "rated": "answers that are rated good or bad",
@@ -122,7 +123,7 @@ def _texts(fit: Fit, rows: pa.Table) -> pa.Table:
     rows = rows.select(fit.texts)
     if fit.is_tokenized or not fit.texts:
         return rows
-    if fit.kind in ("pairs", "parallel", "preferences"):
+    if fit.kind in ("pairs", "retrieval", "parallel", "preferences"):
         return pa.table({name: list(map(text_in, rows[name].to_pylist())) for name in fit.texts})
     return pa.table({" + ".join(fit.texts): list(map(text_in, rows.to_pylist()))})
 

@@ -17,6 +17,8 @@ class Difference(Exception):
     """The user has changed the pipe."""
 
     def __init__(self, was: object, now: object) -> None:
+        if isinstance(now, Call):  # how its tokenizer is run would look like a difference
+            now = replace(now, shown={k: v for k, v in now.shown.items() if k != "tokenizer"})
         super().__init__(f"where it had {was}, the pipe has {now}")
 
 

@@ -99,6 +99,9 @@ def test_a_text_that_is_in_many_rows_leaves_the_others_in_full_batches():
             {"query": "a", "answer": "b", "negative_1": "c", "negative_2": "d"},
             "query answer negative_1 negative_2",
         ),
+        ({"query": "a", "pos_doc": "b", "negative_text": "c"}, "query pos_doc negative_text"),
+        ({"id": 0, "query": "a", "pos": "b", "neg": "c", "neg_id": "d7"}, "query pos neg"),
+        ({"query_id": 0, "query": "a", "passage": "b", "lang": "en"}, "query passage"),
         ({"query": "a", "pos": ["b"], "neg": ["c", "d"]}, "query pos neg_1 neg_2"),
         (
             {
@@ -124,6 +127,10 @@ def test_usual_columns_are_recognised(tmp_path, row, columns):
         ([{"x": "a", "y": "b"}], {}, 'no column for the anchor .* among "x", "y". Pass columns='),
         ([{"query": "a", "context": "b", "answer": "c"}], {}, '"context", "answer" for the pos'),
         ([{"query": "a", "passage": "b", "label": 0}], {}, '"label", so some pairs may be no'),
+        ([{"sent0": "a", "sent1": "b", "gold_label": "-"}], {}, '"gold_label", so some pairs'),
+        ([{"query": "a", "passage": "b", "isSelected": 1}], {}, '"isSelected", so some pairs'),
+        ([{"query": "a", "passage": "b", "y": n} for n in (1, 0)], {}, '"y", so some pairs'),
+        ([{"query": "a", "answer": "b", "wrong_answer": "c"}], {}, '"wrong_answer" may hold neg'),
         ([{"query": "a", "pos": "b", "neg": ["c"] * n} for n in (1, 3)], {}, "from 1 to 3 neg"),
         ([{"query": "a", "pos": "b", "neg": "['c', 'd']"}], {}, "spells a list"),
         (pairs(1, 1), {"columns": ["query", "x"]}, 'no such column "x"'),
@@ -156,7 +163,7 @@ def test_each_positive_gets_a_row_with_the_first_negatives_that_are_new_to_it():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"neg": ["p", "n"]}, "line 2: expected 2 negatives .* found 1.* Pass negatives=1"),
+        ({"neg": ["p", "n"]}, "line 2: expected 2 negatives .* found 1.* negatives=1"),
         ({"neg": None}, "line 2: expected 2 negatives"),
         ({"pos": ""}, 'line 2: "pos" has no text'),
         ({"query": None}, 'line 2: "query" has no text'),

@@ -134,6 +134,14 @@ KINDS = {
         lambda n: {"premise": say(n, 20), "hypothesis": say(n, 4), "label": n % 3},
         *("pairs", "premise hypothesis", "label", "classification"),
     ),
+    "triplets": (
+        lambda n: {"anchor": say(n, 5), "positive": say(n, 20), "negative": say(n, 9)},
+        *("retrieval", "anchor positive negative", "", "contrastive"),
+    ),
+    "hard negatives": (
+        lambda n: {"query": say(n, 5), "pos": [say(n)], "neg": [say(n, 9), say(n, 3)][n % 2 :]},
+        *("retrieval", "query pos neg", "", "contrastive"),
+    ),
     "scored sentences": (
         lambda n: {
             "genre": "ab"[n % 2],

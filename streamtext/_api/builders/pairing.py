@@ -12,14 +12,22 @@ Sample = Mapping[str, Sequence[Any]]  # each column's values in the first rows, 
 
 # A name that matches an earlier pattern is preferred to one that matches a later.
 _ANCHORS = ("anchor", "query|question", "(sentence|text|question)_?[1a]|sent0", "title")
+_TEXT = "(text|passage|doc|document|ctx|context|paragraph|sentence|answer|response)s?"
+POSITIVE = f"pos(itive)?s?(_{_TEXT})?"
 _POSITIVES = (
-    "pos(itive)?s?(_passages?|_ctxs)?",
+    POSITIVE,
     "passage|document|doc|context|paragraph|answer|response",
     "(sentence|text|question)_?[2b]|sent1",
     "text|body|abstract",
 )
-_NEGATIVE = r"(hard_)?neg(ative)?s?(_?\d+|_passages?|_ctxs)?"
-_GRADE = "labels?|scores?|relevance|similarity(_score)?|is_duplicate"
+_NEGATIVE = rf"(hard_)?neg(ative)?s?(_{_TEXT})?(_?\d+)?"
+
+# A column that is not used may still say that pairs do not match, or hold negatives.
+_GRADE = r"labels?|scores?|grades?|relevan(ce|t)|rel|similarity|duplicate|selected|match|judge?ment"
+_NO_MATCH = {"0", "0.0", "false", "no", "contradiction", "not_entailment"}
+_VERDICTS = _NO_MATCH | {"1", "1.0", "true", "yes", "entailment", "neutral"}
+_WRONG = "neg(ative)?s?|wrong|incorrect|irrelevant|distractors?|rejected"
+_REFERENCE = "[pqd]?ids?|docids?|idx|index|indices|urls?"
 
 
 class Pairing(NamedTuple):
@@ -28,7 +36,7 @@ class Pairing(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, columns: Sequence[str] | None, negatives: int | None) -> "Pairing":
-        read = _recognised(sample) if columns is None else tuple(columns)
+        read = recognised(sample) if columns is None else tuple(columns)
         if len(read) < 2:
             raise ValueError(f"columns must name an anchor and a positive, got {list(read)}")
         values = {new: sample[old] for new, old in Spellings(sample).matched(read).items()}
@@ -54,7 +62,8 @@ class Pairing(NamedTuple):
         return [*self.read, *self.made, "query", "document"]
 
 
-def _recognised(sample: Sample) -> tuple[str, ...]:
+def recognised(sample: Sample) -> tuple[str, ...]:
+    """The anchor, the positive and any negatives. It raises `ValueError` where in doubt."""
     texts = [name for name, values in sample.items() if _holds_text(values)]
     anchors = _best(_ANCHORS, texts)
     positives = _best(_POSITIVES, texts)
@@ -65,14 +74,33 @@ def _recognised(sample: Sample) -> tuple[str, ...]:
             f" {listed(positives) or 'no column'} for the positive, among {listed(sample)}. Pass"
             " columns=[anchor, positive], followed by any columns of negatives."
         )
-    if not negatives and (grades := _matching(_GRADE, list(sample))):
+    negatives.sort(key=lambda name: "hard" not in name.casefold())
+    read = (*anchors, *positives, *negatives)
+    others = [name for name in sample if name not in read and not _has_word(_REFERENCE, name)]
+    if wrong := [name for name in others if name in texts and _has_word(_WRONG, name)]:
+        raise ValueError(
+            f"{listed(wrong)} may hold negatives. Pass columns=[{listed([*read, *wrong])}] to use"
+            f" them, or columns=[{listed(read)}] not to."
+        )
+    if not negatives and (grades := [name for name in others if _is_grade(name, sample[name])]):
         raise ValueError(
             f"the rows have {listed(grades)}, so some pairs may be no match. Filter those out, and"
             f" pass columns=[{listed(anchors + positives)}]. For a loss that takes the labels, also"
             f" pass keep={quoted(grades[0])}. For a reranker, use classification_pipeline."
         )
-    negatives.sort(key=lambda name: "hard" not in name.casefold())
-    return (*anchors, *positives, *negatives)
+    return read
+
+
+def _is_grade(name: str, values: Sequence[Any]) -> bool:
+    if _has_word(_GRADE, name):
+        return True
+    spelt = {str(each).strip().casefold() for each in values}
+    return spelt <= _VERDICTS and bool(spelt & _NO_MATCH)
+
+
+def _has_word(pattern: str, name: str) -> bool:
+    """Of a name such as gold_label, "Is relevant" or wrongAnswer2."""
+    return bool(_matching(pattern, re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)))
 
 
 def _holds_text(values: Sequence[Any]) -> bool:

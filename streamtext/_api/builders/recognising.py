@@ -9,12 +9,14 @@ from ..._base.errors import listed, quoted
 from ..._base.names import spelling_of
 from ..._text.chat import forms
 from ..._text.chat.messages import BadChat, messages_of
+from . import pairing
 from .ids import NAMES as ID_NAMES
 from .profiles import Columns, is_named_label, is_named_text, label_columns, text_columns
 
 # Small and public, for the user to replace with their model's.
 _ENCODER = "google-bert/bert-base-cased"
 _DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 _ENCODER_DECODER = "google/flan-t5-small"
 
 _PAIRS = [
@@ -110,6 +112,22 @@ def _preferences(columns: Columns) -> Fit | None:
         chosen, rejected = pairs[0]
         return fit._replace(options={**fit.options, "chosen": chosen, "rejected": rejected})
     return fit if fit.builder or pairs else None
+
+
+def _retrieval(columns: Columns) -> Fit | None:
+    """Pairs that are said to match: by a column of positives, or by having negatives."""
+    sample = {name: [v for v in each.some if v is not None] for name, each in columns.items()}
+    try:
+        texts = pairing.recognised(sample)
+    except ValueError:
+        return None
+    if len(texts) == 2 and not re.fullmatch(pairing.POSITIVE, texts[1].casefold()):
+        return None
+    options: dict[str, Any] = {"tokenizer": _EMBEDDER, "columns": list(texts)}
+    lengths = {len(row) for name in texts[2:] for row in sample[name] if isinstance(row, list)}
+    if len(lengths) > 1:
+        options["negatives"] = min(lengths)
+    return Fit("retrieval", texts, (), "contrastive_pipeline", options)
 
 
 def _chats(columns: Columns) -> Fit | None:
@@ -272,4 +290,4 @@ def _group(groups: Sequence[str], present: Sequence[str]) -> list[str]:
 
 
 # The first that recognises the columns is right.
-_RULES = [_preferences, _chats, _tagged, _nested, _two_texts, _texts, _ids]
+_RULES = [_preferences, _retrieval, _chats, _tagged, _nested, _two_texts, _texts, _ids]

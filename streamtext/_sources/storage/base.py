@@ -157,7 +157,8 @@ def visible(paths: Iterable[str], asked: str) -> list[str]:
             return False
         if path.rpartition("/")[2] == UNFINISHED:
             cause = "marks a folder whose writer has not finished, so rows may be missing."
-            raise DataError._about(shown(path), cause, "Wait for it, or write the folder again.")
+            remedy = "Wait for it, or run it again. predict goes on where it stopped."
+            raise DataError._about(shown(path), cause, remedy)
         marked = (part for part in path.split("/") if part.startswith((".", "_")))
         return not all(map(is_wanted, marked))
 

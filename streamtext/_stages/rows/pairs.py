@@ -135,7 +135,8 @@ class SpreadTexts:
                 f"expected {wanted} negatives in {listed(self.columns[2:])}, found {negatives[row]}"
                 " that are neither empty nor a repeat of another text of the row."
             )
-            context.bad_records[row] = Fault(cause, f"Pass negatives={negatives[row]}.", True)
+            remedy = f"If many rows have so few, pass negatives={negatives[row]} for all."
+            context.bad_records[row] = Fault(cause, remedy, True)
         return good
 
 

@@ -84,7 +84,10 @@ def prompt_in(row: Row, spared: Collection[str] = ()) -> list[list[Message]]:
     names = (*WHOLE, *QUESTIONS)
     asked = next((name for name in names if row.get(name) not in (None, "", [])), None)
     if asked is None:
-        remedy = 'Name its column with text=, prompt= or messages=, or pass on_error="skip".'
+        remedy = (
+            'If it is empty, pass on_error="skip". If it is in another column, name that with'
+            " text=, prompt= or messages=."
+        )
         raise NoExample("the record has no prompt.", remedy)
     messages = with_system(row, _question(row, asked))
     _refuse_unused(row, [messages], {asked, "reasoning", *spared}, True)

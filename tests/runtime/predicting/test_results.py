@@ -82,7 +82,6 @@ def test_extras_are_as_they_were_read(tmp_path):
         "text": ["a b c", "a", "a b"],
         "small": pa.array([1, 2, 3], pa.int8()),
         "day": [datetime.date(2020, 1, n) for n in (1, 2, 3)],
-        "vector": ["is", "replaced", "by fn's"],
     }
     ids = st.from_iterable(pa.table(columns)).tokenize("text", TOKENIZER, offsets=True)
     table = both(ids.bucket_by_length("text", 2, fill=True).model_inputs("text"), model, tmp_path)
@@ -90,6 +89,19 @@ def test_extras_are_as_they_were_read(tmp_path):
     assert table.select(["small", "day"]) == pa.table(columns).select(["small", "day"])
     assert table["text_ends"].to_pylist() == [[1, 3, 5], [1], [1, 3]]
     assert table["vector"].to_pylist()[1] == [*ids_of("a"), 1]
+
+
+def test_a_result_never_replaces_a_column_of_the_rows():
+    rows = st.from_iterable([{"text": "a", "answer": "right"}])
+    prompts = st.prompt_pipeline(rows, TOKENIZER, text="text", keep="answer")
+    words = st.classification_pipeline(
+        rows, label=None, vocab=st.Vocab(["<unk>", "<pad>"]), keep="answer"
+    )
+    for pipe in (prompts, words):
+        with pytest.raises(st.StageError, match='"answer", which would replace'):
+            pipe.predict(lambda batch: {"answer": ["wrong"]})
+    passed_on = prompts.predict(lambda batch: {"answer": batch.extras["answer"]})
+    assert passed_on.to_pydict() == {"answer": ["right"]}
 
 
 def test_extras_whose_type_differs_between_windows(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 
+from ...._base.errors import quoted
 from ...._stages.batches.batch import Batch, map_tensors
 from ...ranks.team import Team
 from .batches import Step, Unit
@@ -70,7 +71,16 @@ class Model:
 
     def _result(self, step: Step, batch: Batch) -> Result:
         made = {name: each for name, each in batch.extras.items() if name not in step.untouched}
-        return Result(step, self._fn(batch), made, self._back)
+        added = {name: batch.get(name) for name in step.untouched} | batch.extras
+        given = self._fn(batch)
+        result = Result(step, given, made, self._back)
+        for name in added.keys() & given.keys():
+            if given[name] is not added[name]:
+                raise step.failure(
+                    f"fn gave a column {quoted(name)}, which would replace the rows' own. Give it"
+                    " another name."
+                )
+        return result
 
 
 class _Gathering:
