@@ -56,8 +56,11 @@ def vocabulary_of(
     tokens = names or classes_of(counts, tags)
     encoder = Encoder.of_distinct(strings(tokens))
     encoder.of_classes = True
+    doubtful = counts.keys() if names else counts.keys() - tokens
+    if not doubtful:
+        return encoder
     classes = Classes(tokens, names)
-    sound = all(isinstance(classes.id_of(label, True), int) for label in counts)
+    sound = all(isinstance(classes.id_of(label, True), int) for label in doubtful)
     if not sound and not all(branch.source.skips_bad_records for branch in recipe.branches):
         options = {"column": column, "vocab": encoder, "multi_hot": False, "names": names or None}
         looking_up = Call("to_ids", options, frozenset({"multi_hot", "names"}), bare=2)

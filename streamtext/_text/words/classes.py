@@ -9,6 +9,7 @@ from ..._base.errors import DataError, Fault, listed, quoted
 
 IGNORED = -100  # the label that torch's losses pass over
 
+_DIGITS = re.compile("[0-9]{1,30}")
 _WHOLE = re.compile(r"([+-]?[0-9]{1,30})(?:\.0*)?")
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _JUNK = re.compile(
@@ -46,8 +47,15 @@ def _is_value(key: str) -> bool:
     return is_number(key) or key in _TRUTHS
 
 
+def _are_digits(labels: Collection[str]) -> bool:
+    """The quick case. A column of ids may have millions, all spelt in this way."""
+    return bool(labels) and all(map(_DIGITS.fullmatch, labels))
+
+
 def are_numbered(labels: Collection[str]) -> bool:
     """Whether they are whole numbers or truth values, but for any that are no class at all."""
+    if _are_digits(labels):
+        return True
     keys = [key for key in map(key_of, labels) if not _JUNK.fullmatch(key)]
     return bool(keys) and all(is_whole(key) or key in _TRUTHS for key in keys)
 
@@ -65,6 +73,10 @@ def list_as_text(cell: str) -> str:
 
 def classes_of(counts: Mapping[str, int], tags: bool = False) -> list[str]:
     """The classes in the order of their ids. Markers for no label and junk are left out."""
+    if _are_digits(counts):
+        spelt = dict(zip(map(int, counts), counts, strict=True))
+        if len(spelt) == len(counts):  # no number has two spellings
+            return [spelt.get(n) or str(n) for n in _in_order_of_ids(sorted(spelt), tags)]
     totals = Counter[str]()
     spellings: dict[str, str] = {}  # the commonest of each
     for label in sorted(counts, key=lambda each: (-counts[each], each)):
