@@ -25,6 +25,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """The oldest supported transformers serves everything but chats."""
+    try:
+        return (yield)
+    except ImportError as error:
+        if "chat templates need pip install 'transformers>=" in str(error):
+            pytest.skip(str(error))
+        raise
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real corpora (`data/`) and recorded torchtext outputs (`reference/`)."""

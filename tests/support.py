@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from streamtext._api.models.configuration import transformers_major
 from streamtext._stored import states
 
 ROOT = Path(__file__).parent.parent
@@ -92,6 +93,8 @@ def edited(state, **fields):
 def without_new_boundaries(batches, recorded):
     """Packed batches have gained these keys since they were recorded."""
     new = {"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"}
+    if transformers_major() == 4:
+        new.add("attention_mask")
     new -= {name for batch in recorded[:1] if isinstance(batch, dict) for name in batch}
     return [
         {name: batch[name] for name in batch if name not in new}

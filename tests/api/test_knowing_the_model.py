@@ -21,6 +21,9 @@ transformers = pytest.importorskip("transformers")
 BPE = str(SAMPLES / "tokenizer.json")
 TOPICS = str(SAMPLES / "topics.csv")
 
+# In transformers 4 many families take no form of boundaries, and are refused.
+on_version_5 = pytest.mark.skipif(configuration.transformers_major() < 5, reason="transformers 4")
+
 
 @pytest.fixture(autouse=True)
 def _one_thread():
@@ -56,6 +59,11 @@ def test_on_transformers_4_it_has_a_mask(monkeypatch):
     assert next(iter(packed()))["attention_mask"].shape == (2, 1, 20, 20)
 
 
+def test_llama_gets_its_own_logits_on_any_version():
+    model = tiny("llama")
+    assert gives_each_its_own(model, *packed(model=model))
+
+
 def test_with_no_boundaries_a_document_is_predicted_from_the_last():
     rows = st.from_iterable([{"x": [1, 2]}, {"x": [3, 4]}])
     [batch] = rows.pack("x", 5, value=0).batch(1).model_inputs("x", attention="none")
@@ -67,6 +75,7 @@ def test_with_no_boundaries_a_document_is_predicted_from_the_last():
     ("kind", "masked"),
     [("llama", False), ("gpt2", False), ("mpt", False), ("bert", True), ("roberta", True)],
 )
+@on_version_5
 def test_each_document_gets_its_own_logits(kind, masked):
     model = tiny(kind, masked)
     [batch] = packed(model=model)
@@ -76,6 +85,7 @@ def test_each_document_gets_its_own_logits(kind, masked):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@on_version_5
 def test_a_model_that_mixes_documents_is_refused(dtype):
     assert "attention_mask" not in next(iter(packed(model=tiny("llama").to(dtype))))
     model = tiny("bloom").to(dtype)
@@ -84,6 +94,7 @@ def test_a_model_that_mixes_documents_is_refused(dtype):
     assert model(**next(iter(packed(model=model, attention="none")))).loss > 0
 
 
+@on_version_5
 def test_asking_leaves_all_as_it_was():
     model = tiny("gpt2").train()
     model.transformer.h[0].eval()
@@ -106,6 +117,7 @@ def test_asking_leaves_all_as_it_was():
     assert everything() == before
 
 
+@on_version_5
 def test_a_pipe_does_not_hold_the_model_and_a_state_does_not_hold_the_form():
     model = tiny("mpt", vocab_size=512)
     asked = st.language_model_pipeline(TOPICS, BPE, length=32, model=model)
@@ -124,6 +136,7 @@ def test_a_pipe_does_not_hold_the_model_and_a_state_does_not_hold_the_form():
     assert states[0] == states[1] == states[2]
 
 
+@on_version_5
 def test_a_loader_takes_the_form_and_keeps_its_place():
     model = tiny("mpt", vocab_size=512)
     loader = st.DataLoader(st.language_model_pipeline(TOPICS, BPE, length=32))
@@ -140,6 +153,7 @@ def _folder(path, kind, **options):
 
 
 @pytest.mark.parametrize(("kind", "fault"), [("mamba", "recurrent"), ("bloom", "no position_ids")])
+@on_version_5
 def test_the_configuration_beside_the_tokenizer_is_read(tmp_path, kind, fault):
     folder = _folder(tmp_path, kind)
     as_object = transformers.PreTrainedTokenizerFast.from_pretrained(
@@ -152,6 +166,7 @@ def test_the_configuration_beside_the_tokenizer_is_read(tmp_path, kind, fault):
         assert next(iter(st.language_model_pipeline(TOPICS, folder, length=8, **remedy)))
 
 
+@on_version_5
 def test_an_encoder_needs_only_its_configuration(tmp_path):
     names = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *"abcdef"]
     transformers.BertTokenizer({name: n for n, name in enumerate(names)}).save_pretrained(tmp_path)

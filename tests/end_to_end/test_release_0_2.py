@@ -6,6 +6,7 @@ A failure here means that their checkpoints or files would break. Undo the chang
 import json
 import pickle
 import shutil
+import sys
 import unicodedata
 from functools import cache
 
@@ -189,6 +190,8 @@ def test_a_cache_is_used_as_it_is(name, tmp_path, monkeypatch):
     def entries():
         return {entry: entry.stat().st_ino for entry in folder.glob("*/*")}
 
+    if name == "function" and sys.version_info[:2] != (3, 11):
+        pytest.skip("a function is known by its byte code, and this one's is that of Python 3.11")
     monkeypatch.setattr(unicodedata, "unidata_version", v020_stored.UNICODE)
     folder = shutil.copytree(FIXTURES / "caches" / name, tmp_path / "cache")
     before = entries()

@@ -40,7 +40,8 @@ def resume_distributed(folder, scratch):
     import torch.distributed.checkpoint as dcp
 
     loader = v020.loader_of("mix-named")
-    dcp.load({"loader": loader}, checkpoint_id=folder, no_dist=True)
+    alone = {} if torch.__version__ < "2.5" else {"no_dist": True}
+    dcp.load({"loader": loader}, checkpoint_id=folder, **alone)
     return summaries(loader)
 
 

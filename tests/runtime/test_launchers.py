@@ -178,7 +178,10 @@ def test_one_process_in_a_larger_allocation_reads_everything(variables):
     "loop",
     [
         lambda pipe: torch.utils.data.DataLoader(pipe, batch_size=2),
-        lambda pipe: torch.utils.data.DataLoader(pipe, batch_size=2, num_workers=1),
+        # A fork server may have started before the variables were set.
+        lambda pipe: torch.utils.data.DataLoader(
+            pipe, batch_size=2, num_workers=1, multiprocessing_context="fork"
+        ),
         lambda pipe: StatefulDataLoader(pipe, batch_size=2),
         lambda pipe: pipe.batch(1),
     ],

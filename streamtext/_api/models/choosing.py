@@ -94,12 +94,13 @@ def transformers_models_in(module: torch.nn.Module) -> list[Any]:
 
 def _is_whole(model: torch.nn.Module) -> bool:
     """A sharded model runs only inside its trainer's step, and one with no weights not at all."""
-    tensors = sys.modules.get("torch.distributed.tensor")
+    homes = ("torch.distributed.tensor", "torch.distributed._tensor")  # the second in torch 2.4
+    sharded = tuple(filter(None, (getattr(sys.modules.get(h), "DTensor", None) for h in homes)))
     return not any(
         each.is_meta
         or hasattr(each, "ds_id")
         or getattr(each, "_fsdp_flattened", False)
-        or (tensors and isinstance(each, tensors.DTensor))
+        or isinstance(each, sharded)
         for each in model.parameters()
     )
 
