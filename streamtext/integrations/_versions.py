@@ -24,9 +24,11 @@ def require(library: str) -> None:
 
 
 def require_exactly(library: str, release: str) -> None:
-    found = import_module(library).__version__
+    needs = f"streamtext.integrations.{library} needs {library} {release}"
+    remedy = f'Install it: pip install "streamtext[{library}]"'
+    try:
+        found = import_module(library).__version__
+    except ModuleNotFoundError as error:
+        raise ImportError(f"{needs}. {remedy}") from error
     if Version(found).public != release:
-        raise ImportError(
-            f"streamtext.integrations.{library} needs {library} {release}, found {found}. Install"
-            f' it: pip install "streamtext[{library}]"'
-        )
+        raise ImportError(f"{needs}, found {found}. {remedy}")
