@@ -117,6 +117,7 @@ class TestProgram:
         assert rows > 40
         assert correct / rows > 0.65
 
+    @pytest.mark.thorough
     def test_ag_news(self, classify, shared, tmp_path):
         lines = (shared / "data" / "ag_news" / "test.csv").read_bytes().splitlines(keepends=True)
         (tmp_path / "train.csv").write_bytes(b"".join(lines[:6000]))

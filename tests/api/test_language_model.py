@@ -123,6 +123,7 @@ def test_so_it_is_with_a_trained_model(texts):
     assert loss == pytest.approx(loss_one_at_a_time(model, documents), rel=1e-5)
 
 
+@pytest.mark.thorough
 def test_best_fit_wastes_under_one_percent_of_the_corpus(shared):
     import gigatoken
 

@@ -69,6 +69,7 @@ def test_options_that_are_stages_name_the_stage(options, remedy):
         st.DataLoader(ROWS.batch(2), **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("imports", ["streamtext, torch", "torch, streamtext"])
 def test_a_vocabulary_and_a_batch_load_with_torchs_defaults(tmp_path, imports):
     batch, path = st.Batch(x=torch.tensor([1])), tmp_path / "saved.pt"

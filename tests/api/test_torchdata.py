@@ -115,6 +115,7 @@ class TestNode:
         assert tuple(batches_of(restored)) == epochs[2]
         assert rest(make(), states[-1]) == rest(make(), loader.state_dict()) == epochs[2]
 
+    @pytest.mark.thorough
     def test_nodes_on_ranks_take_equal_steps(self, folder):
         def run():
             node = read(folder).filter(lambda row: row["id"] < 190).batch(10).as_node(lanes=2)

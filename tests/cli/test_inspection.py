@@ -269,6 +269,7 @@ def flags_for(options):
             yield ",".join(value) if isinstance(value, list) else value
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "case",
     [case for case in CASES if "or_error" not in case and "keep_ends" not in case["options"]],

@@ -56,6 +56,7 @@ def test_classification_on_the_samples_equals_the_native_pipe():
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("variant", [None, 3])
 def test_classification_on_ag_news(shared, variant):
     recorded = json.loads((shared / "reference/ag_news_test.json").read_bytes())
@@ -109,6 +110,7 @@ def test_translation_on_the_samples():
     assert translation(*corpus, batch_size=8)[0] == pairs_in(*corpus)
 
 
+@pytest.mark.thorough
 def test_translation_on_multi30k(shared):
     corpus = shared / "data/multi30k/train", (".de.gz", ".en.gz")
     pairs, padding = translation(*corpus, batch_size=128)

@@ -185,6 +185,7 @@ def test_small_translation(recorded, tmp_path):
         pairs_of(tmp_path / "a", (".src", ".trg"), case)
 
 
+@pytest.mark.thorough
 def test_multi30k_padding(shared, recorded):
     case = recorded["multi30k_train_padding"]
     pairs = multi30k(shared, "train", case)

@@ -41,6 +41,7 @@ def recorded(name):
     return found
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", PIPES)
 def test_a_state_goes_on_to_its_batches(name):
     pipe, (states, batches) = PIPES[name](CORPUS), recorded(name).values()

@@ -40,6 +40,7 @@ def letters():
     return st.from_iterable(list("abc"))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("world", "lanes", "window_size"),
     [(2, None, 2048), (3, None, 1 << 20), (2, 4, 2048), (4, 2, 2048)],

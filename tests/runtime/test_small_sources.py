@@ -90,6 +90,7 @@ def test_a_remote_one_is_not_fetched_again_for_each_pass(folder):
         assert len(server.requests) < 9
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("exhausted", [thorough("drain"), thorough("stop"), "repeat"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_resumes(folder, kind, exhausted):

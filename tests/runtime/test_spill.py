@@ -184,6 +184,7 @@ def test_ranks_share_one_copy_and_give_the_same_batches(data, spilt, tmp_path):
     assert epoch()[0][:100] == first[:50] + second[:50]
 
 
+@pytest.mark.thorough
 def test_plain_workers_share_one_copy_over_epochs(data, spilt, writes):
     pipe = one(data).shuffle()
     loader = torch.utils.data.DataLoader(pipe.batch(50), None, num_workers=2)

@@ -222,6 +222,7 @@ def dataset(request, datasets, tmp_path):
     }[request.param]()
 
 
+@pytest.mark.sampled
 def test_a_hugging_face_dataset_is_divided_once(dataset):
     pipe = st.from_iterable(dataset, window_size=1024)
     assert list(pipe) == ROWS

@@ -83,6 +83,7 @@ def test_values_that_json_lacks_stay_as_arrow_has_them():
         list(st.from_iterable([{"counts": {1: 2}}]))
 
 
+@pytest.mark.thorough
 def test_it_resumes_and_notices_other_rows(tmp_path):
     pipe = written(tmp_path, ROWS, window_size=4096).select("call").shuffle().batch(16)
     assert_resumes(lambda: st.DataLoader(pipe), every=3)

@@ -54,6 +54,7 @@ def loader_of(where):
     return st.DataLoader(st.read_text(where, window_size=5000).batch(10))
 
 
+@pytest.mark.thorough
 def test_a_copy_resumes_and_a_change_at_the_same_size_does_not(tmp_path, root):
     (tmp_path / "old").mkdir()
     for number in range(3):
@@ -74,6 +75,7 @@ def test_a_copy_resumes_and_a_change_at_the_same_size_does_not(tmp_path, root):
         loader_of(f"{root}/new").load_state_dict(state)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sizes", [[10**12], [10**9] * 100_000, [0, 5, 10**10, 9000]])
 def test_probes_are_few_and_reach_both_ends(sizes):
     files = [File(str(n), size, "", str(n), None) for n, size in enumerate(sizes)]
@@ -162,6 +164,7 @@ def test_many_fields_are_not_each_sought_through_the_record(tmp_path, monkeypatc
     assert len(searches) < 400
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("batched", [False, True])
 def test_read_ahead_of_large_records_goes_by_bytes(tmp_path, monkeypatch, batched):
     for number in range(120):

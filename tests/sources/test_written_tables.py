@@ -56,7 +56,7 @@ def is_ambiguous(error, delimiter, header):
     return "quotes join lines" in error.cause or "looks like more of it" in error.cause
 
 
-@pytest.mark.sampled
+@pytest.mark.thorough
 @pytest.mark.parametrize(("delimiter", "name"), NAMES)
 def test_awkward_tables_read_back(tmp_path, delimiter, name):
     rng = random.Random(f"{delimiter}{name}")

@@ -46,6 +46,7 @@ def test_rates_and_special_tokens(probability, whole_words):
     assert set(after[(after != before)]) == {*ORDINARY, MASK}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name",
     [

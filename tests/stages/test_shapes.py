@@ -100,6 +100,7 @@ def test_the_real_corpus_has_five_shapes(shared):
     assert Counter(rows) == Counter(hash(tuple(row["text"])) for row in ids)
 
 
+@pytest.mark.thorough
 def test_a_model_compiles_once_for_each_length(corpus):
     graphs = []
     table = torch.nn.Embedding(512, 2)

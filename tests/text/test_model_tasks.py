@@ -100,7 +100,7 @@ def test_ag_news_pairs_are_padded_as_by_transformers(shared, name, count):
     )
 
 
-@pytest.mark.sampled
+@pytest.mark.thorough
 @pytest.mark.parametrize("max_length", [None, 16])
 @pytest.mark.parametrize(("name", "count"), CASES)
 def test_wnut_tags_go_to_first_pieces(shared, name, count, max_length):
@@ -134,6 +134,7 @@ def test_xquad_windows_and_offsets(shared, name, count):
     assert_windows_match(rows[:count], ours(name), reference(name), **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [BERT, ROBERTA, thorough(XLMR)])
 def test_awkward_words(name):
     from_hub(name)

@@ -115,6 +115,7 @@ def test_vocab_shows_where_it_saved_without_secrets(run):
     assert run(*arguments, "--json")["output"] == "memory://box/v.json"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -132,6 +133,7 @@ def test_a_mistaken_command_repeats_no_secret(server, arguments):
     assert b"s3cr3t" not in returned.stderr
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("password", PASSWORDS)
 @pytest.mark.parametrize("store", ["http", "s3", "ftp"])
 @pytest.mark.parametrize("action", ["read", "load", "save"])
@@ -154,6 +156,7 @@ def test_a_failure_shows_no_part_of_a_password(server, password, store, action):
     assert "s3cr3t" not in told(caught.value)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("password", PASSWORDS)
 def test_a_failed_glob_shows_no_part_of_a_password(server, password):
     pytest.importorskip("s3fs")
@@ -250,6 +253,7 @@ def test_preview_escapes_what_a_repr_holds():
     assert "<a\\x1b[2J>" in rows.map(lambda batch: Tagged(batch["text"][0])).preview()
 
 
+@pytest.mark.thorough
 def test_the_commands_traceback_is_escaped():
     name = f"a{ESCAPES}.csv"
     command = [sys.executable, "-m", "streamtext", "check", name, "--traceback"]
