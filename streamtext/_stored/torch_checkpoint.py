@@ -16,7 +16,8 @@ def completed(state: Mapping[str, Any], opaque: str) -> dict[str, Any]:
     paths = reader.read_metadata().planner_data  # from each flat key to its path
     homes = [path[:-1] for path in paths.values() if path[0] == given["key"] and path[-1] == opaque]
     flat = {key: None for key, path in paths.items() if any(path[: len(h)] == h for h in homes)}
-    ranks = {name: given[name] for name in ("process_group", "no_dist") if name in given}
+    known = inspect.signature(load).parameters  # torch 2.4 works out no_dist by itself
+    ranks = {name: given[name] for name in ("process_group", "no_dist") if name in known}
     load(flat, storage_reader=reader, **ranks)
     found = []
     for home in homes:
