@@ -62,7 +62,8 @@ def _column_of(pipe: DataPipe, text: str) -> str:
     if text in known and known[text].kind == "ids":
         return text
     is_of_ids = all(isinstance(branch.source, TokenSource) for branch in recipe.branches)
-    schema = None if is_of_ids and recipe.columns.complete else counting.first_schema(recipe)
+    chunks = [] if is_of_ids and recipe.columns.complete else counting.first_rows(recipe, 1)
+    schema = chunks[0].schema if chunks else None
     present = list(known) if schema is None else schema.names
     found = [spelt for name in names if (spelt := spelling_of(name, present))]
     if schema is None:

@@ -97,14 +97,6 @@ def first_rows(recipe: Recipe, rows: int) -> list[pa.RecordBatch]:
     return parts
 
 
-def first_schema(recipe: Recipe) -> pa.Schema | None:
-    """None if there are no rows, or if looking would use up an iterator."""
-    if any(branch.source.one_shot for branch in recipe.branches):
-        return None
-    with _share(recipe, "columns", Counting(progress=False), {}) as (chunks, _):
-        return next((chunk.schema for chunk in chunks), None)
-
-
 def count_tokens(recipe: Recipe, names: tuple[str, ...]) -> TokenCounts:
     with _share(add_count(recipe, names, False), "vocabulary", Counting(), {}) as (chunks, team):
         return team.summed(TokenCounts.of(chunks), lambda counts: counts)

@@ -226,11 +226,15 @@ def _joined(tables: Sequence[pa.Table]) -> pa.Table:
         return joined(tables)
 
 
+def rows_in_a_group(table: pa.Table) -> int:
+    return int(len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1)
+
+
 def _parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     with _as_parquet():
         table = portable(table)
-        group = len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1
+        group = rows_in_a_group(table)
         pq.write_table(table, sink, group, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()
 

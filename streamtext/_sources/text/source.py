@@ -14,6 +14,7 @@ from ..._base.arrays import Array, frozen
 from ..._base.errors import DataError, at_least
 from ..base import Block, Place, Records
 from ..files import FEW_FILES, FileSource, Paths
+from ..numbers import spans_of
 from ..storage import File
 from .boundaries import (
     LINES,
@@ -147,9 +148,7 @@ class TextSource(EncodedSource):
     def _divide(self, file: File, block_size: int) -> Sequence[int] | Array:
         if not self._in_pieces(file, block_size):
             return [file.size]
-        sizes = np.full(-(-file.size // block_size), block_size)
-        sizes[-1] -= -file.size % block_size
-        return sizes
+        return spans_of(file.size, block_size)
 
     def _in_pieces(self, file: File, block_size: int) -> bool:
         if self.sequential or self.encoding_errors != "strict" or file.size <= block_size:

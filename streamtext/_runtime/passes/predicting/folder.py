@@ -19,11 +19,11 @@ from ...._sources.storage.output import SUCCESS, Output, public_names
 from ...._stored import predictions
 from ...._stored.caches import hashed
 from ...._stored.predictions import ORDER, RECORD, Key, Shard
+from ..writers import rows_in_a_group
 from .batches import Unit
 from .results import end_to_end
 from .sections import Sections
 
-_ROW_GROUP_SIZE = 4 << 20  # readers shuffle row groups, and divide them among ranks
 _FLOATS = ("FLOAT", "DOUBLE", "FIXED_LEN_BYTE_ARRAY")  # the last holds float16
 
 
@@ -150,7 +150,7 @@ def _encoded(table: pa.Table) -> bytes:
         pq.write_table(
             table,
             sink,
-            len(table) * _ROW_GROUP_SIZE // max(table.nbytes, 1) + 1,
+            rows_in_a_group(table),
             compression=dict.fromkeys(others, "zstd"),
             use_dictionary=False,
             write_statistics=others,
