@@ -147,7 +147,8 @@ class Lists(NamedTuple):
 
 
 def offsets_of(lengths: Array, dtype: DTypeLike = np.int32) -> Array:
-    offsets = np.zeros(len(lengths) + 1, dtype)
+    offsets = np.empty(len(lengths) + 1, dtype)
+    offsets[0] = 0
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
@@ -325,7 +326,7 @@ def digest(array: pa.Array) -> int:
     return len(array)
 
 
-@brief_kernel
+@kernel
 def _checksum(data: Bytes) -> int:
     total = np.uint64(len(data))
     whole = len(data) // 8 * 8

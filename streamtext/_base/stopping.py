@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from .errors import StageError
@@ -38,12 +39,13 @@ class Stop(threading.Event):
     def awaited(self, future: Future[T]) -> Future[T]:
         """Wait for it. If stopped first, leave it running."""
         if not future.done():
-            woken, thread = threading.Event(), threading.get_ident()
-            future.add_done_callback(lambda _: woken.set())
-            self.interrupts[thread] = woken.set
+            thread = threading.get_ident()
+            woken = SimpleQueue[Any]()  # many times quicker than an Event
+            future.add_done_callback(lambda _: woken.put(None))
+            self.interrupts[thread] = partial(woken.put, None)
             try:
                 if not self.is_set():
-                    woken.wait()
+                    woken.get()
             finally:
                 del self.interrupts[thread]
         if self.is_set():
@@ -86,7 +88,8 @@ def call_users(name: str, function: Callable[..., T], *arguments: Any) -> T:
 
 
 def pause(seconds: float) -> None:
-    if _current().wait(seconds):
+    stop = _current()
+    if stop.wait(seconds) if seconds else stop.is_set():
         raise CancelledError
 
 

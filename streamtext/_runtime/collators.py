@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from .._base.threads import Background
-from .._stages.batches.collate import Group, Item, MakeGroup, items_in
+from .._stages.batches.collate import GROUP_CELLS, Group, MakeGroup
 from .._stages.recipe import Recipe
 from .deliver import CELLS_AHEAD
 from .window import makes_tensors
 
 # Groups are made ahead by this many cells for each core, and by no more than `CELLS_AHEAD`.
-_CELLS_PER_CORE = 1 << 18
+_CELLS_PER_CORE = GROUP_CELLS
 # A smaller group takes less time to make than to hand over, and only one is made ahead.
 _SMALL_GROUP = 1 << 15  # cells
 
@@ -33,13 +33,13 @@ class Collators:
         self._capacity = min(cores * _CELLS_PER_CORE, CELLS_AHEAD)
         self._pool = ThreadPoolExecutor(cores, "streamtext-collator")
         threads.callback(self._pool.shutdown, cancel_futures=True)
-        self._cells = 0  # of the latest group to be made, which stands for those still to come
+        self._cells = GROUP_CELLS  # of the latest group, which stands for those still to come
 
-    def items(self, makers: Iterator[MakeGroup]) -> Iterator[Item]:
+    def ahead(self, makers: Iterator[MakeGroup]) -> Iterator[MakeGroup]:
         begun = self._begin_each(makers)
         coming = Background(begun, self._capacity, self._weight, name="ordering")
         self._threads.callback(coming.close)
-        return items_in(coming)
+        return coming
 
     def _weight(self, _: MakeGroup) -> int:
         return self._cells if self._cells >= _SMALL_GROUP else self._capacity

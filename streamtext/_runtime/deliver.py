@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import torch
 
 from .._base.threads import Background
 from .._stages.batches.batch import map_tensors
-from .._stages.batches.collate import CELL, Item, one_by_one
+from .._stages.batches.collate import CELL, Item
 from .._stages.recipe import Recipe
 from .batch_stages import BatchStages
 from .devices import Link, can_pin, link_to
@@ -39,7 +40,8 @@ def delivery_for(recipe: Recipe, stages: BatchStages, may_group: bool) -> "Deliv
     """`may_group` if this rank takes every item of one lane, and never repeats one."""
     if stages.has_late:
         return AfterLateStages(stages, _to_device(recipe))
-    staged = recipe.batching or recipe.batch_steps or recipe.traced or uses_accelerator(recipe)
+    in_lists = recipe.batching and not recipe.collated
+    staged = in_lists or recipe.batch_steps or recipe.traced or uses_accelerator(recipe)
     return InGroups() if may_group and not staged else _to_device(recipe)
 
 
@@ -54,7 +56,7 @@ def _to_device(recipe: Recipe) -> "Delivery":
 class Delivery:
     """This one leaves batches where they are."""
 
-    groups_rows = False  # an item is to hold many rows, which are a step each
+    in_groups = False  # an item is to stand for many steps
 
     def weight(self, item: Item) -> int:
         return max(item.cells, item.size // CELL, _LEAST_CELLS)
@@ -69,15 +71,15 @@ class Delivery:
 
 
 class InGroups(Delivery):
-    """Rows cross between the threads many at a time."""
+    """Rows or batches cross between the threads many at a time."""
 
-    groups_rows = True
+    in_groups = True
 
     def weight(self, item: Item) -> int:
-        return max(item.rows * _LEAST_CELLS, item.size // CELL)
+        return max(item.cells, item.size // CELL, item.rows * _LEAST_CELLS)
 
     def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
-        return chain.from_iterable(map(one_by_one, items))
+        return chain.from_iterable(map(attrgetter("value"), items))
 
 
 class AfterLateStages(Delivery):

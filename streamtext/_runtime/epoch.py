@@ -10,7 +10,7 @@ from typing import TypeVar
 from .._base.errors import DataWarning, StageError
 from .._base.threads import Background, Cleanup, trimmed_afterwards
 from .._stages.batches.batch import Batch
-from .._stages.batches.collate import Item
+from .._stages.batches.collate import Item, as_one, items_in
 from .._stages.step import Counts, new_counts
 from .batch_stages import BatchStages
 from .collators import Collators, may_collate_ahead
@@ -122,10 +122,11 @@ class Epoch:
         dropped = self._counts["rows_unbatched"]
         if workers.cores > 1 and len(lanes) == 1 and may_collate_ahead(self._plan.recipe):
             [(number, lane)] = lanes.items()
-            makers = self._from_windows(lane, WindowBatches.makers)
-            by_lane = {number: Collators(workers.cores, threads).items(makers)}
+            collators = Collators(workers.cores, threads)
+            makers = collators.ahead(self._from_windows(lane, WindowBatches.makers))
+            by_lane = {number: map(as_one, makers) if delivery.in_groups else items_in(makers)}
         else:
-            take = WindowBatches.row_groups if delivery.groups_rows else WindowBatches.items
+            take = WindowBatches.groups if delivery.in_groups else WindowBatches.items
             by_lane = {number: self._from_windows(lane, take) for number, lane in lanes.items()}
         made = self._produce(by_lane, dropped)
         items = Background(made, CELLS_AHEAD, delivery.weight, self._timeout)

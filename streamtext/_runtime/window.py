@@ -24,7 +24,9 @@ from .._stages.batches.collate import (
     Item,
     MakeGroup,
     StoredRows,
+    as_one,
     items_in,
+    one_by_one,
     row_groups,
     uncollated,
 )
@@ -224,14 +226,15 @@ class WindowBatches:
         [last] = tallies(self.window, self._tallied, self.size - 1)
         return sum(amount for _, amount in last)
 
-    def row_groups(self, first: int) -> Iterator[Item]:
-        if first >= self.size:
-            return iter(())
+    def groups(self, first: int) -> Iterator[Item]:
+        """Items that each stand for many steps, as those of `as_one` do."""
+        if first >= self.size or makes_tensors(self._recipe):
+            return map(as_one, self.makers(first))
         groups = row_groups(self.window, first)
-        if not self._tallied:
-            return groups
-        each = tallies(self.window, self._tallied, first)
-        return (group._replace(sources=list(islice(each, group.rows))) for group in groups)
+        if self._tallied:
+            each = tallies(self.window, self._tallied, first)
+            groups = (group._replace(sources=list(islice(each, group.rows))) for group in groups)
+        return (group._replace(value=one_by_one(group)) for group in groups)
 
     def items(self, first: int) -> Iterator[Item]:
         if first >= self.size or makes_tensors(self._recipe):

@@ -21,6 +21,7 @@ _CODECS = re.compile(
 )
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _READ = 64 << 10
+_GULP = 256 << 10  # for Arrow, which asks for 64 KiB at a time
 _DECODERS: dict[str | None, Callable[[], Any]] = {
     "xz": partial(lzma.LZMADecompressor, lzma.FORMAT_XZ),
     "gzip": partial(zlib.decompressobj, 16 + zlib.MAX_WBITS),
@@ -70,6 +71,7 @@ class Unpacked:
         if self.codec in _DECODERS:
             self._bytes = _Streams(self.raw, _DECODERS[self.codec])
         elif self.codec:
+            self.raw.gulp(min(ahead, _GULP))
             self._bytes = pa.CompressedInputStream(self.raw, self.codec)
 
     def read(self, size: int) -> bytes:

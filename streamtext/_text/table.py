@@ -51,18 +51,21 @@ class Snapshot(NamedTuple):
 class TokenTable:
     """Numbers tokens in the order that they are first added. All spans given must be padded."""
 
-    def __init__(self, capacity: int = 1024) -> None:
+    def __init__(self, capacity: int = 1024, most: int = 0) -> None:
+        """Up to `most` tokens are never copied as it grows. Their memory is taken as it is used."""
         self.size = 0
-        self._keys = np.empty(0, np.uint64)
-        self._offsets = np.zeros(1, np.int64)
-        self._bytes = np.empty(8 * capacity + WIDTH, np.uint8)
+        most = max(capacity, most, 1)
+        self._keys = np.empty(2 * most, np.uint64)
+        self._offsets = np.empty(most + 1, np.int64)
+        self._offsets[0] = 0
+        self._bytes = np.empty(16 * most + WIDTH, np.uint8)
         self._reserve(max(capacity, 1))
 
     def _reserve(self, capacity: int) -> None:
+        self._capacity = capacity
         self._keys = _grown(self._keys, 2 * capacity)
         self._offsets = _grown(self._offsets, capacity + 1)
         self._slots = np.empty(1 << (3 * capacity).bit_length(), np.int32)
-        self._slots.fill(-1)
         _place(self._slots, self._keys, self.size)
 
     def add(self, spans: Spans) -> Array:
@@ -72,7 +75,7 @@ class TokenTable:
             done, self.size = _add(spans, self._arrays(), _staging(), self.size, done, numbers)
             if done == len(numbers):
                 return numbers
-            if 2 * self.size == len(self._keys):
+            if self.size == self._capacity:
                 self._reserve(2 * self.size)
             else:
                 needed = int(spans.ends[done] - spans.starts[done])
@@ -95,7 +98,7 @@ class TokenTable:
         return Spans.over(self._bytes, offsets[:-1], offsets[1:])
 
     def _arrays(self) -> _Arrays:
-        return _Arrays(self._slots, self._keys, self._offsets, self._bytes)
+        return _Arrays(self._slots, self._keys[: 2 * self._capacity], self._offsets, self._bytes)
 
 
 def _staging() -> Array:
@@ -103,6 +106,8 @@ def _staging() -> Array:
 
 
 def _grown(array: Array, size: int) -> Array:
+    if len(array) >= size:
+        return array
     grown = np.empty(size, array.dtype)
     grown[: len(array)] = array
     return grown
@@ -229,6 +234,7 @@ def _add(
 
 @kernel
 def _place(slots: Int32s, keys: UInt64s, size: int) -> None:
+    slots[:] = -1
     for number in range(size):
         slot = _home(keys[2 * number], keys[2 * number + 1], slots)
         while slots[slot] >= 0:

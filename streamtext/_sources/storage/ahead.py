@@ -87,6 +87,25 @@ class ReadAhead:
         self._held.clear()
 
 
+class Gulps:
+    """Serves a run of small reads from one large one. It is for files that have no latency."""
+
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
+        self._fetch = fetch
+        self._size = size
+        self._start = 0
+        self._held = b""
+
+    def read(self, start: int, stop: int) -> bytes:
+        if not self._start <= start <= stop <= self._start + len(self._held):
+            self._held = self._fetch(start, max(stop, start + self._size))
+            self._start = start
+        return self._held[start - self._start : stop - self._start]
+
+    def close(self) -> None:
+        self._held = b""
+
+
 def _pieces(spans: Iterable[tuple[int, int]]) -> Iterator[_Piece]:
     """Short neighbours share a piece, and a long span is cut into several."""
     joined: list[tuple[int, int]] = []

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._base.errors import DataError, escaped
 from ..._base.redaction import shown
-from .ahead import PIECE, ReadAhead
+from .ahead import PIECE, Gulps, ReadAhead
 
 UNFINISHED = "_UNFINISHED"  # the file that marks a folder while it is being written
 
@@ -60,13 +60,18 @@ class Reader(io.RawIOBase):
 
     def __init__(self, file: File) -> None:
         self._file, self._position = file, 0
-        self._ahead: ReadAhead | None = None
+        self._ahead: ReadAhead | Gulps | None = None
 
     def expect(self, spans: Iterable[tuple[int, int]]) -> None:
         """Say that each of these ranges is about to be read from its start to its end."""
         self._forget()
         if not self._file.store.local:
             self._ahead = ReadAhead(self._file.read, spans)
+
+    def gulp(self, size: int) -> None:
+        """Read a local file this much at a time, as each read lets go of the GIL five times."""
+        if self._file.store.local:
+            self._ahead = Gulps(self._file.read, size)
 
     def read(self, size: int | None = -1) -> bytes:
         end = self._file.size

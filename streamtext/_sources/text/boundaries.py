@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._base.arrays import Array, Bytes, frozen
 from ..._base.errors import DataError
-from ..._base.jit import brief_kernel, find, inline, kernel
+from ..._base.jit import find, inline, kernel
 from ..storage import File
 from .dialects import CR as CR
 from .dialects import LF as LF
@@ -55,7 +55,7 @@ def _starts_field(data: Array, dialect: Dialect, line: int, at: int) -> bool:
     return at == line or data[at - 1] in (dialect.delimiter, LF, CR)
 
 
-@brief_kernel
+@kernel
 def record_start(data: Bytes, dialect: Dialect, at: int, inside: bool, target: int) -> int:
     """The first record start from `target` on, or UNKNOWN if `data` ends too soon to tell.
 

@@ -22,7 +22,8 @@ from .batch import ROW_MASK, Batch
 _GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
 # A window's first group shows how much padding there is. The rest are sized by their cells, up to
 # this many times the first.
-_GROUP_CELLS, _GROWTH = 1 << 20, 3
+GROUP_CELLS = 1 << 20
+_GROWTH = 3
 
 CELL = 8  # bytes. Text, which has no cells, is weighed by its size
 
@@ -44,6 +45,7 @@ class Group(NamedTuple):
 
     items: Iterator[Item]
     cells: int  # with text counted by its size
+    steps: int
 
 
 MakeGroup = Callable[[], Group]
@@ -55,6 +57,12 @@ def items_in(makers: Iterable[MakeGroup]) -> Iterator[Item]:
         # here, and not on its own thread, which would give up the GIL twice for each.
         group = make()
         yield from group.items
+
+
+def as_one(make: MakeGroup) -> Item:
+    """An item whose value gives the group's own, and whose `rows` are the number of those."""
+    group = make()
+    return Item(group.items, group.steps, 0, group.cells)
 
 
 class Collation:
@@ -82,9 +90,9 @@ class Collation:
         assert batches
         collated = part.rows.collate(batches, self._layouts)
         cells = max(int(np.sum(collated.cells)), 1)
-        self._count = min(max(_GROUP_CELLS * batches.size // cells, 1), self._most)
+        self._count = min(max(GROUP_CELLS * batches.size // cells, 1), self._most)
         text = len(batches.order) * self._row_size // CELL
-        return Group(_batches(collated, batches, self._row_size), max(cells, text))
+        return Group(_batches(collated, batches, self._row_size), max(cells, text), batches.size)
 
 
 def uncollated(window: Window, first: int) -> Iterator[Item]:

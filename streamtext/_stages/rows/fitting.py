@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Array, Lists, offsets_of, to_arrow
+from ..._base.arrays import Array, Int32s, Int64Grid, Lists, offsets_of, to_arrow
+from ..._base.jit import kernel
 from ..._base.ranges import Ranges
 from ..._text.subword.templates import FIRST, SECOND, Template
 
@@ -68,13 +69,15 @@ class Placing(NamedTuple):
     def ids(self, texts: Sequence[Array]) -> pa.Array:
         if len(self.template) == 1 and self._takes_all(texts[0]):
             return self._lists(texts[0])
-        return self.values(texts, None)
+        parts = np.array([part for part, _ in self.template], np.int32)
+        starts, kept = (np.ascontiguousarray(each, np.int64) for each in (self.starts, self.kept))
+        out = np.empty(self.offsets.item(-1), np.int32)
+        _place_ids(parts, starts, kept, texts[0], texts[-1], out)
+        return self._lists(out)
 
-    def values(self, texts: Sequence[Array], elsewhere: int | None) -> pa.Array:
-        """Place one value for each token of the texts given. None fills in the special tokens."""
-        out = np.empty(int(self.offsets[-1]), texts[0].dtype)
-        if elsewhere is not None:
-            out.fill(elsewhere)
+    def values(self, texts: Sequence[Array], elsewhere: int) -> pa.Array:
+        """Place one value for each token of the texts given."""
+        out = np.full(self.offsets.item(-1), elsewhere, texts[0].dtype)
         at = self.offsets[:-1].astype(np.int64)
         for part, _ in self.template:
             if part in (FIRST, SECOND):
@@ -83,8 +86,6 @@ class Placing(NamedTuple):
                     Ranges.within(texts[text], self.starts[text], self.kept[text]).copy(at, out)
                 at += self.kept[text]
             else:
-                if elsewhere is None:
-                    out[at] = part
                 at += 1
         return self._lists(out)
 
@@ -103,3 +104,22 @@ class Placing(NamedTuple):
 
     def _lists(self, values: Array) -> pa.Array:
         return Lists(to_arrow(values), self.offsets).to_arrow()
+
+
+@kernel
+def _place_ids(
+    parts: Int32s, starts: Int64Grid, kept: Int64Grid, first: Int32s, second: Int32s, out: Int32s
+) -> None:
+    to = 0
+    for row in range(kept.shape[1]):
+        for part in parts:
+            if part >= 0:
+                out[to] = part
+                to += 1
+                continue
+            text = int(part == SECOND)
+            ids = second if text else first
+            start = starts[text, row]
+            for i in range(kept[text, row]):
+                out[np.uint64(to + i)] = ids[np.uint64(start + i)]
+            to += kept[text, row]

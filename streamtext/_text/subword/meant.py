@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._base.arrays import Array, Bools, Bytes, Spans, to_arrow, to_numpy
-from ..._base.jit import brief_kernel, find
+from ..._base.jit import find, kernel
 
 # Tokens that frame a text or a turn. People quote these, and "<s>" is HTML too.
 _FRAMING = re.compile(
@@ -20,7 +20,8 @@ _FRAMING = re.compile(
 )
 _STRIKE = "<s>"
 _FIRST_SENTINEL = "<extra_id_0>"
-_KEY = 3  # bytes of each token that the quick search looks for
+_SHORTEST = 3  # bytes in a token that can be meant
+_KEY = 6  # bytes of each token that the quick search looks for. A zero stands for any
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Meant:
 
     @classmethod
     def of(cls, specials: Collection[str]) -> "Meant | None":
-        tokens = sorted(token for token in specials if len(token.strip().encode()) >= _KEY)
+        tokens = sorted(token for token in specials if len(token.strip().encode()) >= _SHORTEST)
         if not tokens:
             return None
         every = _any_of(tokens)
@@ -53,8 +54,8 @@ class Meant:
             return np.empty(0, np.int64)
         found = np.zeros(len(texts), np.bool_)
         keys = np.frombuffer(b"".join(self.keys), np.uint8)
-        _mark_rows(Spans.of(texts), keys, found)
-        return np.flatnonzero(found)
+        any_found = _mark_rows(Spans.of(texts), keys, found)
+        return np.flatnonzero(found) if any_found else np.empty(0, np.int64)
 
     def first_among(self, texts: pa.Array) -> tuple[int, str] | None:
         """The first row that means its special tokens, and one of them."""
@@ -82,15 +83,17 @@ def _any_of(tokens: Iterable[str]) -> str:
 def _key(token: str) -> bytes:
     """From its first sign, as letters are too common to search for."""
     spelt = token.strip().encode()
-    places = range(len(spelt) - _KEY + 1)
+    places = range(len(spelt) - _SHORTEST + 1)
     start = next((at for at in places if not spelt[at : at + 1].isalnum()), 0)
-    return spelt[start : start + _KEY]
+    return spelt[start : start + _KEY].ljust(_KEY, b"\0")
 
 
-@brief_kernel
-def _mark_rows(rows: Spans, keys: Bytes, found: Bools) -> None:
+@kernel
+def _mark_rows(rows: Spans, keys: Bytes, found: Bools) -> bool:
     """The keys are sorted, and there is one pass for each byte that some start with."""
-    data, stop = rows.data, rows.ends[-1] - _KEY + 1
+    data = rows.data
+    stop = rows.ends[-1]
+    any_found = False
     for first in range(0, len(keys), _KEY):
         anchor = keys[first]
         if first and anchor == keys[first - _KEY]:
@@ -103,6 +106,8 @@ def _mark_rows(rows: Spans, keys: Bytes, found: Bools) -> None:
             for key in range(first, len(keys), _KEY):
                 same = True
                 for i in range(_KEY):
-                    same &= data[at + i] == keys[key + i]
+                    same &= not keys[key + i] or (at + i < stop and data[at + i] == keys[key + i])
                 found[row] |= same
+                any_found |= same
             at = find(data, at + 1, stop, anchor, anchor, anchor)
+    return any_found

@@ -1,5 +1,6 @@
 """The steps that go by a pattern: splitting at its matches, and replacing them."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -10,7 +11,21 @@ from ..._base.jit import copy_bytes, inline, kernel
 from ..._base.utf8 import decode
 from .expressions import ENDS, MATCHED, PEEKS, UNLESS, Expression
 from .links import NONE
-from .words import ANY, CODES, END, PIECE, START, TOKEN, Characters, Edge, Words, fits, put
+from .words import (
+    ANY,
+    CODES,
+    END,
+    HAN,
+    HANGUL,
+    PIECE,
+    START,
+    TOKEN,
+    Characters,
+    Edge,
+    Words,
+    fits,
+    put,
+)
 
 # Given a pattern's atoms, a function that picks those of some characters that each one matches.
 Reader = Callable[[list[str]], Callable[[list[str]], list[Collection[str]]]]
@@ -18,6 +33,9 @@ Reader = Callable[[list[str]], Callable[[list[str]], list[Collection[str]]]]
 _ATOM, _LEAST, _MOST, _THEN, _OTHERWISE, _OPENS = range(6)  # the fields of a `Node`
 _NODE, _AT, _SPARE = range(3)  # of a choice to come back to. SPARE characters can be given back
 _REPLACED = -2  # as a TOKEN
+_MAY_NAME_LETTERS = re.compile(
+    r"\\[xuUo\d]|[^\0-\u4dff]"
+)  # of those two ranges, by code or as such
 _EFFORT = 256  # for each byte of a word. One that needs more is left to the engine
 
 
@@ -35,10 +53,21 @@ class Pattern:
         self._graph = _Graph(np.array(expression.nodes, np.int64), expression.root, self._masks)
         self._enough = expression.enough()
         self._characters = Characters(self._learn)
+        if not _MAY_NAME_LETTERS.search(source):
+            self._learn_as_one(HAN)
+            self._learn_as_one(HANGUL)
+
+    def _learn_as_one(self, letters: slice) -> None:
+        first, last = self._atoms(np.array([letters.start, letters.stop - 1]))
+        if first == last:
+            self._masks[letters] = first
+            self._characters.take_for_met(letters)
 
     def _learn(self, characters: list[str]) -> None:
+        masks = self._masks.data
         for bit, picked in enumerate(self._pick(characters)):
-            self._masks[list(map(ord, picked))] |= 1 << bit
+            for character in picked:
+                masks[ord(character)] |= 1 << bit
 
     def _atoms(self, codes: Array) -> Array:
         self._characters.meet(codes)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -27,6 +28,7 @@ _COPIED = WIDTH // 4  # ids that are copied at a time, wanted or not
 _AHEAD = 16  # pieces asked of memory before their turn
 _CALL = 8  # the engine's cost for each text, in bytes of text
 _JUDGED = 4096  # fewer bytes say too little about whether pieces repeat
+_MOST_WAITING = 4  # chunks' new pieces. Any more are forgotten, and tokenized again when met
 _REST = 8  # chunks that go straight to the engine after one that the table did not help
 
 
@@ -34,15 +36,17 @@ class _Known:
     """Piece n has ids[offsets[n]:offsets[n + 1]]. Those never change, so readers need no lock."""
 
     def __init__(self) -> None:
-        self.table, self.bytes = TokenTable(), 0
+        self.table = TokenTable(most=MOST_PIECES)
+        self.bytes = 0
         self.readable = self.table.snapshot()  # of the pieces whose ids are written
         # Memory is taken only as it is touched.
         self.offsets = np.zeros(MOST_PIECES + 1, np.int32)
         self.ids = np.empty(MOST_IDS + _COPIED, np.int32)
 
-    def add(self, pieces: Spans, size: int, ids: Array, offsets: Array) -> bool:
+    def add(self, pieces: Spans, ids: Array, offsets: Array) -> bool:
         """Whether there was room. Another thread may have added some of them already."""
         count = self.table.size
+        size = pieces.ends.item(-1)
         if (
             count + len(pieces.starts) > MOST_PIECES
             or self.bytes + size > MOST_BYTES
@@ -57,7 +61,21 @@ class _Known:
 
 class _Shared:
     def __init__(self) -> None:
-        self.lock, self.known = threading.Lock(), _Known()
+        self.known = _Known()
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[Spans, Array, Array]] = deque(maxlen=_MOST_WAITING)
+
+    def add(self, pieces: Spans, ids: Array, offsets: Array) -> None:
+        """No thread waits for another. If one is writing, these are left for the next to come."""
+        self._waiting.append((pieces, ids, offsets))
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            for _ in range(len(self._waiting)):
+                if not self.known.add(*self._waiting.popleft()):
+                    self.known = _Known()
+        finally:
+            self._lock.release()
 
 
 class Pieces:
@@ -112,23 +130,21 @@ class Pieces:
         shared = self._shared.get(os.getpid(), _Shared)
         known = shared.known
         numbers, misses = known.readable.look_up(pieces, -1)
-        ids, offsets = known.ids, known.offsets
+        ids, offsets, found = known.ids, known.offsets, numbers[:0]
         if misses:
-            missed = np.flatnonzero(numbers < 0)
+            missed = Spans(rows.data, *np.empty((2, misses + 1), np.int32))
+            _pick_missed(pieces, numbers, missed)
             distinct = TokenTable(misses)
-            found = distinct.add(Spans.over(rows.data, pieces.starts[missed], pieces.ends[missed]))
-            numbers[missed] = ~found
+            found = distinct.add(Spans(rows.data, missed.starts[:-1], missed.ends[:-1]))
             new = distinct.spans()
             settled = self._settle(new, size)
             if settled is None:
                 return None
             ids, offsets = settled
-            with shared.lock:
-                if not shared.known.add(new, new.ends.item(-1), ids, offsets):
-                    shared.known = _Known()
+            shared.add(new, ids, offsets)
         places = np.empty((len(numbers) + _AHEAD, 2), np.int32)
         lengths = np.empty(len(rows.starts), np.int64)
-        total = _locate(numbers, row_offsets, known.offsets, offsets, places, lengths)
+        total = _locate(numbers, found, row_offsets, known.offsets, offsets, places, lengths)
         out = np.empty(total + _COPIED, np.int32)
         _gather(places, *(each.view(np.uint8) for each in (known.ids, ids, out)))
         return out[:total], lengths
@@ -164,11 +180,30 @@ def _append(
 
 
 @kernel
+def _pick_missed(pieces: Spans, numbers: Int32s, missed: Spans) -> None:
+    """`missed` has room for one more, so that no branch is needed."""
+    count = np.uint64(0)
+    for piece in range(len(numbers)):
+        missed.starts[count] = pieces.starts[piece]
+        missed.ends[count] = pieces.ends[piece]
+        count += np.uint64(numbers[piece] < 0)
+
+
+@kernel
 def _locate(
-    numbers: Int32s, rows: Int32s, known: Int32s, new: Int32s, places: Int32Grid, lengths: Int64s
+    numbers: Int32s,
+    found: Int32s,
+    rows: Int32s,
+    known: Int32s,
+    new: Int32s,
+    places: Int32Grid,
+    lengths: Int64s,
 ) -> int:
-    """Note where each piece's ids start, and how many it has. New pieces go by ~number, ~start."""
-    total = 0
+    """Note where each piece's ids start, and how many it has.
+
+    `found` has the number among the `new` of each piece that was missed. Those go by ~start.
+    """
+    total = missed = 0
     for row in range(len(lengths)):
         before = total
         for piece in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
@@ -179,7 +214,9 @@ def _locate(
                 start = known[np.uint64(number)]
                 size = known[np.uint64(number + 1)] - start
             else:
-                start, size = ~new[~number], new[~number + 1] - new[~number]
+                number = found[missed]
+                start, size = ~new[number], new[number + 1] - new[number]
+                missed += 1
             places[piece, 0], places[piece, 1] = start, size
             total += size
         lengths[row] = total - before

@@ -21,6 +21,7 @@ from .words import (
     CODES,
     END,
     GAPS,
+    HAN,
     PIECE,
     START,
     TOKEN,
@@ -40,7 +41,6 @@ _PREPENDED = "\u0600\u0601\u0602\u0603\u0604\u0605\u06dd\u070f\u0890\u0891\u08e2
 _BETWEEN = "0~0"  # one call on many characters is far quicker than a call on each
 _ENTRY = 16  # bytes of the table for each character
 _GROWTH = 4  # an entry is at most this many times the size of its character
-_FIRST_HAN, _LAST_HAN = "\u4e00", "\u9fa5"  # most of the characters met, and all plain letters
 _WIDE = "\u0800"  # from here on, two characters are too long for `Precompiled` to take as one
 # A character may follow one whose `order` is no more than its `bound`.
 _NOT_PLAIN, _AFTER_LETTER, _ANYWHERE = 0, 254, 255
@@ -65,6 +65,8 @@ class Spelling:
         )
         self._lasts = np.zeros(CODES, np.int32)  # how a text that ends so ends, or 0 if not known
         self._characters = Characters(self._learn)
+        if not by_graphemes:  # `Precompiled` has a table, which may hold anything
+            self._learn_han()
 
         both, carriage, feed = self._spelt(["\r\n", "\r", "\n"])  # the one grapheme of ASCII
         self._drops_feed = both != carriage + feed
@@ -82,18 +84,34 @@ class Spelling:
 
     def _learn(self, characters: list[str]) -> None:
         bounds = {each: bound for each in characters if (bound := _bound_of(each))}
-        table = self._table
+        table = _Table(*(each.data for each in self._table))  # far quicker to index
+        lasts = self._lasts.data
         for character, text in zip(bounds, self._spelt(list(bounds)), strict=True):
             code, spelt, bound = ord(character), text.encode(), bounds[character]
             if len(spelt) > _GROWTH * len(character.encode()):
                 continue
-            table.entries.data[code * _ENTRY : code * _ENTRY + len(spelt)] = spelt
+            table.entries[code * _ENTRY : code * _ENTRY + len(spelt)] = spelt
             table.sizes[code] = len(spelt)
             table.bounds[code] = bound
             kept = text == character or not (text or self._by_graphemes)
             table.orders[code] = _order_of(character) if kept else _ANYWHERE
             if text and bound >= (_ANYWHERE if self._by_graphemes else _AFTER_LETTER):
-                self._lasts[code] = ord(text[-1])
+                lasts[code] = ord(text[-1])
+
+    def _learn_han(self) -> None:
+        """All stay as they are, with or without spaces around them, so the first stands for all."""
+        first = HAN.start
+        self._characters.meet(np.array([first]))
+        codes = np.arange(first, HAN.stop, dtype="<u4")
+        spelt = np.frombuffer(codes.tobytes().decode("utf-32-le").encode(), np.uint8).reshape(-1, 3)
+        entries = self._table.entries[: CODES * _ENTRY].reshape(CODES, _ENTRY)
+        at = entries[first].tobytes().index(spelt[0].tobytes())
+        for column in (entries, *self._table[1:], self._lasts):
+            column[HAN] = column[first]
+        entries[HAN, at : at + 3] = spelt
+        if self._lasts[first] == first:
+            self._lasts[HAN] = codes
+        self._characters.take_for_met(HAN)
 
     def apply(self, words: Words) -> Words:
         self._characters.meet_those_in(words)
@@ -116,7 +134,7 @@ class Spelling:
 
 
 def _bound_of(character: str) -> int:
-    if character.isascii() or _FIRST_HAN <= character <= _LAST_HAN:
+    if character.isascii() or HAN.start <= ord(character) < HAN.stop:
         return _ANYWHERE
     kind, once = unicodedata.category(character), unicodedata.ucd_3_2_0.category(character)
     parts = unicodedata.normalize("NFKD", character)

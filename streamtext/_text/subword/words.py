@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -23,6 +24,10 @@ BLANKS, SIGNS = " \t\n\r", "()*+,-./_"
 GAPS = BLANKS + SIGNS
 WHITE_SPACE = frozenset(filter(str.isspace, map(chr, range(0x3001)))) - set("\x1c\x1d\x1e\x1f")
 
+# Most of the characters ever met. Each range is of plain letters in every version of Unicode.
+HAN = slice(0x4E00, 0x9FA6)
+HANGUL = slice(0xAC00, 0xD7A4)
+
 
 class Unsupported(Exception):
     """A part of the tokenizer that only its engine can run."""
@@ -41,11 +46,9 @@ class Words(NamedTuple):
         """From padded pieces that lie end to end, from the start of their buffer."""
         count = len(pieces.starts)
         rows = np.empty((count, 4), np.int32)
-        rows[:, START] = pieces.starts
-        rows[:, END] = pieces.ends
-        rows[:, PIECE] = np.arange(count)
-        rows[:, TOKEN] = NONE
-        return cls(pieces.data, pieces.ends.item(-1), rows, np.ones(count, np.bool_))
+        words = cls(pieces.data, pieces.ends.item(-1), rows, np.empty(count, np.bool_))
+        _one_for_each(pieces, words)
+        return words
 
     def spans(self) -> Spans:
         return Spans.over(self.text, self.rows[:, START].copy(), self.rows[:, END].copy())
@@ -85,6 +88,13 @@ def put(rows: Array, count: int, start: int, end: int, piece: int, token: int) -
     return count + (start < end)
 
 
+@kernel
+def _one_for_each(pieces: Spans, words: Words) -> None:
+    for piece in range(len(words.rows)):
+        put(words.rows, piece, pieces.starts[piece], pieces.ends[piece], piece, NONE)
+        words.sure[piece] = True
+
+
 @dataclass
 class Edge:
     """Cuts between each of some characters and one `gap`, as the steps so far have left them."""
@@ -122,18 +132,25 @@ class Characters:
         self.meet(np.arange(0x80))
 
     def meet(self, codes: Array) -> None:
-        if self._met[codes].all():
-            return
+        if not self._met[codes].all():
+            self._meet_new(codes[~self._met[codes]])
+
+    def take_for_met(self, codes: slice) -> None:
+        """The step has filled these in by itself."""
+        self._met[codes] = True
+
+    def _meet_new(self, codes: Array) -> None:
+        met = self._met.data
         with self._lock.get(os.getpid(), threading.Lock):
-            new = np.unique(codes[~self._met[codes]])
-            if len(new):
-                self._learn(list(map(chr, new.tolist())))
-                self._met[new] = True
+            if new := sorted(filterfalse(met.__getitem__, set(codes.tolist()))):
+                self._learn(list(map(chr, new)))
+                for code in new:
+                    met[code] = True
 
     def meet_those_in(self, words: Words) -> None:
         codes = np.empty(words.size // 2, np.int32)
         if count := _unmet(words.text, words.size, self._met, codes):
-            self.meet(codes[:count])
+            self._meet_new(codes[:count])
 
 
 @kernel
