@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from functools import partial
@@ -47,6 +47,9 @@ class BlockInfo(NamedTuple):
     share: BlockShare
 
 
+Fetched = tuple[Block, BlockInfo, Cursor]  # with the cursor after it
+
+
 def mark_last(
     blocks: Generator[Block, None, None], start: int, stop: threading.Event
 ) -> Generator[Marked, None, None]:
@@ -76,11 +79,11 @@ def fetch_blocks(
     open_run: OpenRun,
     pool: FetchPool,
     allowance: Callable[[], int],
-) -> Generator[tuple[Block, BlockInfo, Cursor], None, None]:
+) -> Generator[Fetched, None, None]:
     """Take a block from each of `turns` runs in turn, opening the next run when one ends.
 
-    Each comes with the cursor after it. Runs are opened before their turn, until a block's worth is
-    waiting for each thread of the pool, or the `allowance` of the moment.
+    Runs are opened before their turn, until a block's worth is waiting for each thread of the pool,
+    or the `allowance` of the moment.
     """
     slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
     started = opened = cursor.started
@@ -123,6 +126,26 @@ def fetch_blocks(
             reader.cancel()
         for reader in readers.values():
             reader.close()
+
+
+def small_together(blocks: Iterator[Fetched], room: Callable[[], int]) -> Iterator[list[Fetched]]:
+    """Neighbours in lists, each of which ends where one more like its last would not fit."""
+    several: list[Fetched] = []
+    size = 0
+    try:
+        for fetched in blocks:
+            several.append(fetched)
+            size += fetched[0].size
+            if size + fetched[0].size >= room() or len(several) == _TOGETHER:
+                yield several
+                several = []
+                size = 0
+    except Exception:
+        if several:  # what was read before a fault comes before it
+            yield several
+        raise
+    if several:
+        yield several
 
 
 def _after_small_runs(share: Share, first: int) -> int:

@@ -16,15 +16,19 @@ from .._sources.origins import Origins
 from .._stages.step import Counts
 from .._stages.windows.window import Grain
 from .cache import through_cache
-from .fetch import BlockInfo, FetchPool, Marked, fetch_blocks, mark_last
+from .fetch import BlockInfo, Fetched, FetchPool, Marked, fetch_blocks, mark_last, small_together
 from .mixing.repeats import memo_for_repeats
 from .plan import Plan
+from .program import Outcome
 from .reporting.blocks import Reporter
 from .reporting.tracing import origins_of
 from .state import Cursor
-from .work import Outcome, Workers
+from .work import Workers
 
 _MOST_BLOCKS_AHEAD = 256
+
+# Each of a worker's tasks holds the GIL for a while, whatever its size. So small blocks share one.
+_TASK = 3 << 19  # bytes
 
 # A row costs memory whatever its length. So of rows that average under `_TINY_ROW` bytes, a window
 # takes one for each `_ROW_COST` bytes of its size, or `_FEWEST_ROWS` if that is more.
@@ -80,6 +84,7 @@ class Feed:
         self._workers = workers
         self._kept = memo_for_repeats(plan, branch)
         self._submitted: deque[tuple[Future[Outcome], int]] = deque()
+        self._fed = 0  # the size of all its blocks so far
         self._crowded = 0  # the weight of the latest block that is ready, if its rows are tiny
         self._least_cycle = 0  # the one field that the batching thread writes
         least = plan.sizes[branch].window // _MOST_BLOCKS_AHEAD + 1
@@ -105,13 +110,30 @@ class Feed:
             share, cursor, plan.open_runs, size, self._open, self._pool, self._allowance
         )
         with closing(blocks):
-            for block, info, after in blocks:
-                if piece := plan.piece(branch, info.bundle):
-                    info = info._replace(bundle=piece[0], number=piece[1])
-                future = self._workers.submit(branch, block, (*place, info.bundle, info.number))
-                yield _Pending(after, (info, future), max(block.size, self._crowded))
-                self._submitted.append((future, block.size))
+            for several in small_together(map(self._as_unspilled, blocks), self._room_in_task):
+                tasks = [(block, (*place, info.bundle, info.number)) for block, info, _ in several]
+                futures = self._workers.submit(branch, tasks)
+                for (_, info, after), future in zip(several, futures, strict=True):
+                    self._fed += info.size
+                    yield _Pending(after, (info, future), max(info.size, self._crowded))
+                self._submitted.append((future, info.size))
                 self._wait_for_workers()
+
+    def _as_unspilled(self, fetched: Fetched) -> Fetched:
+        block, info, after = fetched
+        if piece := self._plan.piece(self._branch, info.bundle):
+            info = info._replace(bundle=piece[0], number=piece[1])
+        return block, info, after
+
+    def _room_in_task(self) -> int:
+        """It grows, so that the first batch does not wait, and a small corpus uses every core."""
+        source = self._plan.recipe.branches[self._branch].source
+        at_hand = source.local and source.unit == "B"
+        # Lanes divide the blocks of a small source, and each block must keep its own counts.
+        divided = self._plan.sizes[self._branch].small
+        if divided or self._crowded or not (at_hand and self._workers.takes_several(self._branch)):
+            return 0
+        return min(_TASK, self._fed // (2 * self._workers.cores), self._allowance() // 4)
 
     def _wait_for_workers(self) -> None:
         """Blocks that wait long for a worker take up memory and leave the processor's cache."""

@@ -8,7 +8,7 @@ from ..._sources.base import Problem, origin
 from ..._stages.step import Counts, SameColumns
 from ..fetch import BlockInfo
 from ..plan import Plan
-from ..work import Outcome
+from ..program import Outcome
 
 
 class Reporter:

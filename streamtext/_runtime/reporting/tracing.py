@@ -14,7 +14,7 @@ from ..._stages.step import BatchStep, Context
 from ..._stages.windows.window import Grouping, Window
 from ..fetch import BlockInfo
 from ..plan import Plan
-from ..work import Outcome
+from ..program import Outcome
 
 _LOST = Lost("a function on batches; loader.origins has the rows that it was given")
 

@@ -82,7 +82,8 @@ def add_encode(
     known = known.updated(_companions(run, known))
     if options.window_index:
         known = known.updated({f"{column}_window": Column()})
-    step = Step(call, run, needs, foreign=engine.content is None, optional=align)
+    foreign = engine.content is None
+    step = Step(call, run, needs, foreign, by_row=options.stride is None, optional=align)
     return recipe.with_row_step(step, known)
 
 
