@@ -111,6 +111,10 @@ class Source(ABC):
         """The listed size, or an estimate of the contents where that is far larger."""
         return self.size()
 
+    def most_expansion(self) -> float:
+        """Contents over this many times the listed size are too unlikely to be worth a probe."""
+        return 1000 if self.local else 32  # a remote one holds up the first batch for longer
+
     @abstractmethod
     def runs(self, block_size: int) -> Array:
         """The size of each run, in file order."""

@@ -43,7 +43,7 @@ class AtOnce:
             window = self._run(step, window, context)
         whole = Grouping(window.order, np.array([0, len(rows)]))
         values = window.rows.collate(whole, recipe.layouts).values
-        batch = Batch({name: each[0] for name, each in values.items()})
+        batch = Batch({name: next(iter(each)) for name, each in values.items()})
         for later in recipe.batch_steps:
             batch = self._run(later, batch, context)
         return batch

@@ -21,12 +21,7 @@ _FEW_RUNS = 16
 # mix would spill each of thousands of tiny files.
 _LEAST_SHARE = 1 / 8
 
-# A source is not even probed if it would have to unpack to more than this many times its size. A
-# remote probe holds up the first batch for longer.
-_MOST_LOCAL_EXPANSION = 1000
-_MOST_REMOTE_EXPANSION = 32
 _PROBED = 1 << 20
-_GLANCED = 1 << 18
 
 _expansions: "WeakKeyDictionary[Source, dict[tuple[int, ...], float]]" = WeakKeyDictionary()
 
@@ -56,8 +51,7 @@ def may_spill(recipe: Recipe, branch: Branch) -> bool:
 def _long_runs(branch: Branch, sizes: Sizes, least: int) -> tuple[int, ...]:
     """None of them, unless the source unpacks to `least` bytes or more."""
     source = branch.source
-    most = _MOST_LOCAL_EXPANSION if source.local else _MOST_REMOTE_EXPANSION
-    if source.size() * most < least:
+    if source.size() * source.most_expansion() < least:
         return ()
     bundles = source.bundles(sizes.block, sizes.bundle)
     listed = bundle_sizes(source, sizes, bundles)
@@ -68,26 +62,23 @@ def _long_runs(branch: Branch, sizes: Sizes, least: int) -> tuple[int, ...]:
     if len(several := np.flatnonzero(listed > one_block)) <= _FEW_RUNS:
         long = several  # a few that streamed would fill every window until they ended
     largest = int(listed.argmax())
-    needed = 1 + (least - listed.sum()) / listed[long].sum()
     known = _expansions.setdefault(source, {})
     probe = (largest, sizes.block, sizes.bundle, least)
     if probe not in known:
         runs = range(bundles[largest], bundles[largest + 1])
-        known[probe] = _expansion(branch, runs, sizes.block, least, needed)
-    return tuple(long.tolist()) if known[probe] >= needed else ()
+        known[probe] = _expansion(branch, runs, sizes.block, least)
+    unpacked = listed.sum() + listed[long].sum() * (known[probe] - 1)
+    return tuple(long.tolist()) if unpacked >= least else ()
 
 
-def _expansion(branch: Branch, runs: range, block_size: int, enough: int, needed: float) -> float:
-    """How many bytes a listed byte gives, going by the run's start. Roughly, if far too few."""
+def _expansion(branch: Branch, runs: range, block_size: int, enough: int) -> float:
+    """How many bytes a listed byte gives, going by the run's start."""
     size = 0
     stored = 0
     with closing(blocks_of(branch, runs, block_size)) as blocks:
         for block, _ in blocks:
-            if block is None or size >= enough:
-                break
             # A decompressor reads in gulps, so the probe ends where it takes the next one.
-            hopeless = size >= _GLANCED and size + block.size < needed * stored
-            if block.stored and (hopeless or size >= _PROBED):
+            if block is None or size >= enough or (block.stored and size >= _PROBED):
                 break
             size += block.size
             stored += block.stored

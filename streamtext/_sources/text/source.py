@@ -40,6 +40,7 @@ _QUICK_COUNT, _REMOTE_COUNT, _LOCAL_COUNT = 8 << 20, 256 << 20, 4 << 30
 # A file is highly compressed if its first `_PROBE_STORED` bytes hold `_PROBE_TEXT` bytes of text.
 _PROBE_STORED, _PROBE_TEXT = 128 << 10, 8 << 20
 _PROBE_MOST = 128 << 20  # of text: enough to tell that it fills more than a window
+_LEEWAY = 2  # how many times better than its probed start a corpus may be packed
 
 
 @dataclass(frozen=True)
@@ -118,23 +119,32 @@ class TextSource(EncodedSource):
         return {"format": self.format, **facts, "columns": columns}
 
     def unpacked_size(self) -> int:
+        text, stored = self._probe()
+        return self.size() * text // stored if text >= _PROBE_TEXT else self.size()
+
+    def most_expansion(self) -> float:
+        text, stored = self._probe()
+        # The last of the stored bytes have been taken in, but not unpacked.
+        return _LEEWAY * text / min(stored, _PROBE_STORED) if text else super().most_expansion()
+
+    def _probe(self) -> tuple[int, int]:
+        """The bytes of text at the start of the largest file, if it is packed, and those stored."""
         # More than a window has full blocks and lanes as it is, and a remote probe would hold up
         # the first batch of every small corpus.
         if self.size() > self.window_size or not self.local:
-            return self.size()
-        return self._memo.get("unpacked", self._unpacked_size)
+            return 0, 0
+        return self._memo.get("probe", self._read_probe)
 
-    def _unpacked_size(self) -> int:
-        """Going by the start of the largest file. A fault in it is left for the reading to name."""
+    def _read_probe(self) -> tuple[int, int]:
+        """A fault is left for the reading to name."""
         file, text = max(self.files, key=lambda each: each.size), 0
         with suppress(DataError), closing(self._stream(file, read_ahead=False)) as stream:
             while stream.codec and stream.consumed <= _PROBE_STORED and text < _PROBE_MOST:
                 if not (more := stream.read(_PROBE_STORED)):
                     break
                 text += len(more)
-            if text >= _PROBE_TEXT:
-                return self.size() * text // stream.consumed
-        return self.size()
+            return text, stream.consumed
+        return 0, 0
 
     @property
     def _scans(self) -> bool:

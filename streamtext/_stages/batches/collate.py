@@ -41,7 +41,7 @@ class Item(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Batches whose tensors have been made."""
+    """Batches whose cells have been filled in."""
 
     items: Iterator[Item]
     cells: int  # with text counted by its size
@@ -53,10 +53,7 @@ MakeGroup = Callable[[], Group]
 
 def items_in(makers: Iterable[MakeGroup]) -> Iterator[Item]:
     for make in makers:
-        # The name holds each group until the next is made. A quick loop's tensors are then freed
-        # here, and not on its own thread, which would give up the GIL twice for each.
-        group = make()
-        yield from group.items
+        yield from make().items
 
 
 def as_one(make: MakeGroup) -> Item:
@@ -147,7 +144,7 @@ def _batches(collated: Collated, part: Grouping, row_size: int) -> Iterator[Item
     return map(Item, batches, *np.array([sizes, tokens, cells, sizes * row_size]).tolist())
 
 
-def _add(values: dict[str, Sequence[Any]], more: Mapping[str, Sequence[Any]]) -> None:
+def _add(values: dict[str, Iterable[Any]], more: Mapping[str, Iterable[Any]]) -> None:
     for name in more:
         if name in values:
             raise ValueError(f"two columns would be named {quoted(name)}. Rename the stored one")
@@ -180,7 +177,7 @@ class StoredRows(NamedTuple):
         return Contents(np.arange(len(order)), order)
 
     def collate(self, batches: Grouping, layouts: Mapping[str, Step[Layout]]) -> Collated:
-        values: dict[str, Sequence[Any]] = {}
+        values: dict[str, Iterable[Any]] = {}
         tokens = cells = np.zeros(batches.size, np.int64)
         for name, column in self.columns.items():
             layout = layouts.get(name)
@@ -209,10 +206,9 @@ def as_stored(name: str, column: Chunked, batches: Grouping) -> Collated:
         if pa.types.is_fixed_size_list(kind):
             widths = np.full(batches.size, kind.list_size)
             return Collated({name: matrices(ids, np.diff(batches.bounds), widths)}, tokens, tokens)
-        each = vectors(ids, offsets)
-        return Collated({name: [each[a:b] for a, b in pairwise(bounds)]}, tokens, tokens)
+        return Collated({name: _slices(list(vectors(ids, offsets)), bounds)}, tokens, tokens)
     items = list(python_values(exact.whole.take(to_arrow(batches.order))))
-    return Collated({name: [items[a:b] for a, b in pairwise(bounds)]})
+    return Collated({name: _slices(items, bounds)})
 
 
 def check_padding(name: str, dtype: np.dtype[Any], padding: float) -> None:
@@ -220,14 +216,14 @@ def check_padding(name: str, dtype: np.dtype[Any], padding: float) -> None:
         raise TypeError(f"{quoted(name)} holds whole numbers, so {padding} cannot pad it")
 
 
-def vectors(values: Array, bounds: Array) -> list[torch.Tensor]:
-    return [torch.from_numpy(values[a:b]) for a, b in pairwise(bounds.tolist())]
+def vectors(values: Array, bounds: Array) -> Iterator[torch.Tensor]:
+    return map(torch.from_numpy, _slices(values, bounds.tolist()))
 
 
-def matrices(cells: Array, heights: Array, widths: Array) -> list[torch.Tensor]:
-    edges = pairwise([0, *np.cumsum(heights * widths).tolist()])
-    shapes = zip(heights.tolist(), widths.tolist(), strict=True)
-    return [
-        torch.from_numpy(cells[a:b].reshape(shape))
-        for (a, b), shape in zip(edges, shapes, strict=True)
-    ]
+def matrices(cells: Array, heights: Array, widths: Array) -> Iterator[torch.Tensor]:
+    flat = _slices(cells, [0, *np.cumsum(heights * widths).tolist()])
+    return map(torch.from_numpy, map(np.ndarray.reshape, flat, heights.tolist(), widths.tolist()))
+
+
+def _slices(values: Array | list[Any], bounds: list[int]) -> Iterator[Any]:
+    return map(values.__getitem__, map(slice, bounds, bounds[1:]))

@@ -213,13 +213,14 @@ def as_labels(ids: Pad, aligned: bool, name: str, column: Chunked, batches: Grou
         made = Collated({name: [each.float() for each in padded]})
     else:
         made = _float_rows(name, column, batches)
-    if batches.real is not None:  # a repeat that completes a batch must add nothing to the loss
-        for each, real in zip(
-            made.values[name], vectors(batches.real, batches.bounds), strict=True
-        ):
-            if aligned or not each.is_floating_point():
-                each[~real] = IGNORED
-    return made
+    if batches.real is None:
+        return made
+    # A repeat that completes a batch must add nothing to the loss.
+    labels = list(made.values[name])
+    for each, real in zip(labels, vectors(batches.real, batches.bounds), strict=True):
+        if aligned or not each.is_floating_point():
+            each[~real] = IGNORED
+    return Collated({name: labels})
 
 
 def _float_rows(name: str, column: Chunked, batches: Grouping) -> Collated:

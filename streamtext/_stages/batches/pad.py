@@ -1,15 +1,16 @@
 """`pad` and `flatten`: turning a column of lists into each batch's tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._base.arrays import Array
+from ..._base.arrays import Array, Int64s
 from ..._base.errors import at_least, one_of, quoted
-from ..._base.ranges import widened
+from ..._base.jit import brief_kernel
+from ..._base.ranges import Ranges, widened
 from ..call import Call, Phase
 from ..columns import Column
 from ..recipe import Recipe
@@ -78,26 +79,25 @@ class Pad:
             return self._alone(name, numbers_in(column.for_tensors.whole)[0])
         rows = column.ranges.take(batches.order)
         check_padding(name, rows.dtype, self.value)
-        sizes = np.diff(batches.bounds)
-        longest = np.maximum.reduceat(rows.lengths, batches.bounds[:-1])
-        widths = self._widths_of(name, longest, batches.widths)
-        row_widths = np.repeat(widths, sizes)
-        margins = (row_widths - rows.lengths) * (self.side == "left")
-        row_starts = np.cumsum(row_widths) - row_widths
-        cells = rows.placed(row_starts + margins, int(row_widths.sum()), self.value)
-        values: dict[str, Sequence[Any]] = {
-            name: matrices(cells, sizes, widths),
-            f"{name}_lengths": vectors(rows.lengths, batches.bounds),
+        bounds = np.asarray(batches.bounds, np.int64)
+        heights = bounds[1:] - bounds[:-1]
+        longest, tokens = np.empty((2, batches.size), np.int64)
+        _measure(rows.lengths, bounds, longest, tokens)
+        widths = np.asarray(self._widths_of(name, longest, batches.widths), np.int64)
+        targets = np.empty(len(rows.lengths), np.int64)
+        size = _lay_out(rows.lengths, bounds, widths, self.side == "left", targets)
+
+        values: dict[str, Iterable[Any]] = {
+            name: matrices(rows.placed(targets, size, self.value), heights, widths),
+            f"{name}_lengths": vectors(rows.lengths, bounds),
         }
         if self.mask:
-            runs = np.column_stack([margins, rows.lengths, row_widths - margins - rows.lengths])
-            mask: Array = np.repeat(
-                np.tile(np.array([0, 1, 0], self.mask_type), len(runs)), runs.ravel()
-            )
-            values[f"{name}_mask"] = matrices(mask, sizes, widths)
-        # A repeat that completes a batch counts as padding.
-        tokens = rows.lengths if batches.real is None else rows.lengths * batches.real
-        return Collated(values, np.add.reduceat(tokens, batches.bounds[:-1]), sizes * widths)
+            ones = np.ones(longest.max(), self.mask_type)
+            mask = Ranges.within(ones, np.zeros_like(targets), rows.lengths)
+            values[f"{name}_mask"] = matrices(mask.placed(targets, size, 0), heights, widths)
+        if batches.real is not None:  # a repeat that completes a batch counts as padding
+            tokens = np.add.reduceat(rows.lengths * batches.real, bounds[:-1])
+        return Collated(values, tokens, heights * widths)
 
     def _alone(self, name: str, row: Array) -> Collated:
         """A server's one row needs no padding, and planning some would take a third of its time."""
@@ -106,10 +106,32 @@ class Pad:
         arrays = {name: cells, f"{name}_lengths": np.array([len(row)])}
         if self.mask:
             arrays[f"{name}_mask"] = np.ones(cells.shape, self.mask_type)
-        values: dict[str, Sequence[Any]] = {
+        values: dict[str, Iterable[Any]] = {
             key: [torch.from_numpy(each)] for key, each in arrays.items()
         }
         return Collated(values, len(row), len(row))
+
+
+@brief_kernel
+def _measure(lengths: Int64s, bounds: Int64s, longest: Int64s, tokens: Int64s) -> None:
+    for batch in range(len(longest)):
+        most = total = 0
+        for row in range(np.uint64(bounds[batch]), np.uint64(bounds[batch + 1])):
+            most = max(most, lengths[row])
+            total += lengths[row]
+        longest[batch] = most
+        tokens[batch] = total
+
+
+@brief_kernel
+def _lay_out(lengths: Int64s, bounds: Int64s, widths: Int64s, left: bool, targets: Int64s) -> int:
+    """Note where each row's first token goes, and return the number of cells."""
+    size = 0
+    for batch in range(len(widths)):
+        for row in range(np.uint64(bounds[batch]), np.uint64(bounds[batch + 1])):
+            targets[row] = size + (widths[batch] - lengths[row] if left else 0)
+            size += widths[batch]
+    return size
 
 
 def add_flatten(recipe: Recipe, call: Call, column: str) -> Recipe:
@@ -124,7 +146,7 @@ def flatten(name: str, column: Chunked, batches: Grouping) -> Collated:
     ids, offsets = column.ranges.take(batches.order).end_to_end()
     edges = offsets[batches.bounds]
     within = offsets[:-1] - np.repeat(edges[:-1], np.diff(batches.bounds))
-    values: dict[str, Sequence[Any]] = {
+    values: dict[str, Iterable[Any]] = {
         name: vectors(ids, edges),
         f"{name}_offsets": vectors(within, batches.bounds),
     }

@@ -1,6 +1,6 @@
 """A window, and the protocol of the stages that act on one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -120,9 +120,12 @@ class Grouping(NamedTuple):
 
 
 class Collated(NamedTuple):
-    """Each entry has one item for each batch."""
+    """Each entry gives one item for each batch, and can be gone through only once.
 
-    values: dict[str, Sequence[Any]]
+    A tensor is made when its batch is due. Made ahead on another core, it costs twice as much.
+    """
+
+    values: dict[str, Iterable[Any]]
     tokens: Array | int = 0
     cells: Array | int = 0  # the tokens and their padding
 

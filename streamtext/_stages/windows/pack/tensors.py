@@ -1,6 +1,6 @@
 """The tensors of packed batches, made for many at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,7 @@ class PackedRows:
             cells["document_ids"] = _spread(ranks + 1, targets, lengths, size)
         heights = np.diff(batches.bounds)
         widths = np.full(batches.size, width)
-        values: dict[str, Sequence[Any]] = {
+        values: dict[str, Iterable[Any]] = {
             name: matrices(each, heights, widths) for name, each in cells.items()
         }
         values[f"{pack.column}_lengths"] = vectors(filled, batches.bounds)
@@ -116,7 +116,7 @@ class PackedRows:
 
     def _cumulative_lengths(
         self, edges: Array, openings: Array, heights: Array
-    ) -> dict[str, Sequence[Any]]:
+    ) -> dict[str, Iterable[Any]]:
         most = self._pack.max_documents
         if most:  # empty sequences at the end keep the shape constant
             counts = heights * (most + 1) + 1
