@@ -33,7 +33,6 @@ SERIAL = {
     "MainThread": "calling",
     "prefetch": "batching",
     "ordering": "ordering",
-    "feeding": "feeding",
 }
 PAUSE = 0.001  # seconds between two looks at the GIL
 
@@ -174,7 +173,8 @@ def bounds(name, job):
     for thread, title in SERIAL.items():
         if thread in shares:
             report(f"  % of CPU time on the {title} thread", 100 * shares[thread])
-    report("  % in reading, which is serial within a compressed file", 100 * shares["reader"])
+    reading = shares.get("reader", 0) + shares["feeding"]
+    report("  % in reading, which is serial within a compressed file", 100 * reading)
     if name == "processes":
         report("  % in the parent's sending and receiving", 100 * shares["worker"])
     elif len(CORES) > 1:

@@ -88,6 +88,8 @@ def fetch_blocks(
     slots: deque[Slot] = deque([*cursor.slots, *[None] * (turns - len(cursor.slots))])
     started = opened = cursor.started
     readers = {i: _Ahead(open_run(int(share.runs[i]), n), pool) for i, n in filter(None, slots)}
+    # One local run has no latency to hide and nothing to be read beside it.
+    here = pool.local and len(share.runs) == 1
     largest = 0  # of the latest blocks. One record, or a packed file, may be far over a block
     try:
         for reader in islice(readers.values(), min(max(allowance() // block_size, 1), pool.count)):
@@ -108,12 +110,12 @@ def fetch_blocks(
             while (slot := slots.popleft()) is None:  # no run is left to open in its place
                 slots.append(None)
             index, number = slot
-            block, last = readers[index].take()
+            block, last = readers[index].take(here)
             largest = max(block.size if block else 0, largest - largest // _FADING)
             slots.append(None if last else (index, number + 1))
             if last:
                 readers.pop(index).close()
-            for coming, _ in islice(filter(None, slots), ahead - 1):
+            for coming, _ in islice(filter(None, slots), 0 if here else ahead - 1):
                 readers[coming].prepare()
             if block and share.wants and not share.wants(index, block.size):
                 continue
@@ -196,7 +198,10 @@ class _Ahead:
         self._next = self._next or self._pool.submit(next, self._blocks)
         return self._next
 
-    def take(self) -> Marked:
+    def take(self, here: bool) -> Marked:
+        """If `here`, a block that has not been asked for is read on the caller's thread."""
+        if here and not self._next:
+            return next(self._blocks)
         marked = self.prepare().result()
         self._next = None
         return marked

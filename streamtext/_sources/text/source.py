@@ -198,26 +198,28 @@ class TextSource(EncodedSource):
 
     def _read_whole(self, file: File, block_size: int) -> Generator[Block, None, None]:
         with closing(self._stream(file)) as stream:
-            layout, data = self._read_layout(file, stream)
+            layout, start = self._read_layout(file, stream)
             if layout.names is None:
                 return
             parser, offset, counted = self._parser(file, layout), layout.body, 0
-            data, ended = data[offset:], False
-            while data or not ended:
-                end = start_from(as_array(data), layout.dialect, 0, block_size)
+            data, ended = as_array(start[offset:]), False
+            del start
+            while len(data) or not ended:
+                end = start_from(data, layout.dialect, 0, block_size)
                 if end == UNKNOWN and not ended:
                     if len(data) > block_size + self.max_record_size:
-                        raise RecordTooLong(offset + last_start(as_array(data), layout.dialect))
+                        raise RecordTooLong(offset + last_start(data, layout.dialect))
                     # Enough for a block, or else for a long record in a few tries.
                     more = stream.read(max(block_size + 4096 - len(data), len(data) // 2))
-                    data, ended = data + more, not more
+                    data = np.concatenate([data, as_array(more)])  # with the GIL let go
+                    ended = not more
                     del more  # a mix may have thousands of runs open
                     continue
                 end = len(data) if end == UNKNOWN else end
                 stored, counted = stream.consumed - counted, stream.consumed
-                ready = [self._block(file, layout, parser, offset, as_array(data)[:end], stored)]
-                data, offset = data[end:], offset + end
-                yield ready.pop()._replace(followed=bool(data))
+                ready = [self._block(file, layout, parser, offset, data[:end], stored)]
+                data, offset = data[end:].copy(), offset + end
+                yield ready.pop()._replace(followed=len(data) > 0)
 
     def _block(
         self, file: File, layout: Layout, parser: Parser, offset: int, data: Array, stored: int

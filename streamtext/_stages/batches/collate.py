@@ -22,7 +22,7 @@ from .batch import ROW_MASK, Batch
 _GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
 # A window's first group shows how much padding there is. The rest are sized by their cells, up to
 # this many times the first.
-GROUP_CELLS = 1 << 20
+GROUP_CELLS = 1 << 19
 _GROWTH = 3
 
 CELL = 8  # bytes. Text, which has no cells, is weighed by its size
