@@ -41,7 +41,7 @@ def delivery_for(recipe: Recipe, stages: BatchStages, may_group: bool) -> "Deliv
     if stages.has_late:
         return AfterLateStages(stages, _to_device(recipe))
     in_lists = recipe.batching and not recipe.collated
-    staged = in_lists or recipe.batch_steps or recipe.traced or uses_accelerator(recipe)
+    staged = in_lists or recipe.batch_steps or recipe.traced or recipe.device or recipe.pinned
     return InGroups() if may_group and not staged else _to_device(recipe)
 
 

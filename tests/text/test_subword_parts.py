@@ -235,3 +235,19 @@ def test_memory_is_bounded(tmp_path, job, most):
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) < most
+
+
+@pytest.mark.parametrize("pattern", [r"\p{L}+", "[丁-七각]+", r"[\x{4e01}-\x{4e03}\x{ac01}]+"])
+def test_letters_are_learnt_as_one_unless_a_pattern_tells_them_apart(pattern):
+    letters = "一丁丂七丄龥가각갂힣a "
+    vocab = {token: n for n, token in enumerate(["?", *letters, *(f"##{c}" for c in letters)])}
+    options = {"unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 99}
+    config = config_of(
+        [],
+        normalizer=part("Lowercase"),
+        pre_tokenizer=splitters("WhitespaceSplit", split(pattern)),
+        model=part("WordPiece", vocab=vocab, **options),
+    )
+    engine = engine_of(loaded(config))
+    assert "kernel" in engine.fastest().method
+    assert_same(engine, list(map("".join, product(letters, repeat=3))))

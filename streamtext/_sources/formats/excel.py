@@ -90,6 +90,7 @@ class ExcelSource(CsvSource):
 class _SheetStream(io.BytesIO):
     """What a `TextSource` asks of a `TextStream`."""
 
+    codec = None
     verbatim = False
 
     def __init__(self, text: bytes, stored: int) -> None:

@@ -84,17 +84,18 @@ class Spelling:
 
     def _learn(self, characters: list[str]) -> None:
         bounds = {each: bound for each in characters if (bound := _bound_of(each))}
-        table = _Table(*(each.data for each in self._table))  # far quicker to index
+        # Memory views are far quicker to index than arrays.
+        entries, sizes, orders, own_bounds = (each.data for each in self._table)
         lasts = self._lasts.data
         for character, text in zip(bounds, self._spelt(list(bounds)), strict=True):
             code, spelt, bound = ord(character), text.encode(), bounds[character]
             if len(spelt) > _GROWTH * len(character.encode()):
                 continue
-            table.entries[code * _ENTRY : code * _ENTRY + len(spelt)] = spelt
-            table.sizes[code] = len(spelt)
-            table.bounds[code] = bound
+            entries[code * _ENTRY : code * _ENTRY + len(spelt)] = spelt
+            sizes[code] = len(spelt)
+            own_bounds[code] = bound
             kept = text == character or not (text or self._by_graphemes)
-            table.orders[code] = _order_of(character) if kept else _ANYWHERE
+            orders[code] = _order_of(character) if kept else _ANYWHERE
             if text and bound >= (_ANYWHERE if self._by_graphemes else _AFTER_LETTER):
                 lasts[code] = ord(text[-1])
 
