@@ -274,7 +274,7 @@ def test_threads_share_a_table_that_keeps_to_its_cap(table_only, monkeypatch, ca
         texts = random_texts(10, seed // 3)
         assert rows_of(fastest, texts) == rows_of(engine, texts)
         held = known(engine)
-        sizes = held.table.size, held.bytes, held.offsets[held.table.size]
+        sizes = held.table.size, held.bytes, held.ids
         return dict(zip(["MOST_PIECES", "MOST_BYTES", "MOST_IDS"], sizes, strict=True))[cap]
 
     with ThreadPoolExecutor(4) as pool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array, Int32s, Spans, offsets_of, strings
+from ..._base.arrays import Array, Int32Grid, Int32s, Spans, offsets_of, strings
 from ..._base.jit import ONE, inline, kernel
 from ..._base.utf8 import decode
 from ..table import TokenTable
@@ -77,8 +77,7 @@ class Bpe:
 
     def encode(self, words: Words, ids: Array, lengths: Array) -> int:
         numbers, _ = self._whole.look_up(words.spans(), -1)
-        tokens = words.rows[:, TOKEN]
-        np.copyto(tokens, self._whole_ids[numbers], where=tokens == NONE)
+        _label_whole(numbers, self._whole_ids, words.rows)
         return self._merged(words, ids, lengths)
 
     def _merged(self, words: Words, ids: Array, lengths: Array) -> int:
@@ -146,6 +145,13 @@ def _symbols(text: Array, at: int, end: int, alphabet: _Alphabet, places: Array,
         fusing = found == NONE and alphabet.fuses
         at += size
     return np.int64(count) - first  # type: ignore[return-value]
+
+
+@kernel
+def _label_whole(numbers: Int32s, ids: Int32s, rows: Int32Grid) -> None:
+    for word in range(len(rows)):
+        token = rows[word, TOKEN]
+        rows[word, TOKEN] = ids[numbers[word]] if token == NONE else token
 
 
 @kernel
