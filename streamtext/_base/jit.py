@@ -126,6 +126,14 @@ def load_word(_: Any, data: Any, at: Any) -> Any:
 
 
 @intrinsic
+def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, data, args, _WORD), align=1)
+
+    return types.void(data, types.int64, types.uint64), generate
+
+
+@intrinsic
 def least(_: Any, numbers: Any, at: Any) -> Any:
     """The least of the int32s in the vector that starts at numbers[at]."""
     kind = ir.VectorType(ir.IntType(32), WIDTH // 4)

@@ -56,7 +56,7 @@ class Ranges:
     def copy(self, targets: Array, out: Array) -> None:
         """Copy range i to out[targets[i]:], which is of the same type, or `widened`."""
         dtype, size = self.dtype, self.dtype.itemsize
-        arrays = [np.asarray(a, np.int64, "C") for a in (self.addresses, self.lengths, targets)]
+        arrays = _int64s(self.addresses, self.lengths, targets)
         if CHECKS_BOUNDS:  # numba cannot check a pointer
             assert self._lie_in_buffers()
             assert ((targets >= 0) & (targets + self.lengths <= len(out)))[self.lengths > 0].all()
@@ -77,7 +77,9 @@ class Ranges:
     def placed(self, targets: Array, size: int, background: float) -> Array:
         """A buffer of `size` cells with each range at its target. Whole numbers become int64."""
         out = np.empty(size, widened(self.dtype))
-        if self.lengths.sum() < size:
+        if out.dtype == np.int64:
+            _fill_between(*_int64s(self.lengths, targets), int(background), out)
+        else:
             out.fill(background)
         self.copy(targets, out)
         return out
@@ -96,6 +98,10 @@ def widened(dtype: np.dtype[Any]) -> DTypeLike:
     return np.int64 if dtype.kind in "iu" else dtype
 
 
+def _int64s(*arrays: Array) -> list[Array]:
+    return [np.asarray(each, np.int64, "C") for each in arrays]
+
+
 def _address(values: Array) -> int:
     assert values.flags.c_contiguous
     return values.__array_interface__["data"][0]
@@ -105,6 +111,16 @@ def _addresses(values: Array, indices: Array, out: Array) -> Array:
     np.multiply(indices, values.itemsize, out=out, dtype=np.int64)
     out += _address(values)
     return out
+
+
+@kernel
+def _fill_between(lengths: Int64s, targets: Int64s, background: int, out: Int64s) -> None:
+    end = 0
+    for row in range(len(targets)):
+        if end < targets[row]:
+            out[end : targets[row]] = background
+        end = targets[row] + lengths[row]
+    out[end:] = background
 
 
 @kernel

@@ -42,7 +42,9 @@ def delivery_for(recipe: Recipe, stages: BatchStages, may_group: bool) -> "Deliv
         return AfterLateStages(stages, _to_device(recipe))
     in_lists = recipe.batching and not recipe.collated
     staged = in_lists or recipe.batch_steps or recipe.traced or recipe.device or recipe.pinned
-    return InGroups() if may_group and not staged else _to_device(recipe)
+    if staged or not may_group:
+        return _to_device(recipe)
+    return BatchesInGroups() if recipe.batching else InGroups()
 
 
 def _to_device(recipe: Recipe) -> "Delivery":
@@ -71,7 +73,7 @@ class Delivery:
 
 
 class InGroups(Delivery):
-    """Rows or batches cross between the threads many at a time."""
+    """Rows cross between the threads many at a time."""
 
     in_groups = True
 
@@ -80,6 +82,17 @@ class InGroups(Delivery):
 
     def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
         return chain.from_iterable(map(attrgetter("value"), items))
+
+
+class BatchesInGroups(InGroups):
+    """So do batches, whose tensors the training thread then makes."""
+
+    def all(self, items: Background[Item], threads: ExitStack) -> Iterator[Item]:
+        batches = super().all(items, threads)
+        # A tensor made in inference mode could never be trained on, or changed outside it.
+        outside = torch.inference_mode(False)(next)
+        while batch := (outside if torch.is_inference_mode_enabled() else next)(batches, None):
+            yield batch
 
 
 class AfterLateStages(Delivery):

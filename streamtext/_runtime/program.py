@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._base.arrays import digest, is_number, to_arrow
+from .._base.arrays import digest, is_number, to_arrow, with_column
 from .._base.errors import DataWarning, Fault, RowError, StageError, quoted
 from .._base.json_values import has_json
 from .._base.stopping import heeding
@@ -248,15 +248,24 @@ def _run_as_one(step: RowStep, works: Sequence[_Work]) -> bool:
         return False
     for work in works:
         work.meet_needs(step)
-    first = works[0]
-    if any(work.ended or work.rows.schema != first.rows.schema for work in works):
+    if any(work.ended for work in works):
         return False
-    context = Context(first.context.counts, (), step.label)
-    rows = _run_step(step, pa.concat_batches([work.rows for work in works]), first.file, context)
+    parts = [work.rows.select(step.needs) for work in works]
+    if any(part.schema != parts[0].schema for part in parts):
+        return False
+
+    context = Context(works[0].context.counts, (), step.label)
+    made = _run_step(step, pa.concat_batches(parts), works[0].file, context)
+    columns = dict(zip(made.schema.names, made.columns, strict=True))
+    gone = [name for name in step.needs if name not in columns]
     start = 0
     for work in works:
-        work.rows = rows.slice(start, len(work.rows))
-        start += len(work.rows)
+        size = len(work.rows)
+        rows = work.rows.drop_columns(gone) if gone else work.rows
+        for name, column in columns.items():
+            rows = with_column(rows, name, column.slice(start, size))
+        work.rows = rows
+        start += size
     return True
 
 

@@ -127,11 +127,11 @@ class Feed:
 
     def _room_in_task(self) -> int:
         """It grows, so that the first batch does not wait, and a small corpus uses every core."""
-        source = self._plan.recipe.branches[self._branch].source
-        at_hand = source.local and source.unit == "B"
-        # Lanes divide the blocks of a small source, and each block must keep its own counts.
-        divided = self._plan.sizes[self._branch].small
-        if divided or self._crowded or not (at_hand and self._workers.takes_several(self._branch)):
+        recipe = self._plan.recipe
+        at_hand = self._pool.local and recipe.branches[self._branch].source.unit == "B"
+        if self._crowded or not (at_hand and self._workers.takes_several(self._branch)):
+            return 0
+        if recipe.mix:  # it may use only some of the blocks, so each must keep its own counts
             return 0
         return min(_TASK, self._fed // (2 * self._workers.cores), self._allowance() // 4)
 

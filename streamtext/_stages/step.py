@@ -47,7 +47,7 @@ class Step(Generic[F]):
     foreign: bool = False
     random: bool = False
     function: Callable[..., Any] | None = None  # the user's, for `cache` to tell it from others
-    # A row stage that gives one row for each, from that row alone, so blocks may share a call.
+    # A row stage that gives a row for each, from that row's needs alone. Blocks may share a call.
     by_row: bool = False
     same_columns: bool = False  # a row stage that must give the same ones for every block
     optional: tuple[str, ...] = ()  # needs that it can do without, as a preprocessor may ask

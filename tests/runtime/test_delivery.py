@@ -94,3 +94,10 @@ def test_a_plain_loaders_workers_refuse_a_device():
     loader = torch.utils.data.DataLoader(PIPE.to("meta"), batch_size=None, num_workers=1)
     with pytest.raises(RuntimeError, match=r"Use st\.DataLoader"):
         list(loader)
+
+
+def test_a_batch_drawn_in_inference_mode_can_be_trained_on():
+    with torch.inference_mode():
+        batches = list(st.from_iterable([{"x": n} for n in range(9)]).batch(2))
+        assert torch.is_inference_mode_enabled()
+    assert [batch["x"].is_inference() for batch in batches] == [False] * 5

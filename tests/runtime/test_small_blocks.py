@@ -106,3 +106,12 @@ def test_the_blocks_before_a_damaged_one_are_given(tmp_path, monkeypatch):
     assert len(rows) > 2000
     monkeypatch.setattr(read, "_TASK", 0)
     assert plain([rows, message]) == plain(up_to_error(pipe, st.DataError))
+
+
+def test_pairs_keep_the_order_of_their_columns(tmp_path, monkeypatch):
+    rows = [{"first": row["text"], "id": row["id"], "second": row["text"][:9]} for row in ROWS]
+    pipe = st.read_csv(write_csv(tmp_path / "rows.csv", rows))
+    pipe = pipe.tokenize("second", TOKENIZER, pair="first")
+    together = [list(row.items()) for row in pipe]
+    monkeypatch.setattr(read, "_TASK", 0)
+    assert [list(row.items()) for row in pipe] == together

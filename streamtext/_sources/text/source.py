@@ -40,7 +40,7 @@ _QUICK_COUNT, _REMOTE_COUNT, _LOCAL_COUNT = 8 << 20, 256 << 20, 4 << 30
 # A file is highly compressed if its first `_PROBE_STORED` bytes hold `_PROBE_TEXT` bytes of text.
 _PROBE_STORED, _PROBE_TEXT = 128 << 10, 8 << 20
 _PROBE_MOST = 128 << 20  # of text: enough to tell that it fills more than a window
-_LEEWAY = 2  # how many times better than its probed start a corpus may be packed
+_LEEWAY = 4  # how many times better than its probed start a corpus may be packed
 
 
 @dataclass(frozen=True)
@@ -124,8 +124,10 @@ class TextSource(EncodedSource):
 
     def most_expansion(self) -> float:
         text, stored = self._probe()
+        if text < 2 * _PROBE_STORED:  # too little to go by
+            return super().most_expansion()
         # The last of the stored bytes have been taken in, but not unpacked.
-        return _LEEWAY * text / min(stored, _PROBE_STORED) if text else super().most_expansion()
+        return min(_LEEWAY * text / min(stored, _PROBE_STORED), super().most_expansion())
 
     def _probe(self) -> tuple[int, int]:
         """The bytes of text at the start of the largest file, if it is packed, and those stored."""

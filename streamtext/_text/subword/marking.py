@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from ..._base.arrays import Bytes, Int8s, frozen
-from ..._base.jit import WIDTH, copy_vector, kernel
+from ..._base.jit import WIDTH, kernel, load_word, store_word
 from .links import NONE
 from .words import ANY, END, PIECE, START, TOKEN, Edge, Unsupported, Words, fits
 
@@ -84,11 +84,12 @@ def _mark(words: Words, entries: Bytes, sizes: Int8s, when: int, out: Bytes) -> 
                 missing |= byte != entries[_ENTRY * 256 + i]
             wanted = missing
         if wanted:
-            copy_vector(out, to, entries, _ENTRY * 256, False)
+            store_word(out, to, load_word(entries, _ENTRY * 256))
             to += sizes[256]
 
         for at in range(np.uint64(start), np.uint64(end)):
-            copy_vector(out, to, entries, _ENTRY * text[at], False)
-            to += sizes[text[at]]
+            byte = text[at]
+            store_word(out, to, load_word(entries, _ENTRY * byte))
+            to += sizes[byte]
         rows[word, END] = to
     return to

@@ -85,7 +85,8 @@ def _key(token: str) -> bytes:
     spelt = token.strip().encode()
     places = range(len(spelt) - _SHORTEST + 1)
     start = next((at for at in places if not spelt[at : at + 1].isalnum()), 0)
-    return spelt[start : start + _KEY].ljust(_KEY, b"\0")
+    first, rest = spelt[start : start + 1], spelt[start + 1 : start + _KEY]
+    return (first + rest.partition(b" ")[0]).ljust(_KEY, b"\0")  # a list of words has no spaces
 
 
 @kernel

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.arrays import Bytes, Int8s
-from ..._base.jit import WIDTH, copy_vector, kernel
+from ..._base.jit import WIDTH, kernel, load_word, store_word
 from ..._base.utf8 import decode
 from .links import NONE
 from .words import (
@@ -188,7 +188,8 @@ def _spell(words: Words, table: _Table, drops_feed: bool, out: Bytes) -> int:
             entry = np.uint64(code)
             plain = order <= table.bounds[entry]
             order = table.orders[entry]
-            copy_vector(out, to, table.entries, code * _ENTRY, False)
+            for i in range(0, _ENTRY, 8):
+                store_word(out, to + i, load_word(table.entries, code * _ENTRY + i))
             to += table.sizes[entry]
         rows[word, END] = to
         words.sure[rows[word, PIECE]] &= plain
