@@ -67,14 +67,14 @@ def _copy(source: Array, start: int, size: int, target: Array, to: int) -> None:
 def _make(lengths: Int32s, new: Entries) -> None:
     start = 0
     for piece in range(len(lengths)):
-        size = np.int64(lengths[piece])
-        word = size << _HELD * ID_BITS
+        size = int(lengths[piece])
+        word = np.int64(size) << _HELD * ID_BITS
         fits = size <= _HELD
         for i in range(min(size, _HELD)):
             word |= np.int64(new.ids[start + i]) << i * ID_BITS
             fits &= new.ids[start + i] <= _ID
-        new.words[piece] = word if fits else ~(size << _HALF | _NEW | start)
-        start += size  # type: ignore[assignment]
+        new.words[piece] = word if fits else ~(np.int64(size) << _HALF | _NEW | start)
+        start += size
 
 
 @kernel

@@ -25,6 +25,9 @@ MOST_PIECES, MOST_BYTES, MOST_IDS = 1 << 20, 16 << 20, 8 << 20
 
 _SLICE = 4 << 20  # bytes taken at once. The work arrays are many times the size of their text
 _CALL = 8  # the engine's cost for each text, in bytes of text
+# The most of a chunk that the engine may be left with. Kernels have cost some time already.
+_LEFT = 0.8
+_LEFT_BY_KERNELS = 0.5
 _JUDGED = 4096  # fewer bytes say too little about whether pieces repeat
 _MOST_WAITING = 4  # chunks' new pieces. Any more are forgotten, and tokenized again when met
 _REST = 8  # chunks that go straight to the engine after one that the table did not help
@@ -151,7 +154,7 @@ class Pieces:
         if len(left):
             rest = Spans.over(pieces.data, pieces.starts[left], pieces.ends[left])
             cost = int((rest.ends - rest.starts).sum()) + _CALL * len(left)
-            if whole >= _JUDGED and cost > 0.8 * whole:
+            if whole >= _JUDGED and cost > whole * (_LEFT_BY_KERNELS if self._kernels else _LEFT):
                 return None
             ids, lengths = spliced(ids, lengths, left, *self._reference(rest.to_arrow()))
         return Entries.of(ids, lengths)
