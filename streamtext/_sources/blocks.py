@@ -78,7 +78,7 @@ class Blocks:
                 yield row, _bytes_in(row) if self._files else 1
                 continue
             table = pa.table({ours: item[theirs] for ours, theirs in chosen.items()})
-            each = table.nbytes // len(table) + 1 if self._files else 1
+            each = _bytes_of(table) // len(table) + 1 if self._files else 1
             step = max(size // each, 1)
             for at in range(0, len(table), step):
                 rows = copied(table.slice(at, step))
@@ -94,6 +94,13 @@ class Blocks:
                 " every row the same columns, with None for a missing value."
             )
         return Spellings(names).matched(self._columns or names)
+
+
+def _bytes_of(table: pa.Table) -> int:
+    try:
+        return table.nbytes
+    except pa.ArrowTypeError:  # pyarrow 21 cannot measure views of strings, which Polars writes
+        return table.get_total_buffer_size()
 
 
 def _started(produce: Callable[[], Iterable[Any]]) -> Generator[Any, None, None]:
