@@ -83,7 +83,7 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("sampled") and not item.get_closest_marker("thorough"):
             sampled[item.parent.nodeid, item.originalname].append(item)
     for (_, name), cases in sampled.items():
-        for item in random.Random(name).sample(cases, len(cases) * 2 // 3):
+        for item in random.Random(name).sample(cases, len(cases) * 3 // 4):
             item.add_marker("thorough")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
     gc.freeze()  # or each full collection, in each forked worker too, scans all that was imported

@@ -139,6 +139,7 @@ class TestIterDataPipe:
         with pytest.raises(RuntimeError, match=r"[Ss]harding"):
             list(torch.utils.data.DataLoader(twice, num_workers=2))
 
+    @pytest.mark.thorough
     def test_on_ranks(self, folder):
         def run():
             return batches_of(torch.utils.data.DataLoader(read(folder).as_iter_datapipe(), 16))

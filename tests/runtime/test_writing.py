@@ -167,6 +167,7 @@ def test_a_folder_with_only_some_shards_renamed_is_refused(rows, tmp_path, kind,
             read(kind, paths)
 
 
+@pytest.mark.thorough
 def test_two_ranks_write_each_row_once(rows, tmp_path):
     def work():
         own = st.from_iterable(ROWS[dist.get_rank() :: 2], sharded=True)
