@@ -79,7 +79,7 @@ class Ranges:
         out = np.empty(size, widened(self.dtype))
         if out.dtype == np.int64:
             _fill_between(*_int64s(self.lengths, targets), int(background), out)
-        else:
+        elif self.lengths.sum() < size:
             out.fill(background)
         self.copy(targets, out)
         return out

@@ -61,6 +61,9 @@ class ExcelSource(CsvSource):
     def unpacked_size(self) -> int:
         return self.size()
 
+    def _probe(self) -> tuple[int, int]:
+        return 0, 0  # a sheet cannot be opened without converting all of it
+
     def _stream(self, file: File, *, read_ahead: bool = True) -> Any:
         # A file is asked for its header and then for its rows, so the latest is kept.
         latest = self._memo.get("latest", dict)
@@ -90,7 +93,6 @@ class ExcelSource(CsvSource):
 class _SheetStream(io.BytesIO):
     """What a `TextSource` asks of a `TextStream`."""
 
-    codec = None
     verbatim = False
 
     def __init__(self, text: bytes, stored: int) -> None:

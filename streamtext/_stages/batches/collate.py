@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..._base.arrays import Array, is_list, is_number, to_arrow
+from ..._base.arrays import Array, is_list, is_number, offsets_of, to_arrow
 from ..._base.errors import StageError, quoted
 from ..._base.python_values import python_values
 from ..._base.ranges import widened
@@ -221,7 +221,7 @@ def vectors(values: Array, bounds: Array) -> Iterator[torch.Tensor]:
 
 
 def matrices(cells: Array, heights: Array, widths: Array) -> Iterator[torch.Tensor]:
-    flat = _slices(cells, [0, *np.cumsum(heights * widths).tolist()])
+    flat = _slices(cells, offsets_of(heights * widths, np.int64).tolist())
     return map(torch.from_numpy, map(np.ndarray.reshape, flat, heights.tolist(), widths.tolist()))
 
 

@@ -33,9 +33,8 @@ Reader = Callable[[list[str]], Callable[[list[str]], list[Collection[str]]]]
 _ATOM, _LEAST, _MOST, _THEN, _OTHERWISE, _OPENS = range(6)  # the fields of a `Node`
 _NODE, _AT, _SPARE = range(3)  # of a choice to come back to. SPARE characters can be given back
 _REPLACED = -2  # as a TOKEN
-_MAY_NAME_LETTERS = re.compile(
-    r"\\[xuUo\d]|[^\0-\u4dff]"
-)  # of those two ranges, by code or as such
+# What could stand for a letter of `HAN` or `HANGUL` in a pattern: its code, or the letter itself.
+_MAY_NAME_LETTERS = re.compile(r"\\[xuUo\d]|[^\0-\u4dff]")
 _EFFORT = 256  # for each byte of a word. One that needs more is left to the engine
 
 
