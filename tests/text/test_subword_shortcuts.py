@@ -287,7 +287,9 @@ def test_large_chunks_are_taken_in_parts(monkeypatch):
     assert_same(small("BPE"), [*awkward_texts(count=200), *long])
 
 
-def test_the_table_lasts_across_epochs_and_is_not_pickled(table_only):
+def test_the_table_lasts_across_epochs_and_is_not_pickled(table_only, monkeypatch):
+    # A thread that finds the table busy leaves its pieces for later, so they may be met again.
+    monkeypatch.setenv("STREAMTEXT_NUM_THREADS", "1")
     engine = engine_of(BPE)
     pipe = st.from_iterable(random_texts(300, letters="абвг🙂")).tokenize("text", engine)
     size, first = len(pickle.dumps(engine)), list(pipe)
