@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from .arrays import Lists, is_list, is_number, strings, to_numpy
+from .arrays import Array, Bytes, Int64s, Lists, Spans, is_list, is_number, to_arrow, to_numpy
+from .jit import WIDTH, copy_bytes, kernel
 from .json_values import is_json
 
-_NUL = strings(["\0"])[0]
 _JSON_ROWS = 16  # parsed at a time: enough to share the call, too few to start a collection
 _FEW = 64  # values, which do not repay the setting up
 _SHORT = 64  # bytes in a string, on average; longer ones gain nothing
 
 
-def python_values(array: pa.Array) -> Iterable[Any]:
-    """Those of `array.to_pylist()`. Lists and objects are made only when asked for."""
+def python_values(array: pa.Array, order: Array | None = None) -> Iterable[Any]:
+    """Those of `array.take(order).to_pylist()`. Lists and objects are made only when asked for."""
     kind = array.type
+    if kind == pa.string() and (texts := _short_texts(array, order)):
+        return texts
+    if order is not None:
+        array = array.take(to_arrow(order))
     if is_json(kind):
         texts = [each or "null" for each in array.storage.to_pylist()]
         parts = (",".join(texts[at : at + _JSON_ROWS]) for at in range(0, len(texts), _JSON_ROWS))
@@ -33,12 +36,33 @@ def python_values(array: pa.Array) -> Iterable[Any]:
         lists = Lists.of(array)
         items, edges = _items(lists.values), lists.offsets.tolist()
         return map(items.__getitem__, map(slice, edges, edges[1:]))
-    if kind == pa.string() and array.nbytes < _SHORT * len(array):
-        whole = Lists(array, np.array([0, len(array)], np.int32)).to_arrow()
-        texts = pc.binary_join(whole, _NUL)[0].as_py().split("\0")
-        if len(texts) == len(array):  # or else some hold a NUL
-            return texts
     return array.to_pylist()
+
+
+def _short_texts(array: pa.Array, order: Array | None) -> list[str] | None:
+    """They are decoded as one text, which is then split."""
+    if array.null_count or len(array if order is None else order) < _FEW:
+        return None
+    order = np.arange(len(array)) if order is None else np.asarray(order, np.int64, "C")
+    joined = np.empty(_SHORT * len(order), np.uint8)
+    if not (size := _join(Spans.of(array), order, joined)):
+        return None
+    texts = str(joined.data[: size - 1], "utf-8").split("\0")
+    return texts if len(texts) == len(order) else None  # or else some hold a NUL
+
+
+@kernel
+def _join(spans: Spans, order: Int64s, out: Bytes) -> int:
+    """Copy them with a NUL after each, and return the size. It is 0 if they do not fit."""
+    to = 0
+    for row in order:
+        start, end = spans.starts[row], spans.ends[row]
+        if to + end - start + WIDTH >= len(out):
+            return 0
+        to = copy_bytes(out, to, spans.data, start, end)
+        out[to] = 0
+        to += 1
+    return to
 
 
 def _items(array: pa.Array) -> list[Any]:

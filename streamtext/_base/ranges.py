@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import Array, Bytes, Int64s, offsets_of
+from .arrays import Array, Bytes, Int32s, Int64s, offsets_of
 from .jit import CHECKS_BOUNDS, copy_memory, inline, kernel, pointer, prefetch
 
 _AHEAD = 12  # ranges asked of memory before their turn
@@ -45,8 +45,9 @@ class Ranges:
         return self.buffers[0].dtype
 
     def take(self, order: Array) -> "Ranges":
-        lengths = self.lengths.take(order).astype(np.int64, copy=False)
-        return Ranges(self.addresses.take(order), lengths, self.buffers)
+        addresses, lengths = np.empty((2, len(order)), np.int64)
+        _take(self.addresses, self.lengths, *_int64s(order), addresses, lengths)
+        return Ranges(addresses, lengths, self.buffers)
 
     def parts(self, order: Array, starts: Array, lengths: Array) -> "Ranges":
         """From range `order[i]`, `lengths[i]` numbers after the first `starts[i]`."""
@@ -54,18 +55,15 @@ class Ranges:
         return replace(self, addresses=addresses, lengths=lengths)
 
     def copy(self, targets: Array, out: Array) -> None:
-        """Copy range i to out[targets[i]:], which is of the same type, or `widened`."""
-        dtype, size = self.dtype, self.dtype.itemsize
-        arrays = _int64s(self.addresses, self.lengths, targets)
+        """Copy range i to out[targets[i]:], which is of the same type."""
+        assert out.dtype == self.dtype
+        _copy(*self._moves(targets, out), out.itemsize, out.view(np.uint8))
+
+    def _moves(self, targets: Array, out: Array) -> list[Array]:
         if CHECKS_BOUNDS:  # numba cannot check a pointer
             assert self._lie_in_buffers()
             assert ((targets >= 0) & (targets + self.lengths <= len(out)))[self.lengths > 0].all()
-        if out.dtype == dtype:
-            _copy(*arrays, size, out.view(np.uint8))
-        else:
-            assert dtype.kind in "iu"
-            assert size < out.itemsize
-            _widen(*arrays, size, -1 if dtype.kind == "i" else 256**size - 1, out)
+        return _int64s(self.addresses, self.lengths, targets)
 
     def _lie_in_buffers(self) -> bool:
         ends, inside = self.addresses + self.lengths * self.dtype.itemsize, self.lengths == 0
@@ -75,11 +73,14 @@ class Ranges:
         return bool(inside.all())
 
     def placed(self, targets: Array, size: int, background: float) -> Array:
-        """A buffer of `size` cells with each range at its target. Whole numbers become int64."""
-        out = np.empty(size, widened(self.dtype))
+        """`size` cells with each range at its target, which rise. Whole numbers become int64."""
+        dtype = self.dtype
+        out = np.empty(size, widened(dtype))
         if out.dtype == np.int64:
-            _fill_between(*_int64s(self.lengths, targets), int(background), out)
-        elif self.lengths.sum() < size:
+            mask = -1 if dtype.kind == "i" else np.iinfo(dtype).max
+            _place(*self._moves(targets, out), dtype.itemsize, mask, int(background), out)
+            return out
+        if self.lengths.sum() < size:
             out.fill(background)
         self.copy(targets, out)
         return out
@@ -114,13 +115,12 @@ def _addresses(values: Array, indices: Array, out: Array) -> Array:
 
 
 @kernel
-def _fill_between(lengths: Int64s, targets: Int64s, background: int, out: Int64s) -> None:
-    end = 0
-    for row in range(len(targets)):
-        if end < targets[row]:
-            out[end : targets[row]] = background
-        end = targets[row] + lengths[row]
-    out[end:] = background
+def _take(
+    addresses: Int64s, lengths: Int32s, order: Int64s, own_addresses: Int64s, own_lengths: Int64s
+) -> None:
+    for row in range(len(order)):
+        own_addresses[row] = addresses[order[row]]
+        own_lengths[row] = lengths[order[row]]
 
 
 @kernel
@@ -131,14 +131,26 @@ def _copy(addresses: Int64s, lengths: Int64s, targets: Int64s, size: int, out: B
 
 
 @kernel
-def _widen(
-    addresses: Int64s, lengths: Int64s, targets: Int64s, size: int, mask: int, out: Int64s
+def _place(
+    addresses: Int64s,
+    lengths: Int64s,
+    targets: Int64s,
+    size: int,
+    mask: int,
+    background: int,
+    out: Int64s,
 ) -> None:
     """Numbers of `size` bytes are read as signed, and `mask` undoes that for those that are not."""
+    end = 0
     for row in range(len(targets)):
         _ask_ahead(addresses, row)
         address, to = addresses[row], targets[row]
-        if size == 4:
+        _fill(out, end, to, background)
+        end = to + lengths[row]
+        if size == 8:
+            for i in range(lengths[row]):
+                out[np.uint64(to + i)] = pointer(address, np.int64)[i]
+        elif size == 4:
             for i in range(lengths[row]):
                 out[np.uint64(to + i)] = pointer(address, np.int32)[i] & mask
         elif size == 2:
@@ -147,6 +159,13 @@ def _widen(
         else:
             for i in range(lengths[row]):
                 out[np.uint64(to + i)] = pointer(address, np.int8)[i] & mask
+    _fill(out, end, len(out), background)
+
+
+@inline
+def _fill(out: Array, start: int, stop: int, value: int) -> None:
+    for at in range(start, min(stop, len(out))):
+        out[np.uint64(at)] = value
 
 
 @inline

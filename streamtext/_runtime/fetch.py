@@ -94,6 +94,9 @@ def fetch_blocks(
     try:
         for reader in islice(readers.values(), min(max(allowance() // block_size, 1), pool.count)):
             reader.prepare()  # before any run that comes after it
+        if here and not opened:
+            readers[0] = _Ahead(open_run(int(share.runs[0]), 0), pool)
+            opened = 1
         while started < len(share.runs) or any(slots):
             ahead = max(allowance() // (largest if largest > 2 * block_size else block_size), 1)
             together = pool.local and 0 < largest <= max(allowance() // _TOGETHER, _SMALL_RUN)

@@ -96,8 +96,10 @@ BatchStep = Step[Callable[[Any, Context], Any]]
 
 def respelt(names: list[str], needs: Sequence[str]) -> list[str]:
     """Check that the columns are there, and give them the spelling that the stage uses."""
+    if set(names).issuperset(needs):
+        return names
     changes = Spellings(names).changes(needs)
-    return [changes.get(each, each) for each in names] if changes else names
+    return [changes.get(each, each) for each in names]
 
 
 def present(names: Sequence[str], rows: pa.RecordBatch) -> list[str]:

@@ -115,6 +115,14 @@ def test_buckets_are_tight_and_come_in_a_shuffled_order():
     assert widths(rows) == sorted(widths(rows.shuffle())) != widths(rows.shuffle())
 
 
+@pytest.mark.parametrize("longest", [9, 2**16, 2**16 + 1])
+def test_rows_of_one_length_keep_their_order_in_buckets(longest):
+    sizes = [3, longest, 0, 3, 1, longest, 0, 3]
+    rows = [{"id": n, "text": "a" * size} for n, size in enumerate(sizes)]
+    batches = st.from_iterable(rows).bucket_by_length("text", 3)
+    assert ids_of(batches) == sorted(range(len(sizes)), key=sizes.__getitem__)
+
+
 def test_longest_first_suits_pack_padded_sequence():
     pipe = st.from_iterable(rows_of([n % 11 + 1 for n in range(50)])).shuffle()
     for batch in (

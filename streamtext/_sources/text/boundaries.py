@@ -89,6 +89,8 @@ def signs_of(dialect: RareDialect) -> Signs:
 
 def start_from(data: Array, dialect: AnyDialect, at: int, target: int) -> int:
     """`record_start` in any dialect, given that a record starts at `at`."""
+    if len(data) < target:
+        return UNKNOWN
     if isinstance(dialect, Dialect):
         return int(record_start(data, dialect, at, False, target))
     return int(_rare_start(data, signs_of(dialect), at, target, np.empty(0, np.uint8)))

@@ -22,7 +22,7 @@ from .batch import ROW_MASK, Batch
 _GROUP_BYTES, _GROUP_BATCHES, _GROUP_ROWS = 1 << 20, 128, 1024
 # A window's first group shows how much padding there is. The rest are sized by their cells, up to
 # this many times the first.
-GROUP_CELLS = 1 << 19
+GROUP_CELLS = 1 << 20
 _GROWTH = 3
 
 CELL = 8  # bytes. Text, which has no cells, is weighed by its size
@@ -207,7 +207,7 @@ def as_stored(name: str, column: Chunked, batches: Grouping) -> Collated:
             widths = np.full(batches.size, kind.list_size)
             return Collated({name: matrices(ids, np.diff(batches.bounds), widths)}, tokens, tokens)
         return Collated({name: _slices(list(vectors(ids, offsets)), bounds)}, tokens, tokens)
-    items = list(python_values(exact.whole.take(to_arrow(batches.order))))
+    items = list(python_values(exact.whole, batches.order))
     return Collated({name: _slices(items, bounds)})
 
 

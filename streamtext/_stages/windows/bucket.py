@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.arrays import Array, Int64s
+from ..._base.arrays import Array, Int32s, Int64s
 from ..._base.errors import at_least, quoted
 from ..._base.jit import kernel
 from ..call import Call, Phase
@@ -16,6 +16,8 @@ from ..recipe import BatchSize, Recipe
 from ..step import Context, Padding, Step
 from .batch import Batching, add_batching, filled
 from .window import Grouping, Window
+
+_COUNTED = 1 << 16  # lengths up to this are sorted by counting, however few the rows
 
 
 def add_bucket(
@@ -239,9 +241,24 @@ def _by_length(lengths: Array, size: int | None, budget: int | None) -> Array:
 
 
 def _stable_order(lengths: Array) -> Array:
-    # NumPy sorts 16-bit keys by radix, several times faster.
-    narrow = lengths.astype(np.uint16) if lengths.max(initial=0) < 1 << 16 else lengths
-    return np.argsort(narrow, kind="stable")
+    longest = int(lengths.max(initial=0))
+    if longest > max(len(lengths), _COUNTED):
+        return np.argsort(lengths, kind="stable")
+    order = np.empty(len(lengths), np.int64)
+    _sort_by_counting(np.asarray(lengths, np.int32, "C"), np.zeros(longest + 2, np.int64), order)
+    return order
+
+
+@kernel
+def _sort_by_counting(lengths: Int32s, places: Int64s, order: Int64s) -> None:
+    """`places` starts as zeros, and comes to say where the next row of each length goes."""
+    for length in lengths:
+        places[length + 1] += 1
+    for length in range(1, len(places)):
+        places[length] += places[length - 1]
+    for row in range(len(lengths)):
+        order[places[lengths[row]]] = row
+        places[lengths[row]] += 1
 
 
 @kernel

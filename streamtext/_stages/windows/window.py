@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from ..._base.arrays import Array, Lists, is_number, lengths_of, offsets_of, to_numpy
+from ..._base.arrays import Array, Lists, is_list, is_number, lengths_of, offsets_of, to_numpy
 from ..._base.errors import StageError
 from ..._base.json_values import is_json
 from ..._base.randomness import key, permutation
@@ -43,6 +43,7 @@ class Chunked:
                     f"a window's rows do not fit in one Arrow array ({error}). Keep window_size"
                     " well under 2 GiB."
                 ) from None
+            vars(self).pop("_lists", None)  # which would keep the old chunks too
         return self._chunks.chunk(0)
 
     @property
@@ -61,19 +62,33 @@ class Chunked:
     @cached_property
     def lengths(self) -> Array:
         """Items in each list, or characters in each string."""
+        if is_list(self.type):
+            return np.concatenate([each.lengths for each in self._lists])
         return np.concatenate([lengths_of(chunk) for chunk in self._chunks.chunks])
+
+    @cached_property
+    def _lists(self) -> list[Lists]:
+        return list(map(_lists_of, self._chunks.chunks))
 
     @cached_property
     def ranges(self) -> Ranges:
         """The rows of a column of lists of numbers."""
-        return Ranges.across(list(map(numbers_in, self.for_tensors._chunks.chunks)), self.lengths)
+        return Ranges.across(list(map(_as_ids, self.for_tensors._lists)), self.lengths)
 
 
 def numbers_in(column: pa.Array) -> tuple[Array, Array]:
     """The values and offsets of a column of lists of numbers."""
+    return _as_ids(_lists_of(column))
+
+
+def _lists_of(column: pa.Array) -> Lists:
     if is_json(column.type):
         raise TypeError("the column holds values of several types. Give it one with map")
-    values, offsets = Lists.of(column)
+    return Lists.of(column)
+
+
+def _as_ids(lists: Lists) -> tuple[Array, Array]:
+    values, offsets = lists
     if pa.types.is_null(values.type):
         values = values.cast(pa.int64())
     if not is_number(values.type):

@@ -7,6 +7,7 @@ records after it in silence. This one reports both, and is no slower.
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -79,10 +80,14 @@ class CsvParser:
     def _screened(self, fields: Fields) -> tuple[Array, list[int]]:
         """The records that are not blank, and those of them that need a closer look."""
         numbers, suspects = np.empty((2, len(fields.states)), np.int64)
-        unnamed = np.array(self.unnamed, np.int64)
-        header = np.array([(len(name), name[0] if name else 0) for name in self.header], np.int64)
-        found = _screen(fields, self.width, unnamed, header.reshape(-1, 2), numbers, suspects)
+        found = _screen(fields, self.width, *self._sought, numbers, suspects)
         return numbers[: found[0]], suspects[: found[1]].tolist()
+
+    @cached_property
+    def _sought(self) -> tuple[Array, Array]:
+        """`unnamed` and `header`, as `_screen` takes them."""
+        header = [(len(name), name[0] if name else 0) for name in self.header]
+        return np.array(self.unnamed, np.int64), np.array(header, np.int64).reshape(-1, 2)
 
     def _quoted_late(self, data: Array, fields: Fields) -> list[int]:
         """The records which show that quotes may not be text after all."""
