@@ -16,7 +16,6 @@ ON_HUB = {
     "T5": "google-t5/t5-small",
     "XLM-R": "FacebookAI/xlm-roberta-base",
     "GPT-2": "openai-community/gpt2",
-    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "ModernBERT": "answerdotai/ModernBERT-base",
     "flan-t5": "google/flan-t5-small",
     "ALBERT": "albert/albert-base-v2",

@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import repeat
@@ -162,6 +162,15 @@ def side_by_side(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def hand_out(futures: Sequence[Future[T]], results: Sequence[T | BaseException]) -> None:
+    """End each with its result or error. The first goes last, so its waiter is woken once."""
+    for future, result in zip(reversed(futures), reversed(results), strict=True):
+        if isinstance(result, BaseException):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
 
 
 class Cleanup(ExitStack):

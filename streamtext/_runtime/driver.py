@@ -1,7 +1,6 @@
 """The one object that owns epochs. Each loader and adapter is a thin face on a `Driver`."""
 
 import hashlib
-import math
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Mapping
@@ -20,11 +19,12 @@ from .._recipe.matching import with_saved_dates
 from .._sources.origins import Origin
 from .._stages.recipe import Recipe
 from .._stages.step import Counts, new_counts
-from . import budget, changes
+from . import changes
 from .epoch import Epoch
 from .mixing.clock import mixed_up_to, refuse_uneven_ends
 from .plan import Part, Plan, default_lanes, default_sizes
 from .ranks.exchange import Exchange, Ranks
+from .ranks.lanes import check_lanes
 from .ranks.launch import refuse_undivided
 from .reporting import tracing
 from .reporting.stats import DELIVERED, progress_bar
@@ -237,7 +237,9 @@ class Driver:
         with Cleanup() as stack:
             try:
                 start = self.upcoming()
-                self._check_lanes(start, ranks.world)
+                lanes = len(start.lanes)
+                plan = Plan(self.recipe, start.sizes, start.epoch, lanes, self.options.part)
+                check_lanes(plan, ranks.world)
                 if self.recipe.scheduled:
                     refuse_uneven_ends(ranks, self.options.uneven)
                 workers = self._get_workers(stack, start)
@@ -350,32 +352,6 @@ class Driver:
             "place to resume from": [start.step, hashlib.sha256(place).hexdigest()[:16]],
             "option uneven": self.options.uneven,
         }
-
-    def _check_lanes(self, start: Position, world: int) -> None:
-        lanes = len(start.lanes)
-        if lanes != world and any(branch.source.sharded for branch in self.recipe.branches):
-            raise ValueError(
-                f"an iterable with sharded=True needs a lane for each rank, but there are {lanes}"
-                f" lanes and {world} ranks. Leave lanes unset, and keep the number of ranks."
-            )
-        plan = Plan(self.recipe, start.sizes, start.epoch, lanes, self.options.part)
-        budget.warn_if_large(plan, lanes // math.gcd(lanes, world))
-        small = lanes == default_lanes(self.recipe, start.sizes, world)
-        if lanes % world and plan.recipe.lockstep:
-            warnings.warn(
-                f"{world} ranks do not divide {lanes} lanes, so they will not always be at the same"
-                " source. Each pair still comes once. Start a run with as many lanes= as the most"
-                " ranks that it will have.",
-                stacklevel=1,
-            )
-        elif lanes % world and not small:
-            fitting = [size for size in range(1, lanes + 1) if lanes % size == 0]
-            warnings.warn(
-                f"{world} ranks do not divide {lanes} lanes, so each block is read by"
-                f" {world // math.gcd(world, lanes)} ranks. The batches are right; with"
-                f" {', '.join(map(str, fitting))} ranks each block would be read once.",
-                stacklevel=1,
-            )
 
 
 def _started(parts: tuple[Recipe, Options, Position]) -> Driver:

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from .._base.stopping import Stop
+from .._base.threads import hand_out
 from .._sources.base import Block, Files, Source
 from .plan import BlockShare, Share
 from .state import Cursor, Slot
@@ -165,15 +165,16 @@ def _read_firsts(
     runs: Sequence[Generator[Marked, None, None]], firsts: Sequence[Future[Marked]]
 ) -> None:
     """No result is given until all are read, or the lane's thread would be woken for each."""
-    endings = []
+    wanted = []
+    results: list[Marked | BaseException] = []
     for blocks, first in zip(runs, firsts, strict=True):
         if first.set_running_or_notify_cancel():
+            wanted.append(first)
             try:
-                endings.append(partial(first.set_result, next(blocks)))
+                results.append(next(blocks))
             except BaseException as error:
-                endings.append(partial(first.set_exception, error))
-    for end in endings:
-        end()
+                results.append(error)
+    hand_out(wanted, results)
 
 
 class _Ahead:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from .._base.stopping import heeding
-from .._base.threads import Cleanup, closed_at_exit
+from .._base.threads import Cleanup, closed_at_exit, hand_out
 from .._sources.base import Block
 from .._stages.recipe import Recipe
 from .cores import own_cores
@@ -71,7 +71,7 @@ class Workers:
         for each in outcomes:
             each.set_running_or_notify_cancel()  # they end with the task, and cannot be cancelled
         task = self._pool.submit(heeding(_run_together), self._programs[branch], tasks)
-        task.add_done_callback(partial(_hand_out, outcomes))
+        task.add_done_callback(partial(_end_each, outcomes))
         return outcomes
 
     def _submit(self, branch: int, block: Block, place: tuple[Any, ...]) -> Future[Outcome]:
@@ -116,14 +116,9 @@ def _run_together(program: Program, tasks: Sequence[Task]) -> Sequence[Outcome |
     return results
 
 
-def _hand_out(outcomes: list[Future[Outcome]], task: Future[Sequence[Outcome | Exception]]) -> None:
+def _end_each(outcomes: list[Future[Outcome]], task: Future[Sequence[Outcome | Exception]]) -> None:
     try:
         results: Sequence[Outcome | BaseException] = task.result()
     except BaseException as error:
         results = [error] * len(outcomes)
-    # The last first, as a thread that waits for the first will want them all.
-    for outcome, result in zip(reversed(outcomes), reversed(results), strict=True):
-        if isinstance(result, BaseException):
-            outcome.set_exception(result)
-        else:
-            outcome.set_result(result)
+    hand_out(outcomes, results)
