@@ -53,7 +53,8 @@ MakeGroup = Callable[[], Group]
 
 def items_in(makers: Iterable[MakeGroup]) -> Iterator[Item]:
     for make in makers:
-        yield from make().items
+        # The list keeps a tensor that a stage drops. To free it would wake the loop for each batch.
+        yield from list(make().items)
 
 
 def as_one(make: MakeGroup) -> Item:
