@@ -137,7 +137,7 @@ class Grouping(NamedTuple):
 class Collated(NamedTuple):
     """Each entry gives one item for each batch, and can be gone through only once.
 
-    A tensor is made when its batch is due. Made ahead on another core, it costs twice as much.
+    Whoever goes through it makes the tensors. Made ahead on another core, they cost twice as much.
     """
 
     values: dict[str, Iterable[Any]]
