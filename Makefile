@@ -34,7 +34,7 @@ test-lowest:
 
 test-bounds: $(VENV)/.installed
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m "hypothesis and not thorough" \
-		$(patsubst %,tests/*/test_%.py,format_properties tokenizers subword_shortcuts utf8 vocab batches packing)
+		$(patsubst %,tests/*/test_%.py,format_properties tokenizers subword_shortcuts subword_models utf8 vocab batches packing)
 
 warm-up: $(VENV)/.installed
 	$(BIN)/python -m tests.warm_up

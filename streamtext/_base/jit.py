@@ -19,6 +19,7 @@ from .dispatch import Helper, Kernel
 from .kernel_cache import KernelCache
 
 WIDTH = 64
+VECTOR = WIDTH // 4  # int32s in that many bytes
 CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 ONE = np.uint64(1)  # numba turns a mix of signed and unsigned 64-bit integers into floats
 
@@ -74,6 +75,11 @@ def _address(context: Any, builder: Any, array_type: Any, args: Any, kind: Any) 
     return builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
 
 
+def _hidden(builder: Any, word: Any) -> Any:
+    """The same word, through an empty instruction, so that LLVM cannot see how it was made."""
+    return builder.asm(ir.FunctionType(_WORD, [_WORD]), "", "=r,0", [word], side_effect=False)
+
+
 def _splat(builder: Any, byte: Any) -> Any:
     first = builder.insert_element(_VECTOR(ir.Undefined), byte, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
@@ -90,7 +96,8 @@ def between(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = builder.load(_address(context, builder, data, args, _VECTOR), align=1)
-        return builder.bitcast(_between(builder, vector, *args[2:]), _WORD)
+        # Across a branch, LLVM would keep the 64 bits apart, and then gather them one by one.
+        return _hidden(builder, builder.bitcast(_between(builder, vector, *args[2:]), _WORD))
 
     return types.uint64(data, types.int64, types.uint8, types.uint8), generate
 
@@ -135,11 +142,12 @@ def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
 
 @intrinsic
 def least(_: Any, numbers: Any, at: Any) -> Any:
-    """The least of the int32s in the vector that starts at numbers[at]."""
-    kind = ir.VectorType(ir.IntType(32), WIDTH // 4)
+    """The least of numbers[at + i] + i, over one vector of int32s."""
+    kind = ir.VectorType(ir.IntType(32), VECTOR)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = builder.load(_address(context, builder, numbers, args, kind), align=4)
+        vector = builder.add(vector, kind(list(range(kind.count))))
         name = f"llvm.vector.reduce.smin.v{kind.count}i32"
         reduce = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(kind.element, [kind]), name
@@ -189,6 +197,17 @@ def copy_memory(_: Any, target: Any, to: Any, address: Any, size: Any) -> Any:
 
 
 @intrinsic
+def either(_: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """`chosen if condition else other`, which LLVM cannot turn into a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = _hidden(builder, builder.sext(args[0], _WORD))
+        return builder.xor(args[2], builder.and_(mask, builder.xor(args[1], args[2])))
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+@intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     """The index of the lowest set bit, or 64 if there is none."""
 
@@ -222,11 +241,22 @@ def find(data: Any, at: int, stop: int, a: int, b: int, c: int) -> int:
 @inline
 def copy_bytes(target: Any, to: int, source: Any, at: int, stop: int) -> int:
     """Copy source[at:stop] and return where it ends. Up to `WIDTH` later bytes are overwritten."""
+    return _copy(target, to, source, at, stop, WIDTH)
+
+
+@inline
+def copy_int32s(target: Any, to: int, source: Any, at: int, stop: int) -> int:
+    """As `copy_bytes`. Up to `VECTOR` later numbers are overwritten."""
+    return _copy(target, to, source, at, stop, VECTOR)
+
+
+@inline
+def _copy(target: Any, to: int, source: Any, at: int, stop: int, step: int) -> int:
     end = to + stop - at
-    while at < stop and at + WIDTH <= len(source):
+    while at < stop and at + step <= len(source):
         copy_vector(target, to, source, at, False)
-        at += WIDTH
-        to += WIDTH
+        at += step
+        to += step
     for i in range(stop - at):
         target[to + i] = source[at + i]
     return end

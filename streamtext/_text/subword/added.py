@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._base.arrays import Bools, Int32Grid, Int32s, Int64s, frozen
 from ..._base.jit import kernel
-from .links import NONE, child, trie_of
-from .words import END, PIECE, START, TOKEN, WHITE_SPACE, Edge, Unsupported, Words, put
+from .trie import child, trie_of
+from .words import END, NONE, PIECE, START, TOKEN, WHITE_SPACE, Edge, Unsupported, Words, put
 
 
 class Token(NamedTuple):

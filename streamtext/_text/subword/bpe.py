@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.arrays import Array, Int32Grid, Int32s, Spans, offsets_of, strings
-from ..._base.jit import ONE, inline, kernel
+from ..._base.jit import ONE, VECTOR, inline, kernel
 from ..._base.utf8 import decode
 from ..table import TokenTable
 from .config import Config
-from .links import NONE, ranks_of
-from .merging import GROUP, MOST_SYMBOLS, SYMBOL, Merges, Work, merge_all, open_word, write_word
-from .words import ANY, END, PIECE, START, TOKEN, Edge, Unsupported, Words
+from .merging import GROUP, MOST_SYMBOLS, Merges, Work, merge_all, open_word, write_word
+from .ranks import Ranks
+from .words import ANY, END, NONE, PIECE, START, TOKEN, Edge, Unsupported, Words
 
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>$")
 
@@ -51,7 +51,7 @@ class Bpe:
         merges = [each.split(" ") if isinstance(each, str) else each for each in model["merges"]]
         pairs = np.fromiter(map(vocab.__getitem__, chain.from_iterable(merges)), np.int64)
         results = np.fromiter(map(vocab.__getitem__, map("".join, merges)), np.int32)
-        self._merges = Merges(ranks_of(pairs[::2], pairs[1::2]), results)
+        self._merges = Merges(Ranks.of(pairs[::2], pairs[1::2]), results)
         self._vocab, self._pairs, self._unknown = vocab, pairs.reshape(-1, 2), unknown
         self._seams: dict[str, tuple[set[str], bool]] = {}
         self._ignores_merges = bool(model.get("ignore_merges"))  # for a word that is a token
@@ -67,7 +67,7 @@ class Bpe:
         whole = np.ones(len(tokens), np.bool_)
         if tokens and not self._ignores_merges:
             words = Words.of(spelt)
-            ids = np.zeros(words.size + 1, np.int32)
+            ids = np.zeros(words.size + VECTOR, np.int32)
             lengths = np.zeros(len(tokens), np.int32)
             self._merged(words, ids, lengths)
             whole = (lengths == 1) & (ids[offsets_of(lengths)[:-1]] == own)
@@ -120,7 +120,9 @@ def _ids_by_code(vocab: dict[str, int], suffix: str) -> Array:
 
 
 @inline
-def _symbols(text: Array, at: int, end: int, alphabet: _Alphabet, places: Array, first: int) -> int:
+def _symbols(
+    text: Array, at: int, end: int, alphabet: _Alphabet, symbols: Array, first: int
+) -> int:
     """Write the ids of a word's characters, and return how many. NONE if only the engine knows."""
     count = np.uint64(first)
     fusing = False
@@ -129,18 +131,18 @@ def _symbols(text: Array, at: int, end: int, alphabet: _Alphabet, places: Array,
         table = alphabet.inner if at + size < end else alphabet.final
         found = table[np.uint64(min(code, len(table) - 1))]
         if found != NONE:
-            places[count, SYMBOL] = found
+            symbols[count] = found
             count += ONE
         elif len(alphabet.bytes):
             for i in range(at, at + size):
-                places[count, SYMBOL] = alphabet.bytes[text[i]]
-                if places[count, SYMBOL] == NONE:
+                symbols[count] = alphabet.bytes[text[i]]
+                if symbols[count] == NONE:
                     return NONE
                 count += ONE
         elif alphabet.unknown == NONE:
             return NONE
         elif not fusing:
-            places[count, SYMBOL] = alphabet.unknown
+            symbols[count] = alphabet.unknown
             count += ONE
         fusing = found == NONE and alphabet.fuses
         at += size
@@ -154,35 +156,48 @@ def _label_whole(numbers: Int32s, ids: Int32s, rows: Int32Grid) -> None:
         rows[word, TOKEN] = ids[numbers[word]] if token == NONE else token
 
 
+@inline
+def _open_group(
+    words: Words, start: int, alphabet: _Alphabet, merges: Merges, work: Work
+) -> tuple[int, int]:
+    """From word `start` on. Return the word at which it stops, and how many it has opened."""
+    rows = words.rows
+    stop, first, opened = start, 0, 0
+    while stop < len(rows) and first < GROUP:
+        word = np.uint64(stop)
+        stop += 1
+        if rows[word, TOKEN] != NONE:
+            continue
+        at, end = rows[word, START], rows[word, END]
+        size = NONE
+        if end - at <= MOST_SYMBOLS:
+            size = _symbols(words.text, at, end, alphabet, work.symbols, first + 1)
+        if size == NONE:
+            words.sure[rows[word, PIECE]] = False
+            continue
+        rows[word, START] = first  # its text is of no more use
+        first = open_word(work, merges, opened, first, size)
+        opened += 1
+    return stop, opened
+
+
 @kernel
 def _bpe(
     words: Words, alphabet: _Alphabet, merges: Merges, work: Work, ids: Int32s, lengths: Int32s
 ) -> int:
-    count = 0
-    for group in range(0, len(words.rows), GROUP):
-        rows = words.rows[group : group + GROUP]
-        first = opened = asked = 0
-        for word in range(len(rows)):
-            if rows[word, TOKEN] != NONE:
-                continue
-            start, end = rows[word, START], rows[word, END]
-            size = NONE
-            if end - start <= MOST_SYMBOLS:
-                size = _symbols(words.text, start, end, alphabet, work.places, first + 1)
-            if size == NONE:
-                words.sure[rows[word, PIECE]] = False
-                continue
-            rows[word, START] = first  # its text is of no more use
-            first, asked = open_word(work, merges, asked, opened, first, size)
-            opened += 1
-        merge_all(work, merges, asked, opened)
-
-        for word in range(len(rows)):
+    rows = words.rows
+    count = start = 0
+    while start < len(rows):
+        stop, opened = _open_group(words, start, alphabet, merges, work)
+        merge_all(work, merges, opened)
+        for word in range(np.uint64(start), np.uint64(stop)):
             before = count
+            piece = np.uint64(rows[word, PIECE])
             if rows[word, TOKEN] != NONE:
                 ids[np.uint64(count)] = rows[word, TOKEN]
                 count += 1
-            elif words.sure[rows[word, PIECE]]:
+            elif words.sure[piece]:
                 count = write_word(work, rows[word, START], ids, count)
-            lengths[rows[word, PIECE]] += count - before
+            lengths[piece] += count - before
+        start = stop
     return count

@@ -4,13 +4,13 @@ An entry that is not negative holds up to three ids, and above them their number
 complement of the number of ids, above where they start in an array of ids.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._base.arrays import Array, Int32s, Int64s
-from ..._base.jit import inline, kernel, prefetch
-from .links import ID_BITS
+from ..._base.jit import VECTOR, copy_int32s, inline, kernel, prefetch
+from .words import ID_BITS
 
 _HELD = 3
 _ID = (1 << ID_BITS) - 1
@@ -32,18 +32,18 @@ class Entries(NamedTuple):
 
 
 def ids_of(
-    numbers: Array, found: Array, rows: Array, known: Entries, new: Entries
+    numbers: Array, missed: Array, found: Array, rows: Array, known: Entries, new: Entries
 ) -> tuple[Array, Array]:
     """The ids of some pieces, and how many each row has. Row i starts with piece `rows[i]`.
 
-    `numbers` says which of the `known` each piece is. For each that is negative, in turn, `found`
-    says which of the `new`.
+    `numbers` says which of the `known` each piece is. For those that it `missed`, `found` says
+    which of the `new`.
     """
     words = np.empty(len(numbers) + _AHEAD, np.int64)
     lengths = np.empty(len(rows) - 1, np.int64)
-    total = _locate(numbers, found, rows, known.words, new.words, words, lengths)
-    out = np.empty(total + _HELD, np.int32)
-    _expand(words, known.ids, new.ids, out)
+    total = _locate(numbers, missed, found, known.words, new.words, words)
+    out = np.empty(total + VECTOR, np.int32)
+    _expand(words, rows, known.ids, new.ids, out, lengths)
     return out[:total], lengths
 
 
@@ -58,9 +58,8 @@ def _start(word: int) -> int:
 
 
 @inline
-def _copy(source: Array, start: int, size: int, target: Array, to: int) -> None:
-    for i in range(size):
-        target[np.uint64(to + i)] = source[np.uint64(start + i)]
+def _copy(word: int, ids: Array, out: Array, to: int) -> int:
+    return copy_int32s(out, to, ids, _start(word), _start(word) + _size(word))
 
 
 @kernel
@@ -85,55 +84,45 @@ def append(numbers: Int32s, count: int, new: Entries, known: Entries, used: int)
             continue
         word = new.words[piece]
         if word < 0:
-            size = _size(word)
-            _copy(new.ids, _start(word), size, known.ids, used)
-            word = ~(size << _HALF | used)
-            used += size
+            start = used
+            used = _copy(word, new.ids, known.ids, start)
+            word = ~(_size(word) << _HALF | start)
         known.words[numbers[piece]] = word
     return used
 
 
 @kernel
 def _locate(
-    numbers: Int32s,
-    found: Int32s,
-    rows: Int32s,
-    known: Int64s,
-    new: Int64s,
-    words: Int64s,
-    lengths: Int64s,
+    numbers: Int32s, missed: Int32s, found: Int32s, known: Int64s, new: Int64s, words: Int64s
 ) -> int:
-    total = missed = 0
-    for row in range(len(lengths)):
-        before = total
-        for piece in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
-            coming: Any = min(np.int64(piece) + _AHEAD, len(numbers) - 1)
-            prefetch(known, numbers[np.uint64(coming)])
-            if numbers[piece] >= 0:
-                word = known[np.uint64(numbers[piece])]
-            else:
-                word = new[found[missed]]
-                missed += 1
-            words[piece] = word
-            total += _size(word)
-        lengths[row] = total - before
+    """Write each piece's entry, and return the number of ids. Loops apart need no branch."""
+    for piece in range(len(numbers)):
+        words[piece] = known[np.uint64(max(numbers[piece], 0))]
+    for each in range(len(missed)):
+        words[np.uint64(missed[each])] = new[np.uint64(found[each])]
     words[len(numbers) :] = 0
+    total = 0
+    for piece in range(len(numbers)):
+        total += _size(words[piece])
     return total
 
 
 @kernel
-def _expand(words: Int64s, known: Int32s, new: Int32s, out: Int32s) -> None:
+def _expand(
+    words: Int64s, rows: Int32s, known: Int32s, new: Int32s, out: Int32s, lengths: Int64s
+) -> None:
     """All that a word can hold is written, wanted or not, which saves a branch."""
     to = 0
-    for piece in range(len(words) - _AHEAD):
-        coming = words[piece + _AHEAD]
-        prefetch(known, _start(coming) & coming >> 63)
-        word = words[piece]
-        if word >= 0:
-            for i in range(_HELD):
-                out[np.uint64(to + i)] = word >> i * ID_BITS & _ID
-        elif ~word & _NEW:
-            _copy(new, _start(word), _size(word), out, to)
-        else:
-            _copy(known, _start(word), _size(word), out, to)
-        to += _size(word)
+    for row in range(len(lengths)):
+        before = to
+        for piece in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
+            coming = words[piece + np.uint64(_AHEAD)]
+            prefetch(known, _start(coming) & coming >> 63)
+            word = words[piece]
+            if word >= 0:
+                for i in range(_HELD):
+                    out[np.uint64(to + i)] = word >> i * ID_BITS & _ID
+            else:
+                _copy(word, new if ~word & _NEW else known, out, to)
+            to += _size(word)
+        lengths[row] = to - before

@@ -8,8 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .links import NONE
-from .words import Unsupported
+from .words import NONE, Unsupported
 
 MATCHED = 0  # the node at which every match ends
 UNLESS = -1  # as `least`, marks a node that takes nothing, and fails if its atom comes next
@@ -105,6 +104,13 @@ class Expression:
         for node in self._choices(index):
             mask |= node.opens
         return mask
+
+    def first_choice(self, atoms: int) -> int:
+        """The node at which to start, for a character that these atoms match."""
+        index = self.root
+        while not self.nodes[index].opens & atoms and self.nodes[index].otherwise != NONE:
+            index = self.nodes[index].otherwise
+        return index
 
     def before(self, atoms: int) -> int:
         """The atoms after which a match may take one of these, or look ahead."""

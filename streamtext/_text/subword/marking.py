@@ -7,8 +7,7 @@ import numpy as np
 
 from ..._base.arrays import Bytes, Int8s, frozen
 from ..._base.jit import WIDTH, kernel, load_word, store_word
-from .links import NONE
-from .words import ANY, END, PIECE, START, TOKEN, Edge, Unsupported, Words, fits
+from .words import ANY, END, NONE, PIECE, START, TOKEN, Edge, Unsupported, Words, fits
 
 _ENTRY = 4  # bytes in the longest character
 

@@ -5,19 +5,22 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..._base.arrays import Array, Spans
+from ..._base.jit import VECTOR
 from .bpe import Bpe
 from .config import Config
-from .links import NO_ID
 from .unigram import Unigram
 from .word_piece import WordPiece
-from .words import Edge, Step, Unsupported, Words
+from .words import NO_ID, Edge, Step, Unsupported, Words
 
 
 class Model(Protocol):
     name: str
 
     def encode(self, words: Words, ids: Array, lengths: Array) -> int:
-        """Write the words' ids end to end, add to each piece's length, and return the count."""
+        """Write the words' ids end to end, add to each piece's length, and return the count.
+
+        `ids` has a vector's worth of room to spare.
+        """
 
     def cross(self, edge: Edge) -> None:
         """As a `Step` does."""
@@ -48,7 +51,7 @@ class Kernels(NamedTuple):
         words = Words.of(pieces)
         for step in self.steps:
             words = step.apply(words)
-        ids = np.empty(words.size + len(words.rows), np.int32)
+        ids = np.empty(words.size + len(words.rows) + VECTOR, np.int32)
         lengths = np.zeros(len(words.sure), np.int32)
         ids = ids[: self.model.encode(words, ids, lengths)]
         if not words.sure.all():

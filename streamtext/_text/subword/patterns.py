@@ -10,13 +10,13 @@ from ..._base.arrays import Array, Bytes, Int32Grid, Int64Grid, Int64s, frozen
 from ..._base.jit import copy_bytes, inline, kernel
 from ..._base.utf8 import decode
 from .expressions import ENDS, MATCHED, PEEKS, UNLESS, Expression
-from .links import NONE
 from .words import (
     ANY,
     CODES,
     END,
     HAN,
     HANGUL,
+    NONE,
     PIECE,
     START,
     TOKEN,
@@ -41,6 +41,7 @@ _EFFORT = 256  # for each byte of a word. One that needs more is left to the eng
 class _Graph(NamedTuple):
     nodes: Int64Grid
     root: int
+    roots: Int64s  # by a match's first byte, the first of the root's choices that is worth trying
     masks: Int64s  # the atoms that match each character
 
 
@@ -49,9 +50,12 @@ class Pattern:
         self._expression = expression = Expression(source)
         self._pick = reader(expression.atoms)
         self._masks = np.zeros(CODES, np.int64)
-        self._graph = _Graph(np.array(expression.nodes, np.int64), expression.root, self._masks)
         self._enough = expression.enough()
         self._characters = Characters(self._learn)
+        roots = np.full(256, expression.root, np.int64)
+        roots[:0x80] = list(map(expression.first_choice, self._masks[:0x80].tolist()))
+        nodes = np.array(expression.nodes, np.int64)
+        self._graph = _Graph(nodes, expression.root, roots, self._masks)
         if not _MAY_NAME_LETTERS.search(source):
             self._learn_as_one(HAN)
             self._learn_as_one(HANGUL)
@@ -164,7 +168,7 @@ def _match(
 ) -> tuple[int, int]:
     """Where the match at `start` ends, or `start` if there is none, and the effort left."""
     nodes, masks = graph.nodes, graph.masks
-    node, at, depth = np.uint64(graph.root), start, 0
+    node, at, depth = np.uint64(graph.roots[text[np.uint64(start)]]), start, 0
     while node != MATCHED:
         atoms, size = _atoms_at(text, at, end, masks)
         possible = atoms | ENDS | PEEKS

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._base.arrays import Array, Int32s, Spans
-from ..._base.jit import kernel
+from ..._base.jit import VECTOR, kernel
 from ..._base.threads import Memo
 from ..table import TokenTable
 from .cuts import Cuts
@@ -41,7 +41,9 @@ class _Known:
         self.bytes = 0
         self.readable = self.table.snapshot()  # of the pieces whose ids are written
         # Memory is taken only as it is touched.
-        self.entries = Entries(np.empty(MOST_PIECES, np.int64), np.empty(MOST_IDS, np.int32))
+        self.entries = Entries(
+            np.empty(MOST_PIECES, np.int64), np.empty(MOST_IDS + VECTOR, np.int32)
+        )
         self.ids = 0  # how many of those are used
 
     def add(self, pieces: Spans, new: Entries) -> bool:
@@ -132,16 +134,17 @@ class Pieces:
         known = shared.known
         numbers, misses = known.readable.look_up(pieces, -1)
         if not misses:
-            return ids_of(numbers, numbers, row_offsets, known.entries, known.entries)
-        starts, ends = np.empty((2, misses + 1), np.int32)
-        _pick_missed(pieces, numbers, starts, ends)
+            none = numbers[:0]
+            return ids_of(numbers, none, none, row_offsets, known.entries, known.entries)
+        missed, starts, ends = np.empty((3, misses + 1), np.int32)
+        _pick_missed(pieces, numbers, missed, starts, ends)
         distinct = TokenTable(misses)
         found = distinct.add(Spans(rows.data, starts[:-1], ends[:-1]))
         unknown = distinct.spans()
         if (new := self._settle(unknown, size)) is None:
             return None
         shared.add(unknown, new)
-        return ids_of(numbers, found, row_offsets, known.entries, new)
+        return ids_of(numbers, missed[:-1], found, row_offsets, known.entries, new)
 
     def _settle(self, pieces: Spans, whole: int) -> Entries | None:
         count = len(pieces.starts)
@@ -161,10 +164,14 @@ class Pieces:
 
 
 @kernel
-def _pick_missed(pieces: Spans, numbers: Int32s, starts: Int32s, ends: Int32s) -> None:
+def _pick_missed(
+    pieces: Spans, numbers: Int32s, missed: Int32s, starts: Int32s, ends: Int32s
+) -> None:
     """The outputs have room for one more, so that no branch is needed."""
     count = np.uint64(0)
     for piece in range(len(numbers)):
-        starts[count] = pieces.starts[piece]
-        ends[count] = pieces.ends[piece]
+        missed[count] = piece
         count += np.uint64(numbers[piece] < 0)
+    for each in range(count):
+        starts[each] = pieces.starts[np.uint64(missed[each])]
+        ends[each] = pieces.ends[np.uint64(missed[each])]

@@ -15,13 +15,13 @@ import numpy as np
 from ..._base.arrays import Bytes, Int8s
 from ..._base.jit import WIDTH, kernel, load_word, store_word
 from ..._base.utf8 import decode
-from .links import NONE
 from .words import (
     ANY,
     CODES,
     END,
     GAPS,
     HAN,
+    NONE,
     PIECE,
     START,
     TOKEN,

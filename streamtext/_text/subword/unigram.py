@@ -6,10 +6,10 @@ import numpy as np
 from numba import types
 
 from ..._base.arrays import Array, Float64s, Int32s, Int64s, frozen
-from ..._base.jit import inline, kernel
+from ..._base.jit import either, inline, kernel
 from .config import Config
-from .links import ID_BITS, NONE, child, trie_of
-from .words import END, PIECE, START, TOKEN, Edge, Unsupported, Words
+from .trie import child, trie_of
+from .words import END, ID_BITS, NONE, PIECE, START, TOKEN, Edge, Unsupported, Words
 
 _UNKNOWN_PENALTY = 10.0  # the engine's score for an unknown character, below the lowest
 # Versions of the engine round scores differently, so two paths this close are left to it.
@@ -58,7 +58,7 @@ def _offer(scores: Array, paths: Array, end: int, score: float, path: int) -> No
     """With no branch, as none could be predicted."""
     place = np.uint64(end)
     best = scores[place, _BEST]
-    paths[place] = path if score > best else paths[place]
+    paths[place] = either(score > best, path, paths[place])
     scores[place, _BEST] = max(score, best)
     scores[place, _SECOND] = max(scores[place, _SECOND], min(score, best))
 

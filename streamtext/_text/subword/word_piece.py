@@ -5,8 +5,8 @@ import numpy as np
 from ..._base.arrays import Array, Bytes, Int32s, Int64s
 from ..._base.jit import kernel
 from .config import Config
-from .links import NONE, child, trie_of
-from .words import END, PIECE, START, TOKEN, Edge, Unsupported, Words
+from .trie import child, trie_of
+from .words import END, NONE, PIECE, START, TOKEN, Edge, Unsupported, Words
 
 
 class WordPiece:

@@ -13,7 +13,10 @@ from ..._base.arrays import Array, Bools, Bytes, Int32Grid, Int32s, Spans, froze
 from ..._base.jit import WIDTH, between, inline, kernel, lowest_bit
 from ..._base.threads import Memo
 from ..._base.utf8 import decode
-from .links import NONE
+
+ID_BITS = 20  # of an id or a rank, so that three fit in a word
+NO_ID = (1 << ID_BITS) - 1  # more than any of those
+NONE = -1
 
 ANY = 0x110000  # in place of a code point, a character that is not known
 CODES = ANY + 1  # entries in a table of characters. It takes memory only where it is touched
