@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from .arrays import Array, Bytes, Int64s, Lists, Spans, is_list, is_number, to_arrow, to_numpy
-from .jit import WIDTH, copy_bytes, kernel
+from .jit import WIDTH, brief_kernel, copy_bytes, prefetch
 from .json_values import is_json
 
 _JSON_ROWS = 16  # parsed at a time: enough to share the call, too few to start a collection
 _FEW = 64  # values, which do not repay the setting up
+_AHEAD = 16  # strings asked of memory before their turn
 _SHORT = 64  # bytes in a string, on average; longer ones gain nothing
 
 
@@ -51,11 +52,13 @@ def _short_texts(array: pa.Array, order: Array | None) -> list[str] | None:
     return texts if len(texts) == len(order) else None  # or else some hold a NUL
 
 
-@kernel
+@brief_kernel
 def _join(spans: Spans, order: Int64s, out: Bytes) -> int:
     """Copy them with a NUL after each, and return the size. It is 0 if they do not fit."""
-    to = 0
-    for row in order:
+    to, last = 0, len(order) - 1
+    for place, row in enumerate(order):
+        prefetch(spans.starts, order[min(place + 2 * _AHEAD, last)])
+        prefetch(spans.data, spans.starts[order[min(place + _AHEAD, last)]])
         start, end = spans.starts[row], spans.ends[row]
         if to + end - start + WIDTH >= len(out):
             return 0

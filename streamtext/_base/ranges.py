@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .arrays import Array, Bytes, Int32s, Int64s, offsets_of
-from .jit import CHECKS_BOUNDS, copy_memory, inline, kernel, pointer, prefetch
+from .jit import CHECKS_BOUNDS, brief_kernel, copy_memory, inline, kernel, pointer, prefetch
 
 _AHEAD = 12  # ranges asked of memory before their turn
 _LINE = 64  # bytes in a cache line
@@ -114,7 +114,7 @@ def _addresses(values: Array, indices: Array, out: Array) -> Array:
     return out
 
 
-@kernel
+@brief_kernel
 def _take(
     addresses: Int64s, lengths: Int32s, order: Int64s, own_addresses: Int64s, own_lengths: Int64s
 ) -> None:

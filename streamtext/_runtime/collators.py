@@ -1,4 +1,4 @@
-"""Making a lane's tensors on several threads, ahead of the batching thread.
+"""Making a lane's tensors on other threads, ahead of the batching thread.
 
 An ordering thread takes over the lane: it gathers each window, runs the window stages, and hands
 groups of batches to the collators. Groups are used in order, so the threads cannot affect them.
@@ -26,12 +26,13 @@ def may_collate_ahead(recipe: Recipe) -> bool:
 
 
 class Collators:
-    """The stack stops its threads."""
+    """For two or more cores. The stack stops its threads."""
 
     def __init__(self, cores: int, threads: ExitStack) -> None:
         self._threads = threads
         self._capacity = min(cores * _CELLS_PER_CORE, CELLS_AHEAD)
-        self._pool = ThreadPoolExecutor(cores, "streamtext-collator")
+        # One core is left to the training loop. If it falls behind, groups pile up in new memory.
+        self._pool = ThreadPoolExecutor(cores - 1, "streamtext-collator")
         threads.callback(self._pool.shutdown, cancel_futures=True)
         self._cells = GROUP_CELLS  # of the latest group, which stands for those still to come
 
