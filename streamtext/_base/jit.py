@@ -141,7 +141,7 @@ def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
 
 
 @intrinsic
-def least(_: Any, numbers: Any, at: Any) -> Any:
+def least_with_lane(_: Any, numbers: Any, at: Any) -> Any:
     """The least of numbers[at + i] + i, over one vector of int32s."""
     kind = ir.VectorType(ir.IntType(32), VECTOR)
 

@@ -31,7 +31,7 @@ class Collators:
     def __init__(self, cores: int, threads: ExitStack) -> None:
         self._threads = threads
         self._capacity = min(cores * _CELLS_PER_CORE, CELLS_AHEAD)
-        # One core is left to the training loop. If it falls behind, groups pile up in new memory.
+        # One core is left to the training loop, so that it keeps up and groups' memory is reused.
         self._pool = ThreadPoolExecutor(cores - 1, "streamtext-collator")
         threads.callback(self._pool.shutdown, cancel_futures=True)
         self._cells = GROUP_CELLS  # of the latest group, which stands for those still to come

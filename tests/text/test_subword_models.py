@@ -3,12 +3,14 @@
 import random
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from benchmarks.subword_styles import part
 from streamtext._text.subword import engine_of, pieces, ranks
+from streamtext._text.subword.words import NO_ID
 
 from .test_subword import config_of, loaded
 from .test_subword_shortcuts import assert_same
@@ -79,6 +81,12 @@ def test_unigrams(seed, alphabet, count):
     tokens = list(dict.fromkeys([*alphabet[1:], *words_from(rng, alphabet, count, 30)]))
     vocab = [[token, rng.uniform(-9, -1)] for token in ["<?>", *tokens]]
     check(rng, {"type": "Unigram", "vocab": vocab, "unk_id": 0}, tokens)
+
+
+@pytest.mark.parametrize("width", [256, 1000])
+def test_many_merges_with_evenly_spaced_ids_are_told_apart(width):
+    table = ranks.Ranks.of(*np.divmod(np.arange(200_000), width))
+    assert sorted(table.slots[table.slots >= 0] & NO_ID) == list(range(200_000))
 
 
 def test_merges_that_no_seed_tells_apart_are_left_to_the_engine(monkeypatch):

@@ -95,7 +95,8 @@ def append(numbers: Int32s, count: int, new: Entries, known: Entries, used: int)
 def _locate(
     numbers: Int32s, missed: Int32s, found: Int32s, known: Int64s, new: Int64s, words: Int64s
 ) -> int:
-    """Write each piece's entry, and return the number of ids. Loops apart need no branch."""
+    """Write each piece's entry, and return the number of ids."""
+    # A missed piece first takes entry 0 and is then overwritten, which saves a branch.
     for piece in range(len(numbers)):
         words[piece] = known[np.uint64(max(numbers[piece], 0))]
     for each in range(len(missed)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.arrays import Array, Int32Grid, Int32s
-from ..._base.jit import VECTOR, copy_int32s, copy_vector, inline, least
+from ..._base.jit import VECTOR, copy_int32s, copy_vector, inline, least_with_lane
 from .ranks import Ranks, rank
 from .words import ID_BITS, NO_ID
 
@@ -30,7 +30,7 @@ class Merges(NamedTuple):
 
 
 class Work(NamedTuple):
-    """A word's symbols have NO_ID on each side, and then a vector's worth of room.
+    """A word's symbols have NO_ID on each side, and then room for `VECTOR - 1` more.
 
     Once a word is closed, its first place holds the number of symbols that are left.
     """
@@ -73,10 +73,10 @@ def _choose(work: Work, count: int) -> int:
     kept = np.uint64(0)
     for word in range(np.uint64(count)):
         first, size = work.open[word, _FIRST], work.open[word, _SIZE]
-        pair = least(work.pairs, first + 1) + 1
+        pair = least_with_lane(work.pairs, first + 1) + 1
         at = 1 + VECTOR
         while at < size:
-            pair = min(pair, least(work.pairs, first + at) + at)
+            pair = min(pair, least_with_lane(work.pairs, first + at) + at)
             at += VECTOR
         work.open[kept, _FIRST] = first
         work.open[kept, _SIZE] = size

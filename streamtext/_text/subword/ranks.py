@@ -44,12 +44,14 @@ def _among(hashed: Any, count: int) -> Any:
 
 @inline
 def _hash(key: int) -> Any:
-    return np.uint64(key) * _MIX
+    """One round would crowd keys whose ids are evenly spaced into a few buckets."""
+    mixed = np.uint64(key) * _MIX
+    return (mixed ^ mixed >> _HALF) * _MIX
 
 
 @inline
 def _slot(slots: Array, key: int, seed: Any) -> Any:
-    return _among((_hash(key) ^ _hash(seed)) * _MIX, len(slots))
+    return _among((_hash(key) ^ np.uint64(seed) * _MIX) * _MIX, len(slots))
 
 
 @inline

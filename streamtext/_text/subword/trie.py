@@ -1,7 +1,7 @@
 """A trie of tokens' bytes in one array, so that a step down reads one word and needs no search.
 
-A node is a number of its own, and its link for a byte lies in the slot that many places on. Nodes'
-slots interleave, so each link holds its byte, to be told from another node's. The root is 0.
+A node is an offset that no other node has, and the root is 0. Its link for a byte is at
+`trie[node + byte]`. Nodes' links interleave, so each holds its byte, to be told from the others.
 """
 
 from collections.abc import Iterable
@@ -71,7 +71,8 @@ def _clashes(slots: Array, node: int, children: Array) -> bool:
 def _lay_out(tokens: Spans, ids: Int64s, waiting: Int64Grid, taken: Bools, slots: Int64s) -> int:
     """From sorted tokens. Return how many slots are needed, or 0 if there are too few.
 
-    It goes depth first, which keeps the last links of a token together in the cache.
+    It goes depth first, which keeps the last links of a token together in the cache. The
+    cursor never goes back to fill a gap, which keeps the time linear.
     """
     waiting[0, _SLOT], waiting[0, _FIRST] = NONE, 0
     waiting[0, _STOP], waiting[0, _DEPTH] = len(ids), 0
